@@ -1,0 +1,48 @@
+cmake_minimum_required(VERSION 3.22)
+project(shoal VERSION 0.1.0 DESCRIPTION "Shared-disk cluster filesystem" LANGUAGES C)
+
+option(SHOAL_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(SHOAL_WERROR "Treat compiler warnings as errors" OFF)
+
+include(CTest)
+include(GNUInstallDirs)
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)
+endif()
+
+# Assertions stay on in every build: stopping is safer than writing what a bug computed.
+add_compile_options(-UNDEBUG -fno-strict-aliasing -Wall -Wextra -Wshadow -Wformat=2 -Wvla
+                    -Wstrict-prototypes -Wmissing-prototypes -Wno-unused-parameter)
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 SHOAL_VERSION="${PROJECT_VERSION}")
+include_directories(${PROJECT_SOURCE_DIR})
+if(SHOAL_WERROR)
+    add_compile_options(-Werror)
+endif()
+if(SHOAL_SANITIZE)
+    add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all
+                        -fno-omit-frame-pointer)
+    add_link_options(-fsanitize=address,undefined)
+endif()
+
+# shoal_library(NAME DEPENDENCY...): every C file of the current folder, as shoal_NAME.
+function(shoal_library name)
+    file(GLOB sources CONFIGURE_DEPENDS *.c)
+    add_library(shoal_${name} STATIC ${sources})
+    target_link_libraries(shoal_${name} PUBLIC ${ARGN})
+endfunction()
+
+# Lowest layer first: a folder includes only from those before it.
+foreach(folder base disk dlm store alloc fs mkfs fsck ctl daemon bench deploy)
+    if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+        add_subdirectory(${folder})
+    endif()
+endforeach()
+if(BUILD_TESTING)
+    add_subdirectory(tests)
+endif()

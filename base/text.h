@@ -1,0 +1,21 @@
+/* Text that users type, and users' text that we print. */
+#pragma once
+
+#include "base/util.h"
+
+/* A decimal number within the limits, and nothing else. */
+bool parse_number(const char *text, uint64_t least, uint64_t most, uint64_t *number);
+
+/* Bytes, or a number with a binary unit in any letter case: 512M, 8gb, 1.5TiB. */
+bool parse_size(const char *text, uint64_t *bytes);
+
+struct size_text {
+    char text[16];
+};
+
+/* As in printf("%s", size_text(bytes).text): "1.5 GiB". */
+struct size_text size_text(uint64_t bytes);
+
+/* A copy, to be freed, that is valid UTF-8 without control characters: other bytes, and the
+ * backslash itself, become \xNN. */
+char *text_escape(const char *text);

@@ -1,0 +1,83 @@
+/* The device seam: asynchronous reads, writes and flushes of one shared disk.
+ *
+ * Commands may run and complete in any order. A completed write is seen by every later read,
+ * from any node, but survives a power cut only if it was `durable` or a flush submitted after
+ * its completion has completed. Only a single sector is written atomically. A device waits out
+ * a stalled or reconnecting target itself: an error is final.
+ */
+#pragma once
+
+#include <sys/uio.h>
+
+#include "base/list.h"
+
+/* The most that one command may carry. */
+#define IO_MAX_BYTES (4 * MIB)
+enum {
+    IO_MAX_SEGMENTS = 1024
+};
+
+enum io_type {
+    IO_READ,
+    IO_WRITE,
+    IO_FLUSH,
+};
+
+/* Why a command was issued, for statistics and traces. */
+enum io_purpose {
+    IO_METADATA,
+    IO_JOURNAL,
+    IO_DATA,
+    IO_ATIME,     /* metadata and journal commands that only access times caused */
+    IO_HEARTBEAT, /* the slot table */
+    IO_PURPOSES,
+};
+
+struct io {
+    enum io_type type;
+    enum io_purpose purpose;
+    bool durable;    /* a write that is on stable storage when it completes */
+    uint64_t offset; /* in bytes; it and each segment are aligned to the sector */
+    size_t length;   /* of all segments together */
+    struct iovec *segments;
+    unsigned segment_count;
+    void (*done)(struct io *io, int err); /* never called from within device_submit */
+
+    struct list link; /* the device's, until done */
+};
+
+struct io_counts {
+    uint64_t reads, writes, flushes;
+    uint64_t bytes_read, bytes_written;
+    uint64_t seeks, seek_bytes; /* commands that did not start where the last one ended */
+};
+
+struct device;
+
+struct device_ops {
+    void (*submit)(struct device *device, struct io *io); /* queues without limit */
+    void (*close)(struct device *device);
+};
+
+struct device {
+    const struct device_ops *ops;
+    const char *name; /* fit to show: no secrets */
+    uint64_t size;
+    uint32_t sector_size, physical_sector_size;
+
+    /* Heartbeats and access times do not move `position`, so they add no seeks to the rest. */
+    struct io_counts counts[IO_PURPOSES];
+    uint64_t position;
+
+    /* If set, sees each command as it is submitted. */
+    void (*trace)(void *context, const struct io *io);
+    void *trace_context;
+};
+
+void device_submit(struct device *device, struct io *io);
+
+/* Commands in flight are waited for or abandoned; their `done` is not called. */
+static inline void device_close(struct device *device)
+{
+    device->ops->close(device);
+}

@@ -1,0 +1,44 @@
+/* The fence seam: making sure that another mount can no longer write to the disk.
+ *
+ * Each mount has an incarnation, a random nonzero number that is never used again. It names
+ * the mount to the lock manager, in the slot table and here. One call runs at a time, and its
+ * callback is never called from within it.
+ */
+#pragma once
+
+#include "base/util.h"
+
+struct fence_target {
+    uint64_t incarnation;
+    uint32_t node_id; /* corosync's; 0 on a local volume */
+    const char *host; /* empty if the mount died before it took a slot */
+};
+
+struct fence;
+typedef void fence_done(void *context, int err);
+
+struct fence_ops {
+    /* Makes this mount one that others can fence. Comes before its first write. */
+    void (*enroll)(struct fence *fence, uint64_t incarnation, fence_done *done, void *context);
+
+    /* 0: no write of the target's will land from now on, those in flight included. -ENOLINK:
+     * this mount has itself been fenced; of two that expel each other, one gets this. Any
+     * other error has been logged and is worth a retry. Expelling twice is harmless. */
+    void (*expel)(struct fence *fence, const struct fence_target *target, fence_done *done,
+                  void *context);
+
+    /* Undoes enroll, after the last write. */
+    void (*withdraw)(struct fence *fence, fence_done *done, void *context);
+
+    /* Optional. True only if that mount is known to have ended, which spares watching its
+     * heartbeat. */
+    bool (*has_ended)(struct fence *fence, const struct fence_target *target);
+
+    /* Abandons a call in progress. Comes before the device is closed. */
+    void (*close)(struct fence *fence);
+};
+
+struct fence {
+    const struct fence_ops *ops;
+    const char *method; /* fit to show */
+};

@@ -1,0 +1,30 @@
+/* Opens the real device that a user named, and its means of fencing. */
+#pragma once
+
+#include "base/loop.h"
+#include "disk/device.h"
+#include "disk/fence.h"
+
+struct device_options {
+    bool read_only;
+    const char *initiator;   /* iSCSI name; NULL for the host's own */
+    const char *credentials; /* a file with CHAP secrets; NULL to look in the environment */
+};
+
+/* `name` is a block device, an image file or iscsi://host[:port]/iqn/lun. Blocks until the
+ * device is ready, for a bounded time. Logs the cause of a failure. */
+int device_open(struct loop *loop, const char *name, const struct device_options *options,
+                struct device **device);
+
+/* `method` is auto, manual or agent:PATH. `alone` says that no other node will mount while
+ * this one does. Fails, with advice, if the device offers nothing safe. */
+int fence_open(struct loop *loop, struct device *device, const char *method, bool alone,
+               struct fence **fence);
+
+/* For programs that do one thing at a time: each runs the loop until its commands are done.
+ * The buffer is aligned to the sector and may be of any length. */
+int device_read_wait(struct loop *loop, struct device *device, uint64_t offset, void *buffer,
+                     size_t length);
+int device_write_wait(struct loop *loop, struct device *device, uint64_t offset, const void *buffer,
+                      size_t length);
+int device_flush_wait(struct loop *loop, struct device *device);

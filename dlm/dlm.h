@@ -1,0 +1,170 @@
+/* The lock manager, as its user sees it.
+ *
+ * A lock has a 64-bit name and LOCK_MEMBERS members, each held shared or exclusive on its own.
+ * A request names the members that it needs and those that it wishes for. It is granted once
+ * the needed ones are to be had, together with every wished one that is. A holder asked for a
+ * needed member gives up the wished ones too, but for those it has used lately. So a node that
+ * works alone gets a whole lock for one message, and nodes that work on different members
+ * settle to none.
+ *
+ * What is granted stays cached until another node needs it. Operations are atomic, so nothing
+ * is ever "unlocked": only an operation that has to wait keeps what it has gathered, and it
+ * yields that to an older one.
+ *
+ * No callback is called from within a function of this header.
+ */
+#pragma once
+
+#include "base/clock.h"
+#include "dlm/lockset.h"
+
+enum lock_mode {
+    LOCK_NONE,
+    LOCK_SHARED,
+    LOCK_EXCLUSIVE,
+};
+
+struct dlm;
+struct lock;
+struct transport;
+
+/* ---- Membership */
+
+struct dlm_events {
+    /* Locks may be requested from now on. */
+    void (*joined)(void *context);
+
+    /* The join failed or this node has been put out; the cause has been logged. Nothing is
+     * granted any more, and the user must write nothing more. */
+    void (*failed)(void *context, int err);
+
+    /* dlm_leave has finished. */
+    void (*left)(void *context);
+
+    /* The members can no longer be acquired above `keep`. The user makes its changes visible,
+     * drops what it may no longer cache, and calls lock_surrendered, perhaps at once. One
+     * surrender of a lock runs at a time. */
+    void (*surrender)(void *context, struct lock *lock, const struct lock_set *members,
+                      enum lock_mode keep);
+
+    /* Nothing of the lock is held, claimed or awaited, and it is about to be freed. */
+    void (*discard)(void *context, struct lock *lock);
+
+    /* Another node has dropped a claim, has left, or has been recovered. */
+    void (*claims_dropped)(void *context);
+
+    /* This node is to fence a dead member and replay its journal, and then call dlm_recovered.
+     * Until then the dead member's locks stay taken. One recovery runs at a time. */
+    void (*recover)(void *context, uint64_t incarnation, uint32_t node_id);
+
+    /* dlm_lease_valid has turned true again. */
+    void (*lease_renewed)(void *context);
+};
+
+struct dlm_config {
+    struct clock *clock;
+    struct transport *transport; /* stays the caller's, to close after dlm_destroy */
+    uint64_t incarnation;        /* of this mount: random and nonzero */
+    size_t cached_locks;         /* beyond this many, the least recently used are surrendered */
+    const struct dlm_events *events;
+    void *context;
+};
+
+/* How long a user may let others (the kernel) answer from what it read under a valid lease. */
+#define DLM_CACHE_GRACE SECOND
+
+struct dlm *dlm_join(const struct dlm_config *config);
+
+/* Gives up everything without a surrender: the user's changes are all on disk. */
+void dlm_leave(struct dlm *dlm);
+
+/* Without dlm_leave first, the others see a death. Calls `discard` for every lock. */
+void dlm_destroy(struct dlm *dlm);
+
+/* While this is false the node may have been put out: it must not answer from its caches. */
+bool dlm_lease_valid(struct dlm *dlm);
+
+/* Whether that mount is a member, or a dead one that awaits recovery. */
+bool dlm_knows(const struct dlm *dlm, uint64_t incarnation);
+
+/* True on one live member, for chores that want doing once. */
+bool dlm_is_senior(const struct dlm *dlm);
+
+uint32_t dlm_node_id(const struct dlm *dlm);
+void dlm_recovered(struct dlm *dlm, uint64_t incarnation);
+
+struct dlm_stats {
+    uint64_t requests, revocations; /* made by this node; surrenders that others caused */
+    uint64_t messages_sent, messages_received, heartbeats_sent; /* the last counted apart */
+    uint64_t cached_locks, members;
+};
+
+struct dlm_stats dlm_stats(const struct dlm *dlm);
+
+/* ---- Locks */
+
+/* Finds or makes the local state of a lock. It lasts until `discard`. */
+struct lock *dlm_lock(struct dlm *dlm, uint64_t name);
+struct lock *dlm_find_lock(struct dlm *dlm, uint64_t name);
+uint64_t lock_name(const struct lock *lock);
+
+/* A pointer for the user, at first NULL. */
+void **lock_user(struct lock *lock);
+
+/* The members that can be acquired in `mode` without waiting. */
+const struct lock_set *lock_usable(const struct lock *lock, enum lock_mode mode);
+
+/* The same, plus those whose surrender is under way. */
+const struct lock_set *lock_held(const struct lock *lock, enum lock_mode mode);
+
+/* Whether another node has lately taken this member from us, or any member. */
+bool lock_member_contended(const struct lock *lock, unsigned member);
+bool lock_contended(const struct lock *lock);
+
+/* Ends a surrender. `claims` are those of its members that the user still refers to; they are
+ * published with the release and block nobody. */
+void lock_surrendered(struct lock *lock, const struct lock_set *claims);
+
+/* Withdraws a published claim. Cheap if there is none. */
+void lock_unclaim(struct lock *lock, unsigned member);
+
+/* Whether another node, dead ones that await recovery included, claims the member. No such
+ * claim can appear while we hold the member exclusively. */
+bool lock_claimed_elsewhere(const struct lock *lock, unsigned member);
+
+/* ---- Lockers: one for each operation */
+
+struct lock_use;
+
+struct locker {
+    void (*wake)(struct locker *locker); /* something that it asked for has been granted */
+    bool urgent;                         /* older than any other; must need one lock only */
+
+    /* The rest is the lock manager's, and starts out zero. */
+    struct dlm *dlm;
+    struct list link;
+    uint64_t age;
+    struct lock_use *uses;
+    size_t use_count, use_capacity;
+};
+
+/* Returns true if every needed member is usable, and counts that as a use. Otherwise asks for
+ * them, and for `wish` (NULL: all members), unless an equal request is under way. */
+bool lock_acquire(struct locker *locker, struct lock *lock, unsigned member, enum lock_mode mode,
+                  const struct lock_set *wish);
+bool lock_acquire_set(struct locker *locker, struct lock *lock, const struct lock_set *need,
+                      enum lock_mode mode, const struct lock_set *wish);
+
+/* Asks for a member ahead of need. Nobody is woken. */
+void lock_prefetch(struct lock *lock, unsigned member, enum lock_mode mode);
+
+/* The operation waits. What it has acquired or asked for since it last restarted is pinned
+ * against younger operations, on whichever node. Its first wait gives it its age. */
+void locker_park(struct locker *locker);
+
+/* The operation runs again from the top, or waits for something that may take other locks:
+ * its pins and its interest in requests go, and its age stays. */
+void locker_restart(struct locker *locker);
+
+/* The operation is over. */
+void locker_finish(struct locker *locker);

@@ -1,0 +1,75 @@
+/* Sets of a lock's members. */
+#pragma once
+
+#include "base/bits.h"
+
+enum {
+    LOCK_MEMBERS = 1024
+};
+
+struct lock_set {
+    union {
+        uint8_t bits[LOCK_MEMBERS / 8]; /* as base/bits.h has them */
+        uint64_t words[LOCK_MEMBERS / 64];
+    };
+};
+
+static inline bool lock_set_has(const struct lock_set *set, unsigned member)
+{
+    return bit_test(set->bits, member);
+}
+
+static inline void lock_set_add(struct lock_set *set, unsigned member)
+{
+    bit_assign(set->bits, member, true);
+}
+
+static inline void lock_set_remove(struct lock_set *set, unsigned member)
+{
+    bit_assign(set->bits, member, false);
+}
+
+/* Members `from` up to but excluding `to`. */
+static inline struct lock_set lock_set_range(unsigned from, unsigned to)
+{
+    struct lock_set set = {0};
+    bits_assign(set.bits, from, to, true);
+    return set;
+}
+
+static inline void lock_set_unite(struct lock_set *set, const struct lock_set *other)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(set->words); i++)
+        set->words[i] |= other->words[i];
+}
+
+static inline void lock_set_intersect(struct lock_set *set, const struct lock_set *other)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(set->words); i++)
+        set->words[i] &= other->words[i];
+}
+
+static inline void lock_set_subtract(struct lock_set *set, const struct lock_set *other)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(set->words); i++)
+        set->words[i] &= ~other->words[i];
+}
+
+static inline bool lock_set_overlaps(const struct lock_set *set, const struct lock_set *other)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(set->words); i++)
+        if (set->words[i] & other->words[i])
+            return true;
+    return false;
+}
+
+static inline bool lock_set_empty(const struct lock_set *set)
+{
+    return !lock_set_overlaps(set, set);
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses): `member` is declared, not evaluated
+#define lock_set_for_each(member, set)                                                             \
+    for (unsigned member = 0;                                                                      \
+         (member = bits_find((set)->bits, member, LOCK_MEMBERS, true)) < LOCK_MEMBERS; member++)
+// NOLINTEND(bugprone-macro-parentheses)

@@ -1,0 +1,40 @@
+pkg_check_modules(CUNIT REQUIRED IMPORTED_TARGET cunit)
+
+foreach(library base disk dlm store alloc fs mkfs fsck)
+    if(TARGET shoal_${library})
+        list(APPEND libraries shoal_${library})
+    endif()
+endforeach()
+
+file(GLOB support CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${support})
+target_link_libraries(test_support PUBLIC ${libraries} PkgConfig::CUNIT)
+
+# unit/NAME.c is a CUnit program that needs no privilege.
+file(GLOB units CONFIGURE_DEPENDS unit/*.c)
+foreach(source ${units})
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(unit_${name} ${source})
+    target_link_libraries(unit_${name} test_support)
+    set_target_properties(unit_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY unit)
+    add_test(NAME unit/${name} COMMAND unit_${name})
+    set_tests_properties(unit/${name} PROPERTIES LABELS unit TIMEOUT 300)
+endforeach()
+
+# tools/NAME.c is a program that system tests run.
+file(GLOB tools CONFIGURE_DEPENDS tools/*.c)
+foreach(source ${tools})
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${name} ${source})
+    target_link_libraries(${name} test_support)
+    set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tools)
+endforeach()
+
+# system/NAME.sh runs the real programs, as root.
+file(GLOB scripts CONFIGURE_DEPENDS system/*.sh)
+foreach(script ${scripts})
+    get_filename_component(name ${script} NAME_WE)
+    add_test(NAME system/${name} COMMAND ${script})
+    set_tests_properties(system/${name} PROPERTIES LABELS system TIMEOUT 600
+                         ENVIRONMENT SHOAL_BUILD=${PROJECT_BINARY_DIR})
+endforeach()
