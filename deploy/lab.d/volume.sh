@@ -1,0 +1,76 @@
+# shellcheck shell=bash disable=SC2154 # state.sh sets state, setting and chosen
+# The shoal volume on the LUN: formatting, mounting and checking it.
+
+cmd_dir() {
+    check_node "${1-}"
+    echo "$state/node$1/mnt"
+}
+
+cmd_format() {
+    local arguments
+    read -ra arguments <<<"${setting[mkfs]}"
+    export_secret
+    on target mkfs.shoal -q -N "$((setting[nodes] > 4 ? setting[nodes] : 4))" \
+        "${arguments[@]}" "$@" "$(cmd_device)"
+}
+
+cmd_check() {
+    export_secret
+    on target fsck.shoal -n -f "$(cmd_device)"
+}
+
+# mount_node NODE [OPTIONS]
+mount_node() {
+    local options pids
+    options=initiator=$(cmd_initiator "$1"),log=$(cmd_log "$1")
+    options+=${setting[options]:+,${setting[options]}}${2:+,$2}
+    on "$1" mount.shoal "$(cmd_device)" "$(cmd_dir "$1")" -o "$options" </dev/null || return
+    mapfile -t pids < <(daemon_pids "$1")
+    remember_pids "${pids[@]}"
+}
+
+cmd_mount() {
+    local nodes=all options='' node
+    while (($#)); do
+        case $1 in
+        -o)
+            (($# >= 2)) || misuse "-o needs a value"
+            options+=${options:+,}$2
+            shift
+            ;;
+        -*) misuse "unknown option '$1'" ;;
+        *) nodes=$1 ;;
+        esac
+        shift
+    done
+    choose "$nodes"
+    export_secret
+    for node in "${chosen[@]}"; do
+        if [[ $nodes != all ]] || ! is_mounted "$(cmd_dir "$node")"; then
+            mount_node "$node" "$options"
+        fi
+    done
+}
+
+# "all" means those that are mounted. One node's failure does not spare the rest.
+cmd_umount() {
+    local nodes=all force=false options=() status=0 argument node directory
+    for argument; do
+        case $argument in
+        --force) force=true ;;
+        --stats) options+=(--stats) ;;
+        -*) misuse "unknown option '$argument'" ;;
+        *) nodes=$argument ;;
+        esac
+    done
+    choose "$nodes"
+    for node in "${chosen[@]}"; do
+        directory=$(cmd_dir "$node")
+        if $force; then
+            abandon_mounts "$directory"
+        elif [[ $nodes != all ]] || is_mounted "$directory"; then
+            on "$node" umount.shoal "${options[@]}" "$directory" || status=$?
+        fi
+    done
+    return "$status"
+}
