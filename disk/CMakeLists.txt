@@ -1,3 +1,5 @@
 pkg_check_modules(ISAL REQUIRED IMPORTED_TARGET libisal)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
-shoal_library(disk shoal_base PkgConfig::ISAL PkgConfig::XXHASH)
+find_library(AIO_LIBRARY aio REQUIRED)
+pkg_check_modules(ISCSI REQUIRED IMPORTED_TARGET libiscsi)
+shoal_library(disk shoal_base PkgConfig::ISAL PkgConfig::XXHASH PkgConfig::ISCSI ${AIO_LIBRARY})

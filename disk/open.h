@@ -28,3 +28,12 @@ int device_read_wait(struct loop *loop, struct device *device, uint64_t offset, 
 int device_write_wait(struct loop *loop, struct device *device, uint64_t offset, const void *buffer,
                       size_t length);
 int device_flush_wait(struct loop *loop, struct device *device);
+
+/* Lets this device write although mounts that died have left their reservation on the LUN, by
+ * removing all of it. Only for a caller that has seen from the disk that nobody is alive. Runs
+ * the loop until it is done; does nothing if there is no reservation. */
+int device_clear_reservations(struct loop *loop, struct device *device);
+
+/* With the manual method: the administrator vouches that the mount being expelled is dead, which
+ * completes the expel. -ENOENT if none is waiting; -EOPNOTSUPP with another method. */
+int fence_confirm(struct fence *fence);

@@ -1,0 +1,12 @@
+/* Block devices and image files, through libaio. */
+#pragma once
+
+#include "disk/open.h"
+
+int aio_device_open(struct loop *loop, const char *path, bool read_only, struct device **device);
+
+/* The descriptor that carries the device's commands, or -1 for another kind of device. */
+int aio_device_fd(const struct device *device);
+
+/* False if the file lies on a filesystem that other hosts may see too. */
+bool file_is_local(int fd);

@@ -1,0 +1,95 @@
+#include "disk/backend.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+
+struct result {
+    struct list link;
+    struct io *io;
+    int err;
+};
+
+int device_set_geometry(struct device *device, uint64_t size, uint32_t sector_size,
+                        uint32_t physical_sector_size)
+{
+    if (sector_size < 512 || sector_size > 4096 || !powerof2(sector_size))
+        return fail(-EINVAL, "%s has sectors of %u bytes; 512, 1024, 2048 and 4096 are supported",
+                    device->name, sector_size);
+    device->size = size - size % sector_size;
+    device->sector_size = sector_size;
+    device->physical_sector_size = MAX(physical_sector_size, sector_size);
+    return 0;
+}
+
+struct iovec *io_slice(const struct io *io, size_t skip, size_t length, unsigned *count)
+{
+    struct iovec *slice = xresize(NULL, io->segment_count, sizeof(*slice));
+
+    *count = 0;
+    for (const struct iovec *segment = io->segments; length; segment++) {
+        size_t skipped = MIN(skip, segment->iov_len);
+        size_t taken = MIN(length, segment->iov_len - skipped);
+        if (taken)
+            slice[(*count)++] = (struct iovec){(char *)segment->iov_base + skipped, taken};
+        skip -= skipped;
+        length -= taken;
+    }
+    return slice;
+}
+
+static void deliver(struct timer *timer)
+{
+    struct outbox *outbox = container_of(timer, struct outbox, timer);
+    bool closed = false;
+    struct list batch; /* what the callbacks post waits for the loop's next turn */
+
+    list_init(&batch);
+    list_splice(&batch, &outbox->finished);
+    outbox->closed = &closed;
+    for (struct result *result; (result = list_pop(&batch, struct result, link)); free(result))
+        if (!closed)
+            result->io->done(result->io, result->err);
+    if (!closed)
+        outbox->closed = NULL;
+}
+
+void outbox_init(struct outbox *outbox, struct clock *clock, const struct device *device)
+{
+    *outbox = (struct outbox){.clock = clock, .device = device, .timer.fire = deliver};
+    list_init(&outbox->finished);
+}
+
+void outbox_destroy(struct outbox *outbox)
+{
+    timer_stop(&outbox->timer);
+    if (outbox->closed)
+        *outbox->closed = true;
+    for (struct result *result; (result = list_pop(&outbox->finished, struct result, link));)
+        free(result);
+}
+
+void outbox_post(struct outbox *outbox, struct io *io, int err)
+{
+    struct result *result = xalloc_raw(sizeof(*result));
+
+    *result = (struct result){.io = io, .err = err};
+    list_append(&outbox->finished, &result->link);
+    if (!timer_armed(&outbox->timer))
+        timer_start(outbox->clock, &outbox->timer, 0);
+}
+
+void outbox_log_failure(struct outbox *outbox, const struct io *io, const char *cause)
+{
+    uint64_t now = clock_now(outbox->clock);
+
+    if (now < outbox->quiet_until)
+        return;
+    outbox->quiet_until = now + SECOND;
+    if (io->type == IO_FLUSH)
+        log_error("%s: cannot flush: %s", outbox->device->name, cause);
+    else
+        log_error("%s: cannot %s %zu bytes at offset %" PRIu64 ": %s", outbox->device->name,
+                  io->type == IO_READ ? "read" : "write", io->length, io->offset, cause);
+}

@@ -1,0 +1,46 @@
+/* Fencing by the administrator: an expel lasts until it is confirmed. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "disk/fences.h"
+
+static void expel(struct fence *fence, const struct fence_target *target, fence_done *done,
+                  void *context)
+{
+    fence_begin(container_of(fence, struct fence_base, fence), done, context);
+    log_warning("node %u (%s, mount %016" PRIx64 ") must be fenced by hand: make sure that it can "
+                "no longer write to the disk, then run `shoalctl fence --confirm` on this node",
+                target->node_id, *target->host ? target->host : "name unknown",
+                target->incarnation);
+}
+
+static void close_fence(struct fence *fence)
+{
+    struct fence_base *base = container_of(fence, struct fence_base, fence);
+
+    timer_stop(&base->reply);
+    free(base);
+}
+
+static const struct fence_ops manual_ops = {fence_skip_enroll, expel, fence_skip_withdraw, NULL,
+                                            close_fence};
+
+int fence_confirm(struct fence *fence)
+{
+    if (fence->ops != &manual_ops)
+        return -EOPNOTSUPP;
+    struct fence_base *base = container_of(fence, struct fence_base, fence);
+    if (!base->done || timer_armed(&base->reply))
+        return -ENOENT;
+    fence_reply(base, 0);
+    return 0;
+}
+
+struct fence *manual_fence_open(struct loop *loop)
+{
+    struct fence_base *base = xalloc(sizeof(*base));
+
+    fence_base_init(base, loop, &manual_ops, "manual");
+    return &base->fence;
+}

@@ -1,0 +1,44 @@
+#include "disk/fences.h"
+
+static void deliver_reply(struct timer *timer)
+{
+    struct fence_base *base = container_of(timer, struct fence_base, reply);
+    fence_done *done = base->done;
+
+    base->done = NULL;
+    done(base->context, base->err);
+}
+
+void fence_base_init(struct fence_base *base, struct loop *loop, const struct fence_ops *ops,
+                     const char *method)
+{
+    *base = (struct fence_base){
+        .fence = {ops, method}, .clock = &loop->clock, .reply.fire = deliver_reply};
+}
+
+void fence_begin(struct fence_base *base, fence_done *done, void *context)
+{
+    assert(!base->done);
+    base->done = done;
+    base->context = context;
+}
+
+void fence_reply(struct fence_base *base, int err)
+{
+    assert(base->done);
+    base->err = err;
+    timer_start(base->clock, &base->reply, 0);
+}
+
+void fence_skip_withdraw(struct fence *fence, fence_done *done, void *context)
+{
+    struct fence_base *base = container_of(fence, struct fence_base, fence);
+
+    fence_begin(base, done, context);
+    fence_reply(base, 0);
+}
+
+void fence_skip_enroll(struct fence *fence, uint64_t incarnation, fence_done *done, void *context)
+{
+    fence_skip_withdraw(fence, done, context);
+}

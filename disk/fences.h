@@ -1,0 +1,30 @@
+/* The real means of fencing, and what they share. */
+#pragma once
+
+#include "disk/open.h"
+
+/* The start of each method's own structure: it carries the one call in progress. */
+struct fence_base {
+    struct fence fence;
+    struct clock *clock;
+    struct timer reply;
+    fence_done *done; /* NULL between calls */
+    void *context;
+    int err;
+};
+
+void fence_base_init(struct fence_base *base, struct loop *loop, const struct fence_ops *ops,
+                     const char *method);
+void fence_begin(struct fence_base *base, fence_done *done, void *context);
+void fence_reply(struct fence_base *base, int err); /* `done` is called from the loop */
+
+/* Operations for a method that has nothing to do in them. */
+void fence_skip_enroll(struct fence *fence, uint64_t incarnation, fence_done *done, void *context);
+void fence_skip_withdraw(struct fence *fence, fence_done *done, void *context);
+
+/* -EOPNOTSUPP, which is not logged, unless only this host can reach the device. */
+int host_fence_open(struct loop *loop, struct device *device, struct fence **fence);
+
+struct fence *alone_fence_open(struct loop *loop, struct device *device);
+struct fence *manual_fence_open(struct loop *loop);
+int agent_fence_open(struct loop *loop, const char *path, struct fence **fence);

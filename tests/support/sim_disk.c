@@ -1,0 +1,501 @@
+/* Each page has two images: what reads see, and what a power cut would leave. A write that
+ * lands changes the first and waits in the cache until something makes it stable. A command
+ * takes two timer steps, running and completing, so that a crash can fall between them. */
+#include "tests/support/sim_disk.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/hash.h"
+#include "tests/support/random.h"
+
+enum {
+    PAGE_BYTES = 4096,
+    SMALLEST_SECTOR = 512,
+    QUEUE_DEPTH = 32,
+};
+
+struct page {
+    struct hash_link link;
+    uint8_t seen[PAGE_BYTES], stable[PAGE_BYTES];
+    uint64_t stable_tick[PAGE_BYTES / SMALLEST_SECTOR]; /* when the stable version landed */
+};
+
+struct write {
+    struct list link;
+    struct port *port;
+    uint64_t offset, length;
+    uint64_t due;                         /* of a late write: the time by which it lands */
+    uint64_t landed_tick, completed_tick; /* NEVER while its command is in flight */
+    uint8_t data[];
+};
+
+struct command {
+    struct list link;
+    struct timer timer;
+    struct port *port;
+    struct io *io;
+    uint64_t tick; /* when it was submitted */
+    bool has_run;
+    int err;
+    struct write *write; /* in the cache */
+};
+
+struct port {
+    struct sim_port public;
+    struct list link;
+    struct sim_disk *disk;
+    struct clock *clock;
+    struct list commands;
+    unsigned started; /* commands whose timer is armed: the first so many */
+    bool crashed, fenced;
+    uint64_t incarnation;
+
+    struct timer call_timer;
+    uint64_t victim;
+    fence_done *call_done;
+    void *call_context;
+};
+
+struct sim_disk {
+    struct sim_disk_options options;
+    struct random random;
+    struct hash pages;
+    struct list ports;
+    struct list cache; /* writes that have landed and may not be stable */
+    struct list late;  /* writes that have yet to land, though their node is gone */
+    uint64_t tick;     /* orders events */
+    uint64_t stalled_until;
+};
+
+static struct page *page_at(struct sim_disk *disk, uint64_t offset)
+{
+    struct page *page = hash_find(&disk->pages, offset / PAGE_BYTES, struct page, link);
+    if (!page) {
+        page = xalloc(sizeof(*page));
+        hash_insert(&disk->pages, &page->link, offset / PAGE_BYTES);
+    }
+    return page;
+}
+
+void sim_disk_peek(struct sim_disk *disk, uint64_t offset, void *buffer, size_t length)
+{
+    assert(offset + length <= disk->options.size);
+    for (size_t done = 0, part; done < length; done += part, offset += part) {
+        struct page *page = hash_find(&disk->pages, offset / PAGE_BYTES, struct page, link);
+        part = MIN(length - done, PAGE_BYTES - offset % PAGE_BYTES);
+        if (page)
+            memcpy((uint8_t *)buffer + done, page->seen + offset % PAGE_BYTES, part);
+        else
+            memset((uint8_t *)buffer + done, 0, part);
+    }
+}
+
+static void stabilize_sector(struct sim_disk *disk, uint64_t offset, const void *data,
+                             uint64_t tick)
+{
+    struct page *page = page_at(disk, offset);
+    uint64_t *stable_tick = &page->stable_tick[offset % PAGE_BYTES / SMALLEST_SECTOR];
+
+    if (tick > *stable_tick) {
+        *stable_tick = tick;
+        memcpy(page->stable + offset % PAGE_BYTES, data, disk->options.sector_size);
+    }
+}
+
+void sim_disk_poke(struct sim_disk *disk, uint64_t offset, const void *buffer, size_t length)
+{
+    uint32_t sector = disk->options.sector_size;
+
+    assert(offset + length <= disk->options.size);
+    for (size_t done = 0, part; done < length; done += part, offset += part) {
+        uint64_t start = offset - offset % sector;
+        uint8_t *seen = page_at(disk, start)->seen + start % PAGE_BYTES;
+        part = MIN(length - done, sector - offset % sector);
+        memcpy(seen + offset % sector, (const uint8_t *)buffer + done, part);
+        stabilize_sector(disk, start, seen, ++disk->tick);
+    }
+}
+
+/* How many sectors in eight a mishap spares. All and none are common. */
+static unsigned draw_share(struct sim_disk *disk)
+{
+    static const unsigned shares[] = {0, 0, 1, 4, 7, 8, 8};
+    return shares[random_below(&disk->random, ARRAY_SIZE(shares))];
+}
+
+/* Takes the write out of the cache. */
+static void stabilize(struct sim_disk *disk, struct write *write, unsigned share)
+{
+    for (uint64_t at = 0; at < write->length; at += disk->options.sector_size)
+        if (share == 8 || random_below(&disk->random, 8) < share)
+            stabilize_sector(disk, write->offset + at, write->data + at, write->landed_tick);
+    list_remove(&write->link);
+    free(write);
+}
+
+static struct write *copy_write(struct port *port, const struct io *io)
+{
+    struct write *write = xalloc_raw(sizeof(*write) + io->length);
+
+    *write = (struct write){.port = port, .offset = io->offset};
+    for (unsigned i = 0; i < io->segment_count; i++) {
+        memcpy(write->data + write->length, io->segments[i].iov_base, io->segments[i].iov_len);
+        write->length += io->segments[i].iov_len;
+    }
+    return write;
+}
+
+static void land(struct sim_disk *disk, struct write *write)
+{
+    uint32_t sector = disk->options.sector_size;
+
+    for (uint64_t at = write->offset; at < write->offset + write->length; at += sector)
+        memcpy(page_at(disk, at)->seen + at % PAGE_BYTES, write->data + (at - write->offset),
+               sector);
+    write->landed_tick = write->completed_tick = ++disk->tick;
+    list_move_to_end(&disk->cache, &write->link);
+}
+
+/* Lands some of the write's sectors, and frees it. */
+static void tear(struct sim_disk *disk, struct write *write)
+{
+    uint32_t sector = disk->options.sector_size;
+    unsigned share = draw_share(disk);
+
+    for (uint64_t at = 0; at < write->length; at += sector) {
+        if (random_below(&disk->random, 8) >= share)
+            continue;
+        struct write *piece = xalloc_raw(sizeof(*piece) + sector);
+        *piece = (struct write){.offset = write->offset + at, .length = sector};
+        memcpy(piece->data, write->data + at, sector);
+        land(disk, piece);
+    }
+    list_remove(&write->link);
+    free(write);
+}
+
+/* Those that are due, and all of the mount `drained` if that is not 0. */
+static void land_late_writes(struct sim_disk *disk, uint64_t now, uint64_t drained)
+{
+    list_for_each (write, &disk->late, struct write, link)
+        if (write->due <= now || (drained && write->port->incarnation == drained))
+            land(disk, write);
+}
+
+/* Decides the fate of a command whose node has crashed or been fenced. */
+static void cut_off(struct command *command)
+{
+    struct port *port = command->port;
+    struct sim_disk *disk = port->disk;
+
+    if (command->write)
+        command->write->completed_tick = ++disk->tick;
+    if (!command->has_run && command->io->type == IO_WRITE && timer_armed(&command->timer)) {
+        struct write *write = copy_write(port, command->io);
+        if (disk->options.drain && random_one_in(&disk->random, 3)) {
+            write->due = clock_now(port->clock) + random_below(&disk->random, disk->options.drain);
+            list_append(&disk->late, &write->link);
+        } else {
+            tear(disk, write);
+        }
+    }
+    command->write = NULL;
+    command->has_run = true;
+    command->err = -ENOLINK;
+}
+
+static uint64_t draw_delay(struct sim_disk *disk)
+{
+    uint64_t scale = random_one_in(&disk->random, 16) ? 10 : 1;
+    return random_below(&disk->random, scale * disk->options.latency + 1);
+}
+
+/* If the port is stalled, arms the timer for when it no longer is. */
+static bool wait_out_stall(struct port *port, struct timer *timer)
+{
+    uint64_t now = clock_now(port->clock);
+    uint64_t until = MAX(port->public.stalled_until, port->disk->stalled_until);
+
+    if (now < until)
+        timer_start(port->clock, timer, until - now + draw_delay(port->disk));
+    return now < until;
+}
+
+static void run(struct command *command)
+{
+    struct port *port = command->port;
+    struct sim_disk *disk = port->disk;
+    struct io *io = command->io;
+
+    land_late_writes(disk, clock_now(port->clock), 0);
+    command->has_run = true;
+    command->err = port->public.fault ? port->public.fault(port->public.fault_context, io) : 0;
+    if (io->type == IO_WRITE && command->err) {
+        tear(disk, copy_write(port, io));
+    } else if (io->type == IO_WRITE) {
+        command->write = copy_write(port, io);
+        land(disk, command->write);
+        command->write->completed_tick = NEVER;
+    } else if (io->type == IO_READ && !command->err) {
+        uint64_t offset = io->offset;
+        for (unsigned i = 0; i < io->segment_count; offset += io->segments[i++].iov_len)
+            sim_disk_peek(disk, offset, io->segments[i].iov_base, io->segments[i].iov_len);
+    }
+}
+
+static void start_commands(struct port *port)
+{
+    list_for_each (command, &port->commands, struct command, link) {
+        if (port->started == QUEUE_DEPTH)
+            break;
+        if (!timer_armed(&command->timer)) {
+            port->started++;
+            timer_start(port->clock, &command->timer, draw_delay(port->disk));
+        }
+    }
+}
+
+static void complete(struct command *command)
+{
+    struct port *port = command->port;
+    struct sim_disk *disk = port->disk;
+    struct io *io = command->io;
+    int err = command->err;
+
+    if (command->write && io->durable)
+        stabilize(disk, command->write, 8);
+    else if (command->write)
+        command->write->completed_tick = ++disk->tick;
+    if (io->type == IO_FLUSH && !err) {
+        list_for_each (write, &disk->cache, struct write, link)
+            if (write->completed_tick < command->tick)
+                stabilize(disk, write, 8);
+    }
+    list_remove(&command->link);
+    free(command);
+    port->started--;
+    start_commands(port);
+    io->done(io, err);
+}
+
+static void step_command(struct timer *timer)
+{
+    struct command *command = container_of(timer, struct command, timer);
+    struct port *port = command->port;
+
+    if (wait_out_stall(port, timer))
+        return;
+    if (command->has_run) {
+        complete(command);
+    } else {
+        timer_start(port->clock, timer, draw_delay(port->disk));
+        run(command);
+    }
+}
+
+static void check_segments(const struct device *device, const struct io *io)
+{
+    size_t length = 0;
+
+    for (unsigned i = 0; i < io->segment_count; i++) {
+        assert((uintptr_t)io->segments[i].iov_base % SMALLEST_SECTOR == 0);
+        assert(io->segments[i].iov_len % device->sector_size == 0);
+        length += io->segments[i].iov_len;
+    }
+    assert(length == io->length);
+}
+
+static void submit(struct device *device, struct io *io)
+{
+    struct port *port = container_of(device, struct port, public.device);
+
+    if (port->crashed)
+        return;
+    if (io->type != IO_FLUSH)
+        check_segments(device, io);
+    struct command *command = xalloc(sizeof(*command));
+    *command = (struct command){
+        .timer.fire = step_command, .port = port, .io = io, .tick = ++port->disk->tick};
+    if (port->fenced)
+        cut_off(command);
+    list_append(&port->commands, &command->link);
+    start_commands(port);
+}
+
+void sim_port_crash(struct sim_port *public)
+{
+    struct port *port = container_of(public, struct port, public);
+
+    port->crashed = true;
+    timer_stop(&port->call_timer);
+    for (struct command *command; (command = list_pop(&port->commands, struct command, link));) {
+        cut_off(command);
+        timer_stop(&command->timer);
+        free(command);
+    }
+}
+
+static void close_device(struct device *device)
+{
+    sim_port_crash(container_of(device, struct sim_port, device));
+}
+
+static struct port *port_of_fence(struct fence *fence)
+{
+    return container_of(fence, struct port, public.fence);
+}
+
+static struct port *find_mount(struct sim_disk *disk, uint64_t incarnation)
+{
+    list_for_each (port, &disk->ports, struct port, link)
+        if (port->incarnation == incarnation)
+            return port;
+    return NULL;
+}
+
+static void finish_call(struct timer *timer)
+{
+    struct port *port = container_of(timer, struct port, call_timer);
+
+    if (wait_out_stall(port, timer))
+        return;
+    if (!port->fenced)
+        land_late_writes(port->disk, clock_now(port->clock), port->victim);
+    port->victim = 0;
+    port->call_done(port->call_context, port->fenced ? -ENOLINK : 0);
+}
+
+static void preempt(struct timer *timer)
+{
+    struct port *port = container_of(timer, struct port, call_timer);
+    struct port *victim = find_mount(port->disk, port->victim);
+
+    if (wait_out_stall(port, timer))
+        return;
+    if (victim && !port->fenced) {
+        victim->fenced = true;
+        list_for_each (command, &victim->commands, struct command, link)
+            cut_off(command);
+    }
+    timer->fire = finish_call;
+    timer_start(port->clock, timer, port->fenced ? 0 : port->disk->options.drain);
+}
+
+static void start_call(struct port *port, void (*step)(struct timer *), fence_done *done,
+                       void *context)
+{
+    if (port->crashed)
+        return;
+    assert(!timer_armed(&port->call_timer));
+    port->call_timer.fire = step;
+    port->call_done = done;
+    port->call_context = context;
+    timer_start(port->clock, &port->call_timer, draw_delay(port->disk));
+}
+
+static void enroll(struct fence *fence, uint64_t incarnation, fence_done *done, void *context)
+{
+    assert(incarnation);
+    port_of_fence(fence)->incarnation = incarnation;
+    start_call(port_of_fence(fence), finish_call, done, context);
+}
+
+static void expel(struct fence *fence, const struct fence_target *target, fence_done *done,
+                  void *context)
+{
+    struct port *port = port_of_fence(fence);
+
+    assert(target->incarnation && target->incarnation != port->incarnation);
+    port->victim = target->incarnation;
+    start_call(port, preempt, done, context);
+}
+
+static void withdraw(struct fence *fence, fence_done *done, void *context)
+{
+    start_call(port_of_fence(fence), finish_call, done, context);
+}
+
+static bool has_ended(struct fence *fence, const struct fence_target *target)
+{
+    struct sim_disk *disk = port_of_fence(fence)->disk;
+    struct port *other = find_mount(disk, target->incarnation);
+
+    if (!other || !other->crashed)
+        return false;
+    land_late_writes(disk, 0, target->incarnation);
+    return true;
+}
+
+static void close_fence(struct fence *fence)
+{
+    timer_stop(&port_of_fence(fence)->call_timer);
+}
+
+struct sim_port *sim_disk_attach(struct sim_disk *disk, struct clock *clock)
+{
+    static const struct device_ops device_ops = {submit, close_device};
+    static const struct fence_ops remote_ops = {enroll, expel, withdraw, NULL, close_fence};
+    static const struct fence_ops host_ops = {enroll, expel, withdraw, has_ended, close_fence};
+    struct port *port = xalloc(sizeof(*port));
+
+    port->public.device = (struct device){.ops = &device_ops,
+                                          .name = "simulated disk",
+                                          .size = disk->options.size,
+                                          .sector_size = disk->options.sector_size,
+                                          .physical_sector_size = disk->options.sector_size};
+    port->public.fence =
+        (struct fence){disk->options.same_host ? &host_ops : &remote_ops, "simulated"};
+    port->disk = disk;
+    port->clock = clock;
+    list_init(&port->commands);
+    list_append(&disk->ports, &port->link);
+    return &port->public;
+}
+
+void sim_disk_power_cut(struct sim_disk *disk)
+{
+    list_for_each (port, &disk->ports, struct port, link)
+        sim_port_crash(&port->public);
+    list_for_each (write, &disk->late, struct write, link)
+        tear(disk, write);
+    list_for_each (write, &disk->cache, struct write, link)
+        stabilize(disk, write, draw_share(disk));
+    hash_for_each (page, &disk->pages, struct page, link)
+        memcpy(page->seen, page->stable, PAGE_BYTES);
+}
+
+void sim_disk_stall(struct sim_disk *disk, uint64_t until)
+{
+    disk->stalled_until = until;
+}
+
+struct sim_disk *sim_disk_create(const struct sim_disk_options *options)
+{
+    struct sim_disk *disk = xalloc(sizeof(*disk));
+
+    disk->options = *options;
+    if (!options->sector_size)
+        disk->options.sector_size = SMALLEST_SECTOR;
+    disk->random.state = options->seed;
+    list_init(&disk->ports);
+    list_init(&disk->cache);
+    list_init(&disk->late);
+    return disk;
+}
+
+void sim_disk_destroy(struct sim_disk *disk)
+{
+    for (struct port *port; (port = list_pop(&disk->ports, struct port, link)); free(port)) {
+        list_for_each (command, &port->commands, struct command, link)
+            command->has_run = true; /* its buffers may be gone */
+        sim_port_crash(&port->public);
+    }
+    list_splice(&disk->cache, &disk->late);
+    for (struct write *write; (write = list_pop(&disk->cache, struct write, link));)
+        free(write);
+    hash_for_each (page, &disk->pages, struct page, link)
+        free(page);
+    hash_destroy(&disk->pages);
+    free(disk);
+}

@@ -1,0 +1,54 @@
+/* A sparse disk in memory that many simulated nodes share, as unkind as the device and fence
+ * seams allow: commands run in any order, and a flush covers only what it must. All chance
+ * comes from the seed. The nodes' clocks are taken to show the same time. */
+#pragma once
+
+#include "base/clock.h"
+#include "disk/device.h"
+#include "disk/fence.h"
+
+struct sim_disk_options {
+    uint64_t size;
+    uint32_t sector_size; /* 0 for 512 */
+    uint64_t seed;
+    uint64_t latency; /* of a typical command; some take ten times as long. 0 is allowed */
+    uint64_t drain;   /* how late a crashed or fenced node's write may land; expel takes this */
+    bool same_host;   /* the fence offers has_ended */
+};
+
+struct sim_disk;
+
+/* One node's path to the disk. It stays valid, closed or not, until the disk is destroyed.
+ * A port may write without enrolling. Once it is expelled its commands fail with -ENOLINK. */
+struct sim_port {
+    struct device device;
+    struct fence fence;
+
+    /* No command or fence call of this port runs before this time. */
+    uint64_t stalled_until;
+
+    /* If set, is asked as each command runs: an error fails the command. A failed write may
+     * still have reached any of its sectors. */
+    int (*fault)(void *context, const struct io *io);
+    void *fault_context;
+};
+
+struct sim_disk *sim_disk_create(const struct sim_disk_options *options);
+void sim_disk_destroy(struct sim_disk *disk); /* before the clocks of ports still open */
+
+struct sim_port *sim_disk_attach(struct sim_disk *disk, struct clock *clock);
+
+/* The node dies: each write in flight lands, tears, lands late or vanishes. From now on the
+ * port calls nothing back, ignores what it is given and leaves its clock alone. Call this
+ * before freeing the node's buffers. device_close does the same. */
+void sim_port_crash(struct sim_port *port);
+
+/* Crashes every port, and loses any subset of the sectors that were not flushed. */
+void sim_disk_power_cut(struct sim_disk *disk);
+
+/* Sets `stalled_until` for all ports, those attached later too. */
+void sim_disk_stall(struct sim_disk *disk, uint64_t until);
+
+/* Any bytes, at once. A poke is durable. */
+void sim_disk_peek(struct sim_disk *disk, uint64_t offset, void *buffer, size_t length);
+void sim_disk_poke(struct sim_disk *disk, uint64_t offset, const void *buffer, size_t length);
