@@ -1,0 +1,1 @@
+shoal_library(alloc shoal_disk)

@@ -1,0 +1,27 @@
+/* The placement mechanisms, which can be switched one by one to measure what each is worth. */
+#pragma once
+
+#include "base/util.h"
+
+enum alloc_mechanism {
+    /* Put an inode in its directory's last-used group. Without: in the slot's emptiest group. */
+    ALLOC_DIRECTORY_GROUP = 1 << 0,
+    /* Take inode groups from the global bitmap. Without: from the local window. */
+    ALLOC_GLOBAL_GROUPS = 1 << 1,
+    /* Make a group next to the last one. Without: in the emptiest chunk. */
+    ALLOC_LAST_GROUP = 1 << 2,
+    /* Give empty groups back. */
+    ALLOC_FREE_GROUPS = 1 << 3,
+    /* Keep a directory by its parent. Without: spread every directory. */
+    ALLOC_ORLOV = 1 << 4,
+    /* Place small files back to back, and large ones apart. Without: as they are written. */
+    ALLOC_STREAMS = 1 << 5,
+    /* Read ahead across small neighbouring files. */
+    ALLOC_READ_AHEAD = 1 << 6,
+
+    ALLOC_DEFAULT = (1 << 7) - 1,
+};
+
+/* The value of `alloc=`: a preset (default, emptiest, spread), then any number of +MECHANISM
+ * and -MECHANISM, as in emptiest+dirgroup. Logs what is wrong with it. */
+int alloc_policy_parse(const char *text, unsigned *mechanisms);

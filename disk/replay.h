@@ -1,0 +1,53 @@
+/* Reading a slot's journal and writing its commits home.
+ *
+ * No other journal holds a live image of any address that this one does, and nobody else writes
+ * those addresses until it has been replayed. So replay takes no locks and may be repeated.
+ */
+#pragma once
+
+#include "disk/batch.h"
+#include "disk/record.h"
+
+struct replay;
+typedef void replay_done(struct replay *replay, int err); /* an error has been logged */
+
+struct replay {
+    /* After replay_read: the newest image of each address, in disk order. */
+    struct replay_image {
+        uint64_t address;
+        const void *record;
+        uint32_t size;
+    } * images;
+    size_t image_count;
+    uint64_t commits;
+
+    const struct geometry *geometry;
+    struct record_id id;
+    struct disk_journal *journal; /* its header block */
+    char *log;                    /* the whole journal, starting at its tail */
+    uint64_t live_bytes;
+    struct batch batch;
+    replay_done *done;
+};
+
+/* Writes nothing. Fails with -EUCLEAN if the header is damaged or a commit is that was once
+ * complete; in the second case the images are those of the commits before it, and
+ * replay_apply would drop the rest. */
+void replay_read(struct replay *replay, struct device *device, const struct geometry *geometry,
+                 unsigned slot, uint64_t slot_start, replay_done *done);
+
+/* Writes the images home and then empties the journal, all durably. */
+void replay_apply(struct replay *replay, replay_done *done);
+
+/* While it is idle, or after its device has been closed. */
+void replay_destroy(struct replay *replay);
+
+/* Adds a transfer of part of a journal to the batch, wrapping around its end. */
+void journal_transfer(struct batch *batch, enum io_type type, const struct disk_journal *journal,
+                      uint64_t offset, void *buffer, uint64_t length);
+
+/* What a commit with that many bytes of records takes in the journal. */
+static inline uint64_t commit_bytes(const struct geometry *geometry, uint64_t record_bytes)
+{
+    return round_up(geometry->inode_size + record_bytes, BLOCK_BYTES);
+}

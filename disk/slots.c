@@ -1,0 +1,143 @@
+#include "disk/slots.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+
+#define WATCH_INTERVAL (100 * MILLISECOND)
+#define REREAD_DELAY (2 * MILLISECOND)
+enum {
+    MAX_REREADS = 3
+};
+
+static const struct disk_slot_entry *entry_read(const struct slot_table *table, unsigned slot)
+{
+    return (const void *)((const char *)table->blocks + slot * BLOCK_BYTES);
+}
+
+static const char *entry_fault(const struct slot_table *table, unsigned slot)
+{
+    struct record_id id = slot_entry_id(slot);
+    return record_verify(table->geometry, entry_read(table, slot), &id);
+}
+
+static bool all_verify(const struct slot_table *table)
+{
+    for (unsigned slot = 0; slot < table->geometry->slot_count; slot++)
+        if (entry_fault(table, slot))
+            return false;
+    return true;
+}
+
+static void update_view(struct slot_table *table, unsigned slot)
+{
+    struct slot_view *view = &table->slots[slot];
+    struct disk_slot_entry before = view->entry;
+
+    view->fault = entry_fault(table, slot);
+    view->entry = view->fault ? (struct disk_slot_entry){0} : *entry_read(table, slot);
+    if (!table->watch_until)
+        view->suspect = false;
+    view->alive = view->suspect && slot_is_mounted(view) &&
+                  (get64(view->entry.beat) != get64(before.beat) ||
+                   get64(view->entry.incarnation) != get64(before.incarnation));
+}
+
+static bool worth_watching(const struct slot_table *table)
+{
+    bool undecided = false;
+
+    for (unsigned slot = 0; slot < table->geometry->slot_count; slot++) {
+        const struct slot_view *view = &table->slots[slot];
+        if (view->alive)
+            return false;
+        undecided |= view->suspect && slot_is_mounted(view);
+    }
+    return undecided && clock_now(table->clock) < table->watch_until;
+}
+
+static void was_read(struct batch *batch, int err)
+{
+    struct slot_table *table = container_of(batch, struct slot_table, batch);
+
+    if (err) {
+        log_error("%s: cannot read the slot table: %s", batch->device->name, strerror(-err));
+        table->done(table, err);
+        return;
+    }
+    if (!all_verify(table) && table->rereads++ < MAX_REREADS) {
+        timer_start(table->clock, &table->timer, REREAD_DELAY);
+        return;
+    }
+    table->rereads = 0;
+    for (unsigned slot = 0; slot < table->geometry->slot_count; slot++)
+        update_view(table, slot);
+    if (worth_watching(table))
+        timer_start(table->clock, &table->timer, WATCH_INTERVAL);
+    else
+        table->done(table, 0);
+}
+
+static void read_now(struct timer *timer)
+{
+    struct slot_table *table = container_of(timer, struct slot_table, timer);
+
+    batch_read(&table->batch, SLOT_TABLE_BLOCK * BLOCK_BYTES, table->blocks,
+               table->geometry->slot_count * BLOCK_BYTES);
+    batch_run(&table->batch, was_read);
+}
+
+void slot_table_init(struct slot_table *table, struct clock *clock, struct device *device,
+                     const struct geometry *geometry)
+{
+    *table = (struct slot_table){
+        .clock = clock,
+        .geometry = geometry,
+        .timer.fire = read_now,
+        .blocks = xalloc_io(geometry->slot_count * BLOCK_BYTES),
+    };
+    batch_init(&table->batch, device, IO_HEARTBEAT);
+}
+
+void slot_table_destroy(struct slot_table *table)
+{
+    timer_stop(&table->timer);
+    batch_abandon(&table->batch);
+    free(table->blocks);
+}
+
+void slot_table_read(struct slot_table *table, slot_table_done *done)
+{
+    table->done = done;
+    table->watch_until = 0;
+    read_now(&table->timer);
+}
+
+void slot_table_watch(struct slot_table *table, slot_table_done *done)
+{
+    table->done = done;
+    table->watch_until = clock_now(table->clock) + HEARTBEAT_PATIENCE;
+    read_now(&table->timer);
+}
+
+struct fence_target slot_fence_target(const struct slot_view *slot)
+{
+    return (struct fence_target){
+        .incarnation = get64(slot->entry.incarnation),
+        .node_id = get32(slot->entry.node_id),
+        .host = slot->entry.host,
+    };
+}
+
+void slot_entry_write(struct batch *batch, const struct geometry *geometry, unsigned slot,
+                      const struct disk_slot_entry *entry, void *block)
+{
+    struct record_id id = slot_entry_id(slot);
+    size_t header = sizeof(entry->header);
+
+    record_init(geometry, block, &id);
+    memcpy((char *)block + header, (const char *)entry + header, sizeof(*entry) - header);
+    record_seal(geometry, block, 0);
+    batch_write(batch, id.address, block, BLOCK_BYTES);
+}

@@ -1,0 +1,41 @@
+/* Operations: work that reads like synchronous code and never blocks.
+ *
+ * An operation's `run` is a transaction. If it needs a lock or a block that is not here, the
+ * callee starts the fetch and returns OP_WAIT; everything is rolled back, and `run` is called
+ * again from the top when the wait is over. So operations never interleave, and one that fails
+ * has changed nothing. Long work is a chain: OP_MORE keeps what was done and runs it again.
+ *
+ * Hence `run` may have no effect outside its transaction before the last thing that can fail.
+ */
+#pragma once
+
+#include "dlm/dlm.h"
+
+/* Results of `run`, beside 0 and a negative errno. TRY passes them on like errors. */
+enum {
+    OP_WAIT = 1,
+    OP_MORE,
+};
+
+struct store;
+struct txn;
+
+struct op {
+    int (*run)(struct op *op, struct txn *txn);
+
+    /* Follows the last run at once, with nothing in between. May free the operation. */
+    void (*done)(struct op *op, int err);
+
+    /* Optional: it has to wait for a lock. May start no operation. */
+    void (*blocked)(struct op *op);
+
+    /* The rest is the store's, and starts out zero. */
+    struct store *store;
+    struct list link;       /* on a wait queue or the ready list */
+    struct list store_link; /* among the unfinished operations */
+    struct locker locker;
+    bool draining;         /* may use locks whose surrender is under way, and requests none */
+    bool passive;          /* its changes are access times only */
+    uint64_t space_round;  /* see alloc/provision.c */
+    uint32_t reading_tick; /* nonzero: what it has used since then stays cached */
+};
