@@ -1,0 +1,236 @@
+#include "disk/offline.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "disk/superblock.h"
+
+void offline_init(struct offline *offline, struct device *device, struct clock *clock,
+                  void (*step)(void *context), void *context)
+{
+    *offline = (struct offline){.device = device, .clock = clock, .step = step, .context = context};
+    batch_init(&offline->batch, device, IO_METADATA);
+}
+
+int offline_wait(struct offline *offline)
+{
+    while (!offline->finished)
+        offline->step(offline->context);
+    offline->finished = false;
+    return offline->err;
+}
+
+void offline_finish(struct offline *offline, int err)
+{
+    offline->finished = true;
+    offline->err = err;
+}
+
+static void batch_finished(struct batch *batch, int err)
+{
+    offline_finish(container_of(batch, struct offline, batch), err);
+}
+
+int offline_run(struct offline *offline)
+{
+    batch_run(&offline->batch, batch_finished);
+    int err = offline_wait(offline);
+    return err ? fail(err, "cannot go on with %s: %s", offline->device->name, strerror(-err)) : 0;
+}
+
+int offline_read(struct offline *offline, uint64_t offset, void *buffer, size_t length)
+{
+    batch_read(&offline->batch, offset, buffer, length);
+    return offline_run(offline);
+}
+
+int offline_write(struct offline *offline, uint64_t offset, const void *buffer, size_t length)
+{
+    batch_write(&offline->batch, offset, buffer, length);
+    return offline_run(offline);
+}
+
+int offline_flush(struct offline *offline)
+{
+    batch_flush(&offline->batch);
+    return offline_run(offline);
+}
+
+static int write_super(struct offline *offline, const struct disk_super *super, unsigned copy)
+{
+    struct geometry geometry = super_geometry(super);
+    struct disk_super *block = xalloc_io(BLOCK_BYTES);
+
+    memset(block, 0, BLOCK_BYTES);
+    *block = *super;
+    block->header.address = to_le64(super_id(copy).address);
+    record_seal(&geometry, block, 0);
+    int err = offline_write(offline, super_id(copy).address, block, BLOCK_BYTES);
+    free(block);
+    return err;
+}
+
+int offline_write_supers(struct offline *offline, const struct disk_super *super)
+{
+    TRY(offline_flush(offline));
+    for (unsigned copy = 1; super_block(copy) < get64(super->blocks); copy++)
+        TRY(write_super(offline, super, copy));
+    TRY(offline_flush(offline));
+    TRY(write_super(offline, super, 0));
+    return offline_flush(offline);
+}
+
+/* ---- Who is using the volume */
+
+struct lookout {
+    struct slot_table table;
+    struct timer pause;
+    struct offline *offline;
+};
+
+static void table_finished(struct slot_table *table, int err)
+{
+    offline_finish(container_of(table, struct lookout, table)->offline, err);
+}
+
+static int read_table(struct lookout *lookout)
+{
+    slot_table_read(&lookout->table, table_finished);
+    return offline_wait(lookout->offline);
+}
+
+static void pause_ended(struct timer *timer)
+{
+    offline_finish(container_of(timer, struct lookout, pause)->offline, 0);
+}
+
+/* A damaged entry may be that of a live mount, whose next heartbeat will mend it. */
+static int outwait_damage(struct lookout *lookout)
+{
+    for (unsigned slot = 0; slot < lookout->table.geometry->slot_count; slot++) {
+        if (lookout->table.slots[slot].fault) {
+            lookout->pause.fire = pause_ended;
+            timer_start(lookout->offline->clock, &lookout->pause, HEARTBEAT_PATIENCE);
+            offline_wait(lookout->offline);
+            return read_table(lookout);
+        }
+    }
+    return 0;
+}
+
+static bool may_be_alive(struct offline *offline, const struct slot_view *slot)
+{
+    struct fence *fence = offline->fence;
+    struct fence_target target = slot_fence_target(slot);
+
+    return slot_is_mounted(slot) &&
+           !(fence && fence->ops->has_ended && fence->ops->has_ended(fence, &target));
+}
+
+/* `alive` receives a slot that showed life, or NULL. */
+static int watch_table(struct lookout *lookout, const struct slot_view **alive)
+{
+    struct slot_table *table = &lookout->table;
+    bool doubt = false;
+
+    *alive = NULL;
+    for (unsigned slot = 0; slot < table->geometry->slot_count; slot++) {
+        doubt |= may_be_alive(lookout->offline, &table->slots[slot]);
+        table->slots[slot].suspect = true;
+    }
+    if (!doubt)
+        return 0;
+    slot_table_watch(table, table_finished);
+    TRY(offline_wait(lookout->offline));
+    for (unsigned slot = 0; slot < table->geometry->slot_count && !*alive; slot++)
+        if (table->slots[slot].alive)
+            *alive = &table->slots[slot];
+    return 0;
+}
+
+static int await_quiet(struct lookout *lookout, struct survey *survey)
+{
+    struct offline *offline = lookout->offline;
+    uint64_t deadline = clock_now(offline->clock) + LEAVE_PATIENCE;
+    const struct slot_view *alive;
+
+    TRY(read_table(lookout));
+    TRY(outwait_damage(lookout));
+    do {
+        TRY(watch_table(lookout, &alive));
+        if (!alive)
+            return 0;
+    } while (clock_now(offline->clock) < deadline && offline->may_be_leaving &&
+             offline->may_be_leaving(offline, alive));
+
+    snprintf(survey->user, sizeof(survey->user), "host %s (slot %td)", alive->entry.host,
+             alive - lookout->table.slots);
+    return -EBUSY;
+}
+
+static int look(struct offline *offline, const struct geometry *geometry, struct survey *survey,
+                bool watch)
+{
+    struct lookout lookout = {.offline = offline};
+
+    slot_table_init(&lookout.table, offline->clock, offline->device, geometry);
+    int err = watch ? await_quiet(&lookout, survey) : read_table(&lookout);
+    memcpy(survey->slots, lookout.table.slots, sizeof(survey->slots));
+    survey->slot_count = geometry->slot_count;
+    slot_table_destroy(&lookout.table);
+    return err;
+}
+
+int offline_read_slots(struct offline *offline, const struct geometry *geometry,
+                       struct survey *survey)
+{
+    return look(offline, geometry, survey, false);
+}
+
+int offline_survey(struct offline *offline, const struct geometry *geometry, struct survey *survey)
+{
+    return look(offline, geometry, survey, true);
+}
+
+static void fence_finished(void *context, int err)
+{
+    offline_finish(context, err);
+}
+
+int offline_take_over(struct offline *offline, const struct survey *survey)
+{
+    struct fence *fence = offline->fence;
+    uint64_t incarnation = clock_random(offline->clock) | 1;
+
+    if (offline->clear_way)
+        TRY(offline->clear_way(offline));
+    if (fence) {
+        fence->ops->enroll(fence, incarnation, fence_finished, offline);
+        TRY(offline_wait(offline));
+    }
+    offline->incarnation = incarnation;
+    for (unsigned slot = 0; fence && slot < survey->slot_count; slot++) {
+        if (!slot_is_mounted(&survey->slots[slot]))
+            continue;
+        struct fence_target target = slot_fence_target(&survey->slots[slot]);
+        fence->ops->expel(fence, &target, fence_finished, offline);
+        int err = offline_wait(offline);
+        if (err)
+            return fail(err, "%s: cannot fence the mount that had slot %u", offline->device->name,
+                        slot);
+    }
+    return 0;
+}
+
+int offline_withdraw(struct offline *offline)
+{
+    bool enrolled = offline->incarnation && offline->fence;
+
+    offline->incarnation = 0;
+    if (!enrolled)
+        return 0;
+    offline->fence->ops->withdraw(offline->fence, fence_finished, offline);
+    return offline_wait(offline);
+}

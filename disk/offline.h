@@ -1,0 +1,77 @@
+/* Working on a volume that nobody has mounted, one step at a time: what mkfs and fsck share.
+ * Each call runs the clock until it is done, and logs the cause of a failure. */
+#pragma once
+
+#include "base/loop.h"
+#include "disk/open.h"
+#include "disk/slots.h"
+
+/* How long a mount that seems to be on its way out is given to write back and free its slot. */
+#define LEAVE_PATIENCE (60 * SECOND)
+
+struct offline {
+    struct device *device;
+    struct clock *clock;
+    void (*step)(void *context); /* runs the clock until something has happened */
+    void *context;
+
+    /* Optional. */
+    struct fence *fence;
+    bool (*may_be_leaving)(struct offline *offline, const struct slot_view *slot);
+    int (*clear_way)(struct offline *offline); /* of whatever else could refuse our writes */
+
+    struct batch batch; /* for offline_run */
+    bool finished;
+    int err;
+    uint64_t incarnation; /* once it has taken over */
+};
+
+void offline_init(struct offline *offline, struct device *device, struct clock *clock,
+                  void (*step)(void *context), void *context);
+
+/* Runs the clock until a callback has called offline_finish, and returns what that was given. */
+int offline_wait(struct offline *offline);
+void offline_finish(struct offline *offline, int err);
+
+/* Runs what has been added to `batch`. */
+int offline_run(struct offline *offline);
+
+int offline_read(struct offline *offline, uint64_t offset, void *buffer, size_t length);
+int offline_write(struct offline *offline, uint64_t offset, const void *buffer, size_t length);
+int offline_flush(struct offline *offline);
+
+/* Flushes what came before, then writes every copy of the superblock durably, the primary last. */
+int offline_write_supers(struct offline *offline, const struct disk_super *super);
+
+/* The slot table as it was last read. A slot that is mounted but not alive has crashed. */
+struct survey {
+    struct slot_view slots[MAX_SLOTS];
+    unsigned slot_count;
+    char user[160]; /* after -EBUSY: who has the volume, fit to follow "in use by" */
+};
+
+int offline_read_slots(struct offline *offline, const struct geometry *geometry,
+                       struct survey *survey);
+
+/* Watches the heartbeats, and waits for a mount that is leaving. Returns -EBUSY, which is not
+ * logged, if one lives on. Needs only `volume` and `slot_count` of the geometry. */
+int offline_survey(struct offline *offline, const struct geometry *geometry, struct survey *survey);
+
+/* Comes between a survey and the first write: fences the mounts that have crashed. */
+int offline_take_over(struct offline *offline, const struct survey *survey);
+
+/* Undoes that, after the last write. Does nothing if it has not taken over. */
+int offline_withdraw(struct offline *offline);
+
+/* ---- On a real device */
+
+struct offline_host {
+    struct offline offline;
+    struct loop loop;
+};
+
+int offline_open(struct offline_host *host, const char *name, const struct device_options *options);
+void offline_close(struct offline_host *host);
+
+/* Refuses a block device that the kernel has mounted or claimed, or the image behind one. */
+int offline_check_unclaimed(const struct offline *offline);

@@ -1,0 +1,143 @@
+/* Offline work on a real device, with what this host knows beyond the disk. */
+#include <fcntl.h>
+#include <glob.h>
+#include <mntent.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "disk/aio.h"
+#include "disk/offline.h"
+
+static bool same_file(const char *one, const char *other)
+{
+    struct stat a, b;
+
+    if (stat(one, &a) || stat(other, &b))
+        return !strcmp(one, other); /* URLs */
+    if (S_ISBLK(a.st_mode) && S_ISBLK(b.st_mode))
+        return a.st_rdev == b.st_rdev;
+    return a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+/* Whether `device` is a loop device over `image`. */
+static bool is_loop_over(const char *device, const char *image)
+{
+    char *path = xformat("/sys/block/%s/loop/backing_file", basename(device));
+    FILE *file = fopen(path, "re");
+    char backing[PATH_MAX + 1];
+
+    free(path);
+    if (!file)
+        return false;
+    bool known = fgets(backing, sizeof(backing), file);
+    fclose(file);
+    if (known)
+        backing[strcspn(backing, "\n")] = '\0';
+    return known && same_file(backing, image);
+}
+
+static bool is_in_mount_table(const char *name)
+{
+    FILE *table = setmntent("/proc/self/mounts", "re");
+    bool found = false;
+
+    if (!table)
+        return false;
+    for (struct mntent *mount; !found && (mount = getmntent(table));)
+        found = !strcmp(mount->mnt_type, "fuse.shoal") &&
+                (same_file(mount->mnt_fsname, name) || is_loop_over(mount->mnt_fsname, name) ||
+                 is_loop_over(name, mount->mnt_fsname));
+    endmntent(table);
+    return found;
+}
+
+/* A daemon of this host that has no mount any more is writing back, and will free its slot. */
+static bool may_be_leaving(struct offline *offline, const struct slot_view *slot)
+{
+    char host[sizeof(slot->entry.host)] = "";
+
+    gethostname(host, sizeof(host) - 1);
+    return !strcmp(host, slot->entry.host) && !is_in_mount_table(offline->device->name);
+}
+
+static bool is_claimed(const char *block_device)
+{
+    int fd = open(block_device, O_RDONLY | O_EXCL | O_CLOEXEC);
+
+    if (fd < 0)
+        return errno == EBUSY;
+    close(fd);
+    return false;
+}
+
+static int check_loops_over(const char *image)
+{
+    glob_t loops;
+    int err = 0;
+
+    if (glob("/dev/loop[0-9]*", 0, NULL, &loops))
+        return 0;
+    for (char **loop = loops.gl_pathv; *loop && !err; loop++)
+        if (is_loop_over(*loop, image) && is_claimed(*loop))
+            err = fail(-EBUSY, "%s is mounted or in use on this host, through %s", image, *loop);
+    globfree(&loops);
+    return err;
+}
+
+int offline_check_unclaimed(const struct offline *offline)
+{
+    const char *name = offline->device->name;
+    struct stat status;
+
+    if (fstat(aio_device_fd(offline->device), &status))
+        return 0; /* not a device of the kernel's */
+    if (S_ISREG(status.st_mode))
+        return check_loops_over(name);
+    return is_claimed(name) ? fail(-EBUSY, "%s is mounted or in use on this host", name) : 0;
+}
+
+static int clear_way(struct offline *offline)
+{
+    TRY(offline_check_unclaimed(offline));
+    return device_clear_reservations(offline->context, offline->device);
+}
+
+static void step(void *loop)
+{
+    loop_step(loop, NEVER);
+}
+
+int offline_open(struct offline_host *host, const char *name, const struct device_options *options)
+{
+    struct device *device;
+    int err = loop_init(&host->loop);
+
+    if (err)
+        return fail(err, "cannot set up an event loop: %s", strerror(-err));
+    err = device_open(&host->loop, name, options, &device);
+    if (err) {
+        loop_destroy(&host->loop);
+        return err;
+    }
+    offline_init(&host->offline, device, &host->loop.clock, step, &host->loop);
+    host->offline.may_be_leaving = may_be_leaving;
+    host->offline.clear_way = clear_way;
+    err = fence_open(&host->loop, device, "auto", true, &host->offline.fence);
+    if (err)
+        offline_close(host);
+    return err;
+}
+
+void offline_close(struct offline_host *host)
+{
+    struct fence *fence = host->offline.fence;
+
+    if (fence)
+        fence->ops->close(fence);
+    device_close(host->offline.device);
+    loop_destroy(&host->loop);
+}
