@@ -1,0 +1,33 @@
+#include "tests/support/sim_offline.h"
+
+static void step(void *time)
+{
+    bool progress = sim_time_step(time, NEVER);
+    assert(progress);
+}
+
+void sim_offline_open(struct sim_offline *sim, struct sim_time *time, struct sim_disk *disk)
+{
+    sim_clock_init(&sim->clock, time);
+    sim->port = sim_disk_attach(disk, &sim->clock.clock);
+    offline_init(&sim->offline, &sim->port->device, &sim->clock.clock, step, time);
+    sim->offline.fence = &sim->port->fence;
+}
+
+void sim_offline_close(struct sim_offline *sim)
+{
+    sim->port->fence.ops->close(&sim->port->fence);
+    device_close(&sim->port->device);
+    sim_clock_destroy(&sim->clock);
+}
+
+int sim_mkfs(struct sim_time *time, struct sim_disk *disk, const struct mkfs_options *options,
+             struct disk_super *super)
+{
+    struct sim_offline sim;
+
+    sim_offline_open(&sim, time, disk);
+    int err = mkfs_format(&sim.offline, options, super);
+    sim_offline_close(&sim);
+    return err;
+}

@@ -1,0 +1,19 @@
+/* mkfs and fsck on a simulated disk. Whatever else runs on the timeline goes on meanwhile. */
+#pragma once
+
+#include "mkfs/mkfs.h"
+#include "tests/support/sim_clock.h"
+#include "tests/support/sim_disk.h"
+
+struct sim_offline {
+    struct offline offline;
+    struct sim_clock clock;
+    struct sim_port *port;
+};
+
+void sim_offline_open(struct sim_offline *sim, struct sim_time *time, struct sim_disk *disk);
+void sim_offline_close(struct sim_offline *sim);
+
+/* `super` receives the new superblock. */
+int sim_mkfs(struct sim_time *time, struct sim_disk *disk, const struct mkfs_options *options,
+             struct disk_super *super);
