@@ -1,6 +1,6 @@
 pkg_check_modules(CUNIT REQUIRED IMPORTED_TARGET cunit)
 
-foreach(library base disk dlm store alloc fs mkfs fsck)
+foreach(library base disk dlm store alloc fs mkfs fsck bench)
     if(TARGET shoal_${library})
         list(APPEND libraries shoal_${library})
     endif()

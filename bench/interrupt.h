@@ -1,0 +1,8 @@
+/* Ctrl-C asks the benchmark to stop after its current step, so that it can clean up. A second
+ * one ends it at once. */
+#pragma once
+
+void interrupt_catch(void);
+
+/* 0, or -EINTR once a signal has come. */
+int interrupt_check(void);

@@ -1,0 +1,28 @@
+/* The results are one JSON document, which docs/benchmarks.md describes. The table and the report
+ * are drawn from it, so users' text is made valid once, on its way in. */
+#pragma once
+
+#include <jansson.h>
+
+#include "bench/tree.h"
+
+json_t *results_new(const struct options *options, const struct tree *tree);
+
+/* A series is a workload on some number of nodes with one set of mount options. */
+json_t *results_add_series(json_t *results, const char *workload, unsigned nodes,
+                           const char *variant);
+
+/* Finds the phase, or adds it. */
+json_t *series_phase(json_t *series, const char *name, unsigned round);
+
+/* Adds a run's value to a figure of `owner`, and updates its median, min and max. */
+void figure_record(json_t *owner, const char *key, double value);
+
+/* `which` is "median", "min" or "max". NAN if there is no such figure. */
+double figure_get(const json_t *owner, const char *key, const char *which);
+
+/* The string at `key`. */
+const char *text_at(const json_t *object, const char *key);
+
+/* The plots' points are for the report only. */
+void results_drop_plots(json_t *results);

@@ -1,0 +1,140 @@
+#include "bench/table.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+
+enum {
+    LABEL_WIDTH = 8
+};
+
+const struct column columns[] = {
+    {"seconds", "seconds", 1, 2, false},
+    {"range", "seconds", 1, 2, true},
+    {"files/s", "files_per_second", 1, 0, false},
+    {"commands", "commands", 1, 0, false},
+    {"MiB read", "bytes_read", MIB, 1, false},
+    {"MiB written", "bytes_written", MIB, 1, false},
+    {"seeks", "seeks", 1, 0, false},
+    {"lock requests", "lock_requests", 1, 0, false},
+    {"messages", "lock_messages", 1, 0, false},
+    {"modelled disk s", "model_seconds", 1, 2, false},
+    {0},
+};
+
+static long long number_at(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+static const char *plural(long long count)
+{
+    return count == 1 ? "" : "s";
+}
+
+struct cell phase_label(const json_t *phase)
+{
+    struct cell cell;
+    snprintf(cell.text, sizeof(cell.text), "%s %lld", text_at(phase, "name"),
+             number_at(phase, "round"));
+    return cell;
+}
+
+struct cell column_cell(const struct column *column, const json_t *phase)
+{
+    struct cell cell = {"-"};
+    double median = figure_get(phase, column->figure, "median") / column->unit;
+    if (isnan(median))
+        return cell;
+    if (column->is_range)
+        snprintf(cell.text, sizeof(cell.text), "%.*f-%.*f", column->decimals,
+                 figure_get(phase, column->figure, "min") / column->unit, column->decimals,
+                 figure_get(phase, column->figure, "max") / column->unit);
+    else
+        snprintf(cell.text, sizeof(cell.text), "%.*f", column->decimals, median);
+    return cell;
+}
+
+bool column_applies(const struct column *column, const json_t *series)
+{
+    json_t *phase;
+    size_t i;
+    json_array_foreach (json_object_get(series, "phases"), i, phase) {
+        json_t *runs = json_object_get(json_object_get(phase, column->figure), "runs");
+        if (json_array_size(runs) > (column->is_range ? 1 : 0))
+            return true;
+    }
+    return false;
+}
+
+char *describe_results(const json_t *results)
+{
+    const json_t *tree = json_object_get(results, "tree");
+    const char *options = text_at(results, "options");
+    long long repeats = number_at(results, "repeats");
+    return xformat("Tree: %s; %lld files, %lld directories, %s.%s%s%s\n"
+                   "Medians of %lld run%s, %s. Counts are sums over the nodes.\n"
+                   "A phase includes its unmount but not its mount.",
+                   text_at(tree, "name"), number_at(tree, "files"), number_at(tree, "directories"),
+                   size_text(number_at(tree, "bytes")).text, *options ? " Mount options: " : "",
+                   options, *options ? "." : "", repeats, plural(repeats),
+                   json_is_true(json_object_get(results, "formatted")) ? "each on a new volume"
+                                                                       : "on the volume as it was");
+}
+
+char *describe_series(const json_t *series)
+{
+    long long nodes = number_at(series, "nodes");
+    return xformat("%s on %lld node%s", text_at(series, "workload"), nodes, plural(nodes));
+}
+
+static int column_width(const struct column *column, const json_t *phases)
+{
+    size_t width = strlen(column->heading), i;
+    json_t *phase;
+    json_array_foreach (phases, i, phase) {
+        size_t length = strlen(column_cell(column, phase).text);
+        width = MAX(width, length);
+    }
+    return (int)width;
+}
+
+/* Without `figures`, the headings. */
+static void print_row(FILE *out, const json_t *series, const char *label, const json_t *figures)
+{
+    fprintf(out, "%-*s", LABEL_WIDTH, label);
+    for (const struct column *column = columns; column->heading; column++) {
+        if (column_applies(column, series))
+            fprintf(out, "  %*s", column_width(column, json_object_get(series, "phases")),
+                    figures ? column_cell(column, figures).text : column->heading);
+    }
+    fputc('\n', out);
+}
+
+static void print_series(FILE *out, const json_t *series)
+{
+    char *title = describe_series(series);
+    fprintf(out, "\n%s, %s\n", title, text_at(series, "variant"));
+    free(title);
+
+    json_t *phases = json_object_get(series, "phases"), *phase;
+    size_t i;
+    print_row(out, series, "phase", NULL);
+    json_array_foreach (phases, i, phase)
+        print_row(out, series, phase_label(phase).text, phase);
+    print_row(out, series, "(mount)", json_object_get(json_array_get(phases, 0), "mount"));
+}
+
+void table_print(FILE *out, const json_t *results)
+{
+    char *description = describe_results(results);
+    fprintf(out, "%s\n", description);
+    free(description);
+
+    json_t *series;
+    size_t i;
+    json_array_foreach (json_object_get(results, "series"), i, series)
+        print_series(out, series);
+}
