@@ -11,7 +11,8 @@
  * is ever "unlocked": only an operation that has to wait keeps what it has gathered, and it
  * yields that to an older one.
  *
- * No callback is called from within a function of this header.
+ * No callback is called from within a function of this header, but for `discard` from
+ * dlm_destroy. Of the callbacks, only `failed` and `left` may call dlm_destroy.
  */
 #pragma once
 
@@ -54,7 +55,8 @@ struct dlm_events {
     void (*claims_dropped)(void *context);
 
     /* This node is to fence a dead member and replay its journal, and then call dlm_recovered.
-     * Until then the dead member's locks stay taken. One recovery runs at a time. */
+     * Until then the dead member's locks stay taken. One recovery runs at a time. It must
+     * not wait for a lock: none is granted while a member that may be running is unfenced. */
     void (*recover)(void *context, uint64_t incarnation, uint32_t node_id);
 
     /* dlm_lease_valid has turned true again. */
@@ -91,6 +93,9 @@ bool dlm_knows(const struct dlm *dlm, uint64_t incarnation);
 bool dlm_is_senior(const struct dlm *dlm);
 
 uint32_t dlm_node_id(const struct dlm *dlm);
+
+/* Steps of a recovery. The first is optional: it lets grants go on during the replay. */
+void dlm_fenced(struct dlm *dlm, uint64_t incarnation);
 void dlm_recovered(struct dlm *dlm, uint64_t incarnation);
 
 struct dlm_stats {
@@ -134,7 +139,12 @@ bool lock_claimed_elsewhere(const struct lock *lock, unsigned member);
 
 /* ---- Lockers: one for each operation */
 
-struct lock_use;
+/* Some of 64 neighbouring members, acquired or asked for. */
+struct lock_use {
+    uint64_t name, mask;
+    uint32_t request;
+    uint8_t word, mode;
+};
 
 struct locker {
     void (*wake)(struct locker *locker); /* something that it asked for has been granted */
@@ -142,10 +152,11 @@ struct locker {
 
     /* The rest is the lock manager's, and starts out zero. */
     struct dlm *dlm;
-    struct list link;
+    struct list link, wake_link;
     uint64_t age;
-    struct lock_use *uses;
+    bool parked;
     size_t use_count, use_capacity;
+    struct lock_use *more_uses, first_uses[8];
 };
 
 /* Returns true if every needed member is usable, and counts that as a use. Otherwise asks for

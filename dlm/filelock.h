@@ -29,7 +29,9 @@ struct filelock_request {
 
     /* The lock manager's. */
     struct list link;
-    uint64_t id;
+    uint64_t id, answered_at;
+    int answer;
+    bool is_test, cancelled;
 };
 
 void filelock_set(struct dlm *dlm, struct filelock_request *request);

@@ -63,6 +63,19 @@ static inline bool lock_set_overlaps(const struct lock_set *set, const struct lo
     return false;
 }
 
+static inline bool lock_set_includes(const struct lock_set *set, const struct lock_set *subset)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(set->words); i++)
+        if (subset->words[i] & ~set->words[i])
+            return false;
+    return true;
+}
+
+static inline bool lock_set_equal(const struct lock_set *set, const struct lock_set *other)
+{
+    return lock_set_includes(set, other) && lock_set_includes(other, set);
+}
+
 static inline bool lock_set_empty(const struct lock_set *set)
 {
     return !lock_set_overlaps(set, set);

@@ -1,0 +1,359 @@
+/* The transport on corosync: a process group for the order, and votequorum.
+ *
+ * The two report on separate descriptors, so while the nodes change, the last word on quorum is
+ * about another set of them. It is believed only if it names the ring that the group is on.
+ */
+#include <corosync/cmap.h>
+#include <corosync/quorum.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "dlm/sender.h"
+
+enum {
+    DISPATCH_BATCH = 64, /* events in one turn of the loop */
+    OPEN_ATTEMPTS = 500, /* corosync turns callers away while a ring forms */
+    OPEN_RETRY_MICROSECONDS = 20000,
+};
+
+struct ring {
+    uint32_t node; /* both sides of a split may have the same sequence number */
+    uint64_t sequence;
+};
+
+struct corosync {
+    struct transport transport;
+    struct loop *loop;
+    cpg_handle_t cpg;
+    quorum_handle_t quorum;
+    struct sender *sender;
+    struct watch cpg_watch, quorum_watch, sender_watch;
+    char *cluster_name;
+    bool running;
+
+    struct address members[VIEW_MEMBERS_MAX];
+    size_t member_count;
+    struct ring group_ring; /* zero while it is changing */
+    struct ring quorum_ring;
+    bool quorum_ring_quorate;
+};
+
+static_assert(CPG_MEMBERS_MAX <= VIEW_MEMBERS_MAX, "a group fits in a view");
+
+static struct corosync *corosync_of(struct transport *transport)
+{
+    return container_of(transport, struct corosync, transport);
+}
+
+static struct corosync *owner_of_cpg(cpg_handle_t handle)
+{
+    void *context = NULL;
+
+    cpg_context_get(handle, &context);
+    return context;
+}
+
+/* ---- Events */
+
+static void report_quorum(struct corosync *corosync)
+{
+    const struct ring *group = &corosync->group_ring, *quorum = &corosync->quorum_ring;
+    bool paired =
+        group->sequence && group->sequence == quorum->sequence && group->node == quorum->node;
+
+    if (corosync->running)
+        corosync->transport.events->quorum(corosync->transport.context,
+                                           paired && corosync->quorum_ring_quorate);
+}
+
+static void report_view(struct corosync *corosync, const struct departure *departures, size_t count)
+{
+    const struct view view = {corosync->members, corosync->member_count, departures, count};
+
+    for (size_t i = 0; i < view.member_count; i++)
+        if (corosync->running && address_equal(view.members[i], corosync->transport.self))
+            corosync->transport.events->view(corosync->transport.context, &view);
+}
+
+static void on_message(cpg_handle_t handle, const struct cpg_name *group, uint32_t node,
+                       uint32_t process, void *data, size_t length)
+{
+    struct corosync *corosync = owner_of_cpg(handle);
+
+    if (corosync->running)
+        corosync->transport.events->message(corosync->transport.context,
+                                            (struct address){node, process}, data, length);
+}
+
+static void on_group_change(cpg_handle_t handle, const struct cpg_name *group,
+                            const struct cpg_address *members, size_t member_count,
+                            const struct cpg_address *left, size_t left_count,
+                            const struct cpg_address *joined, size_t joined_count)
+{
+    struct corosync *corosync = owner_of_cpg(handle);
+    struct departure *departures = xresize(NULL, left_count, sizeof(*departures));
+    bool new_ring = false;
+
+    for (size_t i = 0; i < left_count; i++) {
+        bool ended = left[i].reason == CPG_REASON_LEAVE || left[i].reason == CPG_REASON_PROCDOWN;
+        departures[i] = (struct departure){{left[i].nodeid, left[i].pid}, ended};
+        new_ring |= !ended;
+    }
+    for (size_t i = 0; i < joined_count; i++)
+        new_ring |= joined[i].reason == CPG_REASON_NODEUP;
+    if (new_ring) {
+        corosync->group_ring = (struct ring){0};
+        report_quorum(corosync);
+    }
+    corosync->member_count = MIN(member_count, VIEW_MEMBERS_MAX);
+    for (size_t i = 0; i < corosync->member_count; i++)
+        corosync->members[i] = (struct address){members[i].nodeid, members[i].pid};
+    report_view(corosync, departures, left_count);
+    free(departures);
+}
+
+/* Every ring gives a view, so that nothing rests on all nodes having seen the group change. */
+static void on_ring(cpg_handle_t handle, struct cpg_ring_id ring, uint32_t node_count,
+                    const uint32_t *nodes)
+{
+    struct corosync *corosync = owner_of_cpg(handle);
+
+    corosync->group_ring = (struct ring){0};
+    report_quorum(corosync);
+    report_view(corosync, NULL, 0);
+    corosync->group_ring = (struct ring){ring.nodeid, ring.seq};
+    report_quorum(corosync);
+}
+
+static void on_quorum(quorum_handle_t handle, uint32_t quorate, struct quorum_ring_id ring,
+                      uint32_t node_count, const uint32_t *nodes)
+{
+    const void *context = NULL;
+
+    quorum_context_get(handle, &context);
+    struct corosync *corosync = (struct corosync *)context;
+    corosync->quorum_ring = (struct ring){ring.nodeid, ring.seq};
+    corosync->quorum_ring_quorate = quorate;
+    report_quorum(corosync);
+}
+
+static void unwatch(struct corosync *corosync)
+{
+    corosync->running = false;
+    loop_unwatch(corosync->loop, &corosync->cpg_watch);
+    loop_unwatch(corosync->loop, &corosync->quorum_watch);
+    loop_unwatch(corosync->loop, &corosync->sender_watch);
+}
+
+static void lose(struct corosync *corosync, cs_error_t error)
+{
+    if (!corosync->running)
+        return;
+    unwatch(corosync);
+    corosync->transport.events->failed(
+        corosync->transport.context,
+        fail(-ENOTCONN, "lost the connection to corosync (%s)", cs_strerror(error)));
+}
+
+static void dispatch(struct corosync *corosync, uint64_t handle,
+                     cs_error_t (*dispatch_one)(uint64_t, cs_dispatch_flags_t), uint32_t events)
+{
+    cs_error_t error = CS_OK;
+
+    for (int i = 0; i < DISPATCH_BATCH && error == CS_OK && corosync->running; i++)
+        error = dispatch_one(handle, CS_DISPATCH_ONE_NONBLOCKING);
+    if (error != CS_OK && error != CS_ERR_TRY_AGAIN)
+        lose(corosync, error);
+    else if (events & (EPOLLHUP | EPOLLERR))
+        lose(corosync, CS_ERR_LIBRARY);
+}
+
+static void cpg_ready(struct watch *watch, uint32_t events)
+{
+    struct corosync *corosync = container_of(watch, struct corosync, cpg_watch);
+    dispatch(corosync, corosync->cpg, cpg_dispatch, events);
+}
+
+static void quorum_ready(struct watch *watch, uint32_t events)
+{
+    struct corosync *corosync = container_of(watch, struct corosync, quorum_watch);
+    dispatch(corosync, corosync->quorum, quorum_dispatch, events);
+}
+
+static void sender_failed(struct watch *watch, uint32_t events)
+{
+    struct corosync *corosync = container_of(watch, struct corosync, sender_watch);
+    lose(corosync, sender_error(corosync->sender));
+}
+
+/* ---- Operations */
+
+static void corosync_start(struct transport *transport)
+{
+    corosync_of(transport)->running = true;
+    sender_join(corosync_of(transport)->sender);
+}
+
+static void corosync_send(struct transport *transport, const void *data, size_t length)
+{
+    sender_send(corosync_of(transport)->sender, data, length);
+}
+
+static void corosync_stop(struct transport *transport)
+{
+    unwatch(corosync_of(transport));
+    sender_leave(corosync_of(transport)->sender);
+}
+
+static void corosync_close(struct transport *transport)
+{
+    struct corosync *corosync = corosync_of(transport);
+
+    unwatch(corosync);
+    if (corosync->sender)
+        sender_destroy(corosync->sender);
+    else if (corosync->cpg)
+        cpg_finalize(corosync->cpg);
+    if (corosync->quorum)
+        quorum_finalize(corosync->quorum);
+    free(corosync->cluster_name);
+    free(corosync);
+}
+
+/* ---- Opening */
+
+static cs_error_t read_cluster_name(struct corosync *corosync)
+{
+    cmap_handle_t cmap;
+    cs_error_t error = cmap_initialize(&cmap);
+
+    if (error != CS_OK)
+        return error;
+    error = cmap_get_string(cmap, "totem.cluster_name", &corosync->cluster_name);
+    cmap_finalize(cmap);
+    return error == CS_ERR_NOT_EXIST ? CS_OK : error;
+}
+
+static cs_error_t connect_cpg(struct corosync *corosync)
+{
+    cpg_model_v1_data_t model = {CPG_MODEL_V1, on_message, on_group_change, on_ring,
+                                 CPG_MODEL_V1_DELIVER_INITIAL_TOTEM_CONF};
+    cpg_handle_t cpg;
+    cs_error_t error = cpg_model_initialize(&cpg, CPG_MODEL_V1, (void *)&model, corosync);
+
+    if (error != CS_OK)
+        return error;
+    corosync->cpg = cpg;
+    return cpg_fd_get(cpg, &corosync->cpg_watch.fd);
+}
+
+static cs_error_t read_node_id(struct corosync *corosync)
+{
+    return cpg_local_get(corosync->cpg, &corosync->transport.self.node);
+}
+
+static cs_error_t connect_quorum(struct corosync *corosync)
+{
+    quorum_model_v1_data_t model = {.model = QUORUM_MODEL_V1, .quorum_notify_fn = on_quorum};
+    quorum_handle_t quorum;
+    uint32_t type;
+    cs_error_t error =
+        quorum_model_initialize(&quorum, QUORUM_MODEL_V1, (void *)&model, &type, corosync);
+
+    if (error != CS_OK)
+        return error;
+    corosync->quorum = quorum;
+    if (type != QUORUM_SET)
+        return CS_ERR_NOT_SUPPORTED;
+    return quorum_fd_get(quorum, &corosync->quorum_watch.fd);
+}
+
+static cs_error_t read_quorum(struct corosync *corosync)
+{
+    int quorate = 0;
+    cs_error_t error = quorum_getquorate(corosync->quorum, &quorate);
+
+    corosync->quorum_ring_quorate = quorate;
+    return error;
+}
+
+static cs_error_t track_quorum(struct corosync *corosync)
+{
+    return quorum_trackstart(corosync->quorum, CS_TRACK_CURRENT | CS_TRACK_CHANGES);
+}
+
+static int take_step(struct corosync *corosync, cs_error_t (*step)(struct corosync *corosync))
+{
+    cs_error_t error = step(corosync);
+
+    for (int i = 0; i < OPEN_ATTEMPTS && error == CS_ERR_TRY_AGAIN; i++) {
+        usleep(OPEN_RETRY_MICROSECONDS);
+        error = step(corosync);
+    }
+    switch (error) {
+    case CS_OK:
+        return 0;
+    case CS_ERR_LIBRARY:
+        return fail(-ECONNREFUSED, "corosync is not running on this node");
+    case CS_ERR_ACCESS:
+        return fail(-EACCES, "corosync refuses this user: run as root");
+    case CS_ERR_NOT_SUPPORTED:
+        return fail(-ENOTSUP, "corosync has no quorum provider: configure corosync_votequorum");
+    default:
+        return fail(-EIO, "cannot connect to corosync (%s)", cs_strerror(error));
+    }
+}
+
+static int open_corosync(struct corosync *corosync, const uint8_t volume_uuid[16])
+{
+    struct cpg_name group = {0};
+
+    TRY(take_step(corosync, connect_cpg));
+    TRY(take_step(corosync, read_node_id));
+    TRY(take_step(corosync, read_cluster_name));
+    TRY(take_step(corosync, connect_quorum));
+    TRY(take_step(corosync, read_quorum));
+    if (!corosync->quorum_ring_quorate)
+        return fail(-ENOLINK, "the cluster has no quorum: see corosync-quorumtool");
+    TRY(take_step(corosync, track_quorum));
+
+    group.length = sprintf(group.value, "shoal:");
+    for (int i = 0; i < 16; i++)
+        group.length += sprintf(group.value + group.length, "%02x", volume_uuid[i]);
+    int err = sender_create(corosync->cpg, &group, &corosync->sender);
+    if (!err) {
+        corosync->sender_watch.fd = sender_failure_fd(corosync->sender);
+        err = loop_watch(corosync->loop, &corosync->sender_watch, EPOLLIN);
+    }
+    if (!err)
+        err = loop_watch(corosync->loop, &corosync->cpg_watch, EPOLLIN);
+    if (!err)
+        err = loop_watch(corosync->loop, &corosync->quorum_watch, EPOLLIN);
+    return err ? fail(err, "cannot set up the connection to corosync: %s", strerror(-err)) : 0;
+}
+
+int transport_open_corosync(struct loop *loop, const uint8_t volume_uuid[16],
+                            struct transport **transport)
+{
+    static const struct transport_ops ops = {corosync_start, corosync_send, corosync_stop,
+                                             corosync_close};
+    struct corosync *corosync = xalloc(sizeof(*corosync));
+
+    corosync->transport = (struct transport){.ops = &ops, .self.process = getpid()};
+    corosync->loop = loop;
+    corosync->cpg_watch = (struct watch){-1, cpg_ready};
+    corosync->quorum_watch = (struct watch){-1, quorum_ready};
+    corosync->sender_watch = (struct watch){-1, sender_failed};
+
+    int err = open_corosync(corosync, volume_uuid);
+    if (err) {
+        corosync_close(&corosync->transport);
+        return err;
+    }
+    corosync->transport.cluster_name = corosync->cluster_name ? corosync->cluster_name : "";
+    *transport = &corosync->transport;
+    return 0;
+}

@@ -1,0 +1,203 @@
+/* Lockers. Acquiring what is held is the filesystem's hottest path, so it only notes the use,
+ * in the lock and in the locker. Pins are worked out from those notes when a rival turns up. */
+#include <endian.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "dlm/node.h"
+
+enum {
+    USES_SEARCHED = 8 /* for one to merge with; a duplicate is harmless */
+};
+
+static struct lock_use *uses_of(struct locker *locker)
+{
+    return locker->more_uses ? locker->more_uses : locker->first_uses;
+}
+
+static struct lock_use *append_use(struct locker *locker)
+{
+    if (locker->more_uses || locker->use_count == ARRAY_SIZE(locker->first_uses)) {
+        bool moving = !locker->more_uses;
+        locker->more_uses = xgrow(locker->more_uses, locker->use_count, &locker->use_capacity,
+                                  sizeof(struct lock_use));
+        if (moving)
+            memcpy(locker->more_uses, locker->first_uses, sizeof(locker->first_uses));
+    }
+    return &uses_of(locker)[locker->use_count++];
+}
+
+static inline void remember(struct locker *locker, const struct lock_use *use)
+{
+    struct lock_use *uses = uses_of(locker);
+
+    for (size_t i = locker->use_count; i > 0 && locker->use_count - i < USES_SEARCHED; i--) {
+        struct lock_use *old = &uses[i - 1];
+        if (old->name == use->name && old->word == use->word && old->mode == use->mode &&
+            old->request == use->request) {
+            old->mask |= use->mask;
+            return;
+        }
+    }
+    *append_use(locker) = *use;
+}
+
+static inline void use_members(struct locker *locker, struct lock *lock, unsigned word,
+                               uint64_t mask, enum lock_mode mode)
+{
+    if (lock->used_at != lock->dlm->cache.moment)
+        lock_touch(lock);
+    lock->used.current.words[word] |= mask;
+    if (!list_empty(&lock->tenures))
+        tenure_use(lock, word, mask);
+    locker->dlm = lock->dlm;
+    remember(locker, &(struct lock_use){lock->link.key, mask, 0, word, mode});
+}
+
+static uint64_t age_of(const struct locker *locker)
+{
+    return locker->urgent ? 0 : locker->age;
+}
+
+static void begin_waiting(struct locker *locker)
+{
+    struct cache *cache = &locker->dlm->cache;
+
+    if (!locker->age)
+        locker->age = ++cache->last_age;
+    if (!list_linked(&locker->link))
+        list_append(&cache->lockers, &locker->link);
+}
+
+bool lock_acquire_set(struct locker *locker, struct lock *lock, const struct lock_set *need,
+                      enum lock_mode mode, const struct lock_set *wish)
+{
+    if (lock_set_includes(holding_at(&lock->usable, mode), need)) {
+        for (unsigned word = 0; word < ARRAY_SIZE(need->words); word++)
+            if (need->words[word])
+                use_members(locker, lock, word, need->words[word], mode);
+        return true;
+    }
+
+    locker->dlm = lock->dlm;
+    begin_waiting(locker);
+    uint32_t request = lock_request(lock, need, mode, wish, age_of(locker));
+    for (unsigned word = 0; word < ARRAY_SIZE(need->words); word++)
+        if (need->words[word])
+            remember(locker,
+                     &(struct lock_use){lock->link.key, need->words[word], request, word, mode});
+    return false;
+}
+
+bool lock_acquire(struct locker *locker, struct lock *lock, unsigned member, enum lock_mode mode,
+                  const struct lock_set *wish)
+{
+    unsigned word = member / 64;
+    uint64_t mask = htole64(UINT64_C(1) << member % 64);
+
+    assert(member < LOCK_MEMBERS);
+    if (holding_at(&lock->usable, mode)->words[word] & mask) {
+        use_members(locker, lock, word, mask, mode);
+        return true;
+    }
+
+    struct lock_set need = lock_set_range(member, member + 1);
+    return lock_acquire_set(locker, lock, &need, mode, wish);
+}
+
+void lock_prefetch(struct lock *lock, unsigned member, enum lock_mode mode)
+{
+    if (lock_set_has(holding_at(&lock->usable, mode), member))
+        return;
+
+    struct lock_set need = lock_set_range(member, member + 1);
+    lock_request(lock, &need, mode, NULL, ++lock->dlm->cache.last_age);
+}
+
+void locker_park(struct locker *locker)
+{
+    if (!locker->dlm)
+        return; /* it has nothing to pin */
+    begin_waiting(locker);
+    locker->parked = true;
+}
+
+void locker_restart(struct locker *locker)
+{
+    if (locker->parked && !list_empty(&locker->dlm->cache.wanted))
+        dlm_settle_soon(locker->dlm);
+    list_remove(&locker->link);
+    list_remove(&locker->wake_link);
+    locker->parked = false;
+    locker->use_count = 0;
+}
+
+void locker_finish(struct locker *locker)
+{
+    locker_restart(locker);
+    free(locker->more_uses);
+    locker->more_uses = NULL;
+    locker->use_capacity = 0;
+    locker->age = 0;
+    locker->dlm = NULL;
+}
+
+/* Whether the locker has waited for that request, or for what has come with it. */
+static bool is_served(struct locker *locker, const struct lock *lock, uint32_t request)
+{
+    bool waits = false, lacks = false;
+
+    for (size_t i = 0; i < locker->use_count; i++) {
+        const struct lock_use *use = &uses_of(locker)[i];
+        if (!use->request || use->name != lock->link.key)
+            continue;
+        if (use->request == request)
+            return true;
+        waits = true;
+        lacks |= (use->mask & ~holding_at(&lock->usable, use->mode)->words[use->word]) != 0;
+    }
+    return waits && !lacks;
+}
+
+void lockers_granted(struct lock *lock, uint32_t request)
+{
+    struct cache *cache = &lock->dlm->cache;
+
+    list_for_each (locker, &cache->lockers, struct locker, link)
+        if (!list_linked(&locker->wake_link) && is_served(locker, lock, request))
+            list_append(&cache->woken, &locker->wake_link);
+}
+
+void lockers_wake(struct dlm *dlm)
+{
+    while (dlm->phase == PHASE_JOINED && !list_empty(&dlm->cache.woken)) {
+        struct locker *locker = list_pop(&dlm->cache.woken, struct locker, wake_link);
+        locker->wake(locker);
+    }
+}
+
+void lockers_abandon(struct dlm *dlm)
+{
+    list_for_each (locker, &dlm->cache.lockers, struct locker, link) {
+        locker_restart(locker);
+        locker->dlm = NULL;
+    }
+}
+
+struct lock_set lockers_pins(const struct lock *lock, enum lock_mode keep,
+                             const struct table_request *rival)
+{
+    const struct dlm *dlm = lock->dlm;
+    struct lock_set pins = {0};
+
+    list_for_each (locker, &dlm->cache.lockers, struct locker, link) {
+        if (!locker->parked || (rival && !is_older(age_of(locker), dlm->epoch.seat, rival)))
+            continue;
+        for (size_t i = 0; i < locker->use_count; i++) {
+            const struct lock_use *use = &uses_of(locker)[i];
+            if (use->name == lock->link.key && use->mode > keep)
+                pins.words[use->word] |= use->mask;
+        }
+    }
+    return pins;
+}

@@ -1,0 +1,204 @@
+/* One mount's lock manager, as its parts see each other. docs/locking.md has the protocol.
+ *
+ *   round.c     after each view, agrees on who takes part and on one copy of the tables
+ *   epoch.c     between rounds, orders changes to the tables and gathers acknowledgements
+ *   pulse.c     heartbeats: the lease, and finding a frozen daemon
+ *   recovery.c  expelling, recovering and forgetting the dead
+ *   cache.h     the locks that this node holds, and its operations' use of them
+ *   filelock.c  this node's requests for applications' locks
+ *
+ * Events and calls only change state. All that reaches the user or the network in consequence
+ * is done by the parts' `settle` functions, which dlm.c runs together from one timer.
+ */
+#pragma once
+
+#include <inttypes.h>
+
+#include "base/log.h"
+#include "dlm/cache.h"
+#include "dlm/filetable.h"
+
+enum {
+    PROTOCOL_VERSION = 1,      /* the first number of every message, in every version */
+    MESSAGE_SIZE = 256 * 1024, /* roughly the most; well under what corosync sends in one piece */
+    HISTORY = 4096,            /* how far an acknowledgement may lag and still count */
+    BEATS_REMEMBERED = 4,
+};
+
+#define HEARTBEAT_INTERVAL (500 * MILLISECOND)
+#define LEASE (2500 * MILLISECOND)
+
+enum message_kind {
+    MESSAGE_HELLO,
+    MESSAGE_RESTART,
+    MESSAGE_SNAPSHOT,
+    MESSAGE_BATCH,
+    MESSAGE_HEARTBEAT, /* a batch too */
+};
+
+/* What a batch is made of. */
+enum change {
+    CHANGE_REQUEST,
+    CHANGE_RELEASE,
+    CHANGE_DISOWN, /* a release of what the sender never came to use */
+    CHANGE_CLAIMS,
+    CHANGE_FILE_SET,
+    CHANGE_FILE_CANCEL,
+    CHANGE_FATE,
+    CHANGE_VACATE, /* the sender leaves, or a recovered member is forgotten */
+};
+
+/* A process in the transport's view, whether or not it is a member. */
+struct peer {
+    struct address address;
+    unsigned silence; /* our heartbeats that have come back since its last message */
+    bool accused;     /* we have asked to go on without it */
+    bool shunned;     /* this view goes on without it */
+    bool heard;       /* in this round */
+};
+
+struct round {
+    struct peer peers[VIEW_MEMBERS_MAX];
+    size_t peer_count;
+    struct candidate *candidates[VIEW_MEMBERS_MAX]; /* in the order of their hellos */
+    size_t candidate_count;
+    bool hello_in_flight;
+    bool awaits_snapshot;
+    struct address donor;
+    struct writer snapshot; /* as much as has come */
+};
+
+struct epoch {
+    uint64_t id;               /* random; 0 during a round */
+    unsigned seat;             /* ours */
+    uint64_t position;         /* 1 for the snapshot, and one more for each batch */
+    uint32_t digests[HISTORY]; /* of all up to each recent position */
+    struct writer changes;     /* of the next batch */
+    bool owes_acknowledgement;
+};
+
+struct beat {
+    uint64_t sent_at, position;
+};
+
+struct pulse {
+    struct timer timer;
+    bool due, in_flight;
+    uint64_t sent_at;
+    struct beat beats[BEATS_REMEMBERED]; /* of this epoch, latest first */
+    uint64_t lease_end;
+};
+
+struct recovery {
+    uint64_t current;     /* the incarnation that the user is recovering, or 0 */
+    uint64_t expel_after; /* when those who are out of reach have had their time */
+    uint64_t quorum_lost_at;
+    unsigned stalled_beats;
+};
+
+enum phase {
+    PHASE_JOINING,
+    PHASE_JOINED,
+    PHASE_LEAVING,
+    PHASE_OUT,
+};
+
+struct dlm {
+    struct dlm_config config;
+    struct timer settle;
+    enum phase phase;
+    uint64_t phase_deadline;
+    bool established; /* has been in PHASE_JOINED */
+    bool quorate;
+    int failure; /* yet to be reported, like the next two */
+    bool left;
+    bool claims_dropped;
+
+    /* The replica. */
+    struct roster roster;
+    struct table table;
+    struct filetable filetable;
+
+    struct round round;
+    struct epoch epoch;
+    struct pulse pulse;
+    struct recovery recovery;
+    struct cache cache;
+    struct list file_requests; /* in the order of their making */
+    uint64_t last_file_request;
+    struct dlm_stats stats;
+};
+
+static inline uint64_t dlm_now(const struct dlm *dlm)
+{
+    return clock_now(dlm->config.clock);
+}
+
+/* ---- dlm.c */
+
+/* A deadline lasts until the next settling, so each part renews its own there. */
+void dlm_settle_soon(struct dlm *dlm);
+void dlm_settle_at(struct dlm *dlm, uint64_t time);
+
+/* Ends this node's part. The caller has logged why. */
+void dlm_drop_out(struct dlm *dlm, int err);
+
+/* The tables have been replaced, and whatever was sent before may be lost. */
+void dlm_resume(struct dlm *dlm);
+
+struct writer message_begin(enum message_kind kind);
+void message_send(struct dlm *dlm, struct writer *message); /* and frees it */
+
+/* ---- round.c */
+
+void round_view(struct dlm *dlm, const struct view *view);
+struct peer *round_peer(struct dlm *dlm, struct address address);
+void round_receive(struct dlm *dlm, struct peer *sender, enum message_kind kind,
+                   struct reader *reader);
+
+/* Asks for a new round, and unless `accused` is NULL for one without that peer. */
+void round_demand(struct dlm *dlm, struct peer *accused);
+void round_clear(struct round *round);
+
+/* ---- epoch.c */
+
+void epoch_begin(struct dlm *dlm, uint64_t id, unsigned seat);
+void epoch_end(struct dlm *dlm);
+void epoch_receive(struct dlm *dlm, struct address sender, enum message_kind kind,
+                   struct reader *reader);
+
+/* Where to write the change. During a round it is lost, and dlm_resume has to make up for it. */
+struct writer *epoch_change(struct dlm *dlm, enum change change);
+
+/* The position that every member that may be running has reached; 0 without quorum. */
+uint64_t epoch_stable(const struct dlm *dlm);
+void epoch_settle(struct dlm *dlm);
+
+/* ---- pulse.c */
+
+void pulse_init(struct dlm *dlm);
+void pulse_resume(struct dlm *dlm);
+
+/* Our heartbeat has come back, at `position` or, with 0, outside the epoch. */
+void pulse_returned(struct dlm *dlm, uint64_t position);
+bool pulse_is_silent(const struct peer *peer);
+bool pulse_lease_short(const struct dlm *dlm);
+void pulse_settle(struct dlm *dlm);
+
+/* ---- recovery.c */
+
+void recovery_departed(struct dlm *dlm, const struct departure *departure);
+void recovery_quorum_changed(struct dlm *dlm);
+
+/* The roster has replaced `old`, of which no death may be forgotten. */
+void recovery_resume(struct dlm *dlm, const struct roster *old);
+void recovery_apply(struct dlm *dlm, struct reader *reader);
+void recovery_explain_stall(struct dlm *dlm); /* once a heartbeat */
+void recovery_settle(struct dlm *dlm);
+
+/* ---- filelock.c */
+
+void filelocks_init(struct dlm *dlm);
+void filelocks_resume(struct dlm *dlm);
+void filelocks_apply(struct dlm *dlm, unsigned seat, enum change change, struct reader *reader);
+void filelocks_settle(struct dlm *dlm);

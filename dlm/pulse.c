@@ -1,0 +1,132 @@
+/* Heartbeats.
+ *
+ * One that a majority of the members has acknowledged, under quorum, shows that we had not been
+ * given up when we sent it. That is good for a lease, which whoever frees our locks waits out.
+ *
+ * They also expose a frozen daemon, which corosync never notices. Silence is counted in our own
+ * heartbeats that have come back, one at a time, so neither a stalled network nor a stall of our
+ * own is held against anybody.
+ */
+#include <string.h>
+
+#include "dlm/node.h"
+
+enum {
+    SILENCE_LIMIT = 16 /* heartbeats */
+};
+
+static void beat(struct timer *timer)
+{
+    struct dlm *dlm = container_of(timer, struct dlm, pulse.timer);
+
+    dlm->pulse.due = true;
+    dlm_settle_soon(dlm);
+}
+
+void pulse_init(struct dlm *dlm)
+{
+    dlm->pulse.timer.fire = beat;
+    if (dlm->config.transport->solitary)
+        dlm->pulse.lease_end = NEVER;
+    else
+        timer_start(dlm->config.clock, &dlm->pulse.timer, HEARTBEAT_INTERVAL);
+}
+
+bool pulse_lease_short(const struct dlm *dlm)
+{
+    return dlm->pulse.lease_end < dlm_now(dlm) + 2 * HEARTBEAT_INTERVAL;
+}
+
+bool dlm_lease_valid(struct dlm *dlm)
+{
+    return dlm->phase != PHASE_OUT &&
+           (dlm->pulse.lease_end == NEVER || dlm_now(dlm) < dlm->pulse.lease_end);
+}
+
+void pulse_resume(struct dlm *dlm)
+{
+    struct pulse *pulse = &dlm->pulse;
+
+    memset(pulse->beats, 0, sizeof(pulse->beats));
+    if (!pulse->in_flight && pulse_lease_short(dlm)) {
+        timer_stop(&pulse->timer);
+        pulse->due = true;
+    }
+}
+
+bool pulse_is_silent(const struct peer *peer)
+{
+    return peer->silence >= SILENCE_LIMIT;
+}
+
+static void count_silence(struct dlm *dlm)
+{
+    for (size_t i = 0; i < dlm->round.peer_count; i++) {
+        struct peer *peer = &dlm->round.peers[i];
+        peer->silence = MIN(peer->silence + 1, SILENCE_LIMIT);
+        if (pulse_is_silent(peer) && !peer->accused) {
+            log_warning("the daemon on node %u has been silent for %" PRIu64 " s: putting it out",
+                        peer->address.node, SILENCE_LIMIT * HEARTBEAT_INTERVAL / SECOND);
+            round_demand(dlm, peer);
+        }
+    }
+}
+
+void pulse_returned(struct dlm *dlm, uint64_t position)
+{
+    struct pulse *pulse = &dlm->pulse;
+
+    if (!pulse->in_flight || dlm->phase == PHASE_OUT)
+        return;
+    pulse->in_flight = false;
+    if (position) {
+        memmove(pulse->beats + 1, pulse->beats, sizeof(pulse->beats) - sizeof(struct beat));
+        pulse->beats[0] = (struct beat){pulse->sent_at, position};
+    }
+
+    /* One that missed the epoch, or was long on its way, has done little for the lease. */
+    uint64_t age = dlm_now(dlm) - pulse->sent_at;
+    if (dlm->epoch.id && (!position || age > LEASE / 2) && pulse_lease_short(dlm)) {
+        pulse->due = true;
+        if (age < HEARTBEAT_INTERVAL)
+            return;
+    } else {
+        timer_start(dlm->config.clock, &pulse->timer, HEARTBEAT_INTERVAL);
+    }
+    count_silence(dlm);
+    recovery_explain_stall(dlm);
+}
+
+static bool majority_reached(const struct dlm *dlm, uint64_t position)
+{
+    size_t voters = 0, votes = 0;
+
+    for (size_t i = 0; i < dlm->roster.count; i++) {
+        const struct member *member = &dlm->roster.members[i];
+        if (member->fate < FATE_STOPPED) {
+            voters++;
+            votes += member->seat == dlm->epoch.seat || member->acknowledged >= position;
+        }
+    }
+    return 2 * votes > voters;
+}
+
+void pulse_settle(struct dlm *dlm)
+{
+    struct pulse *pulse = &dlm->pulse;
+
+    if (!dlm->epoch.id || !dlm->quorate)
+        return;
+    for (size_t i = 0; i < BEATS_REMEMBERED && pulse->beats[i].position; i++) {
+        uint64_t end = pulse->beats[i].sent_at + LEASE;
+        if (end <= pulse->lease_end || !majority_reached(dlm, pulse->beats[i].position))
+            continue;
+
+        uint64_t old_end = pulse->lease_end;
+        pulse->lease_end = end;
+        uint64_t now = dlm_now(dlm);
+        if (dlm->phase == PHASE_JOINED && old_end <= now && now < end)
+            dlm->config.events->lease_renewed(dlm->config.context);
+        return;
+    }
+}
