@@ -74,16 +74,22 @@ static void finish(struct aio_device *aio, struct request *request, int err)
     list_append(&aio->unused, &request->link);
 }
 
+void aio_device_set_fenced(struct device *device)
+{
+    struct aio_device *aio = container_of(device, struct aio_device, device);
+
+    if (!aio->fenced)
+        log_error("%s is reserved for other nodes: this one is fenced", device->name);
+    aio->fenced = true;
+}
+
 /* `result` is a count of bytes or a negative errno. */
 static void handle_result(struct aio_device *aio, struct request *request, long result)
 {
     struct io *io = request->io;
 
     if (result == -EBADE) {
-        if (!aio->fenced)
-            log_error("%s: the disk is reserved for other nodes: this one is fenced",
-                      aio->device.name);
-        aio->fenced = true;
+        aio_device_set_fenced(&aio->device);
         finish(aio, request, -ENOLINK);
     } else if (result < 0 || (!result && io->type != IO_FLUSH)) {
         outbox_log_failure(&aio->outbox, io, result ? strerror(-result) : "the device has shrunk");

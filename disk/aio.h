@@ -8,5 +8,8 @@ int aio_device_open(struct loop *loop, const char *path, bool read_only, struct 
 /* The descriptor that carries the device's commands, or -1 for another kind of device. */
 int aio_device_fd(const struct device *device);
 
+/* Fails all further commands. */
+void aio_device_set_fenced(struct device *device);
+
 /* False if the file lies on a filesystem that other hosts may see too. */
 bool file_is_local(int fd);

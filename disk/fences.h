@@ -25,6 +25,8 @@ void fence_skip_withdraw(struct fence *fence, fence_done *done, void *context);
 /* -EOPNOTSUPP, which is not logged, unless only this host can reach the device. */
 int host_fence_open(struct loop *loop, struct device *device, struct fence **fence);
 
-struct fence *alone_fence_open(struct loop *loop, struct device *device);
+/* Takes over `inner`, which may be NULL. */
+struct fence *claim_fence_open(struct loop *loop, struct device *device, struct fence *inner);
+
 struct fence *manual_fence_open(struct loop *loop);
 int agent_fence_open(struct loop *loop, const char *path, struct fence **fence);

@@ -5,33 +5,67 @@
 #include "base/log.h"
 #include "disk/aio.h"
 #include "disk/fences.h"
+#include "disk/iscsi.h"
+#include "disk/lun.h"
+
+#define AGENT_PREFIX "agent:"
+
+bool device_is_url(const char *name)
+{
+    size_t scheme = strcspn(name, ":/");
+    return !strncmp(name + scheme, "://", 3) || !strncasecmp(name, "iscsi:", strlen("iscsi:"));
+}
 
 int device_open(struct loop *loop, const char *name, const struct device_options *options,
                 struct device **device)
 {
-    if (strstr(name, "://"))
-        return fail(-EOPNOTSUPP, "URLs are not supported");
-    return aio_device_open(loop, name, options->read_only, device);
+    return device_is_url(name) ? iscsi_device_open(loop, name, options, device)
+                               : aio_device_open(loop, name, options->read_only, device);
+}
+
+static int open_lun(struct loop *loop, struct device *device, struct lun **lun)
+{
+    *lun = iscsi_device_lun(device);
+    return *lun ? 0 : kernel_lun_open(loop, device, lun);
 }
 
 int device_clear_reservations(struct loop *loop, struct device *device)
 {
-    return 0; /* no fence makes one */
+    struct lun *lun;
+    int err = open_lun(loop, device, &lun);
+
+    if (err)
+        return err == -EOPNOTSUPP ? 0 : err;
+    return reservation_clear(loop, lun);
+}
+
+static int choose_fence(struct loop *loop, struct device *device, bool alone, struct fence **fence)
+{
+    struct lun *lun;
+
+    if (!host_fence_open(loop, device, fence))
+        return 0;
+    int err = open_lun(loop, device, &lun);
+    if (err == -EOPNOTSUPP && !alone)
+        return fail(err,
+                    "%s offers no safe fencing: use a whole LUN with SCSI-3 persistent "
+                    "reservations, or mount with fence=agent:PATH or fence=manual",
+                    device->name);
+    if (err && err != -EOPNOTSUPP)
+        return err;
+    *fence = claim_fence_open(loop, device, err ? NULL : reservation_fence_open(loop, lun));
+    return 0;
 }
 
 int fence_open(struct loop *loop, struct device *device, const char *method, bool alone,
                struct fence **fence)
 {
-    if (!strcmp(method, "manual")) {
-        *fence = manual_fence_open(loop);
-        return 0;
-    }
-    if (strcmp(method, "auto") != 0)
-        return fail(-EINVAL, "unknown fencing method '%s'", method);
-    if (!host_fence_open(loop, device, fence))
-        return 0;
-    if (!alone)
-        return fail(-EOPNOTSUPP, "%s offers no safe fencing", device->name);
-    *fence = alone_fence_open(loop, device);
+    if (!strcmp(method, "auto"))
+        return choose_fence(loop, device, alone, fence);
+    if (!strncmp(method, AGENT_PREFIX, strlen(AGENT_PREFIX)))
+        return agent_fence_open(loop, method + strlen(AGENT_PREFIX), fence);
+    if (strcmp(method, "manual") != 0)
+        return fail(-EINVAL, "unknown fencing method '%s': use auto, agent:PATH or manual", method);
+    *fence = manual_fence_open(loop);
     return 0;
 }

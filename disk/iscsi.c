@@ -1,0 +1,398 @@
+/* The iSCSI device cuts each command into pieces that the target accepts, and sends a piece
+ * until it has a final answer. Pieces wait while
+ * - there is no session;
+ * - the guard has yet to say that this mount is not fenced, which it is asked after a lost
+ *   session and after any unit attention;
+ * - writes that were lost with a session may still land, since one might overwrite a newer one;
+ * - the target is busy.
+ * Once the mount is fenced, or the target has been silent for too long, the session is closed and
+ * every command fails.
+ */
+#include "disk/iscsi.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "disk/backend.h"
+#include "disk/iscsi_path.h"
+#include "disk/lun.h"
+
+enum {
+    QUEUE_DEPTH = 64,
+    DEFAULT_PATIENCE = 300, /* seconds */
+};
+
+/* A process that stood still for this long may have been fenced meanwhile. */
+#define LONGEST_NAP (5 * SECOND)
+
+struct transfer {
+    struct io *io;
+    unsigned pieces;
+    int err;
+};
+
+struct piece {
+    struct scsi_command command;
+    struct transfer *transfer;
+    uint64_t offset;
+    size_t length;
+    struct iovec *segments; /* its own, for libiscsi changes them as it goes */
+    unsigned segment_count;
+    struct iscsi_device *iscsi;
+    bool flushes;     /* the next step is a flush */
+    bool forced;      /* it was sent with FUA */
+    uint64_t give_up; /* when to stop sending it to a target that turns it away; 0 if none has */
+};
+
+struct iscsi_device {
+    struct device device;
+    struct lun lun;
+    struct path path;
+    struct outbox outbox;
+    struct clock *clock;
+    bool read_only;
+    bool lacks_fua;
+
+    struct list waiting;
+    unsigned in_flight;
+    bool lun_command_waits;
+    bool held;      /* for the guard's verdict */
+    bool unsettled; /* lost writes have yet to be waited out */
+    struct timer pause;
+
+    struct timer tick; /* each second */
+    uint64_t last_tick;
+    unsigned silent_ticks, patience;
+};
+
+static void finish_piece(struct piece *piece, int err)
+{
+    struct transfer *transfer = piece->transfer;
+
+    if (err)
+        transfer->err = err;
+    if (!--transfer->pieces) {
+        outbox_post(&piece->iscsi->outbox, transfer->io, transfer->err);
+        free(transfer);
+    }
+    free(piece->segments);
+    free(piece);
+}
+
+static void send_piece(struct iscsi_device *iscsi, struct piece *piece)
+{
+    struct scsi_command *command = &piece->command;
+    const struct io *io = piece->transfer->io;
+    uint32_t sector_size = iscsi->device.sector_size;
+
+    piece->forced = io->type == IO_WRITE && io->durable && !iscsi->lacks_fua && !piece->flushes;
+    if (piece->flushes) {
+        scsi_flush(command);
+    } else {
+        scsi_transfer(command, io->type == IO_WRITE, piece->forced, piece->offset / sector_size,
+                      piece->length / sector_size);
+        command->segments = piece->segments;
+        command->segment_count = piece->segment_count;
+        command->length = piece->length;
+    }
+    iscsi->in_flight++;
+    session_send(&iscsi->path.session, command);
+}
+
+static void pump(struct iscsi_device *iscsi)
+{
+    struct piece *piece;
+
+    while (iscsi->lun.err && (piece = list_pop(&iscsi->waiting, struct piece, command.link)))
+        finish_piece(piece, iscsi->lun.err);
+    if (!iscsi->path.usable)
+        return;
+    if (iscsi->lun_command_waits)
+        session_send(&iscsi->path.session, &iscsi->lun.command);
+    iscsi->lun_command_waits = false;
+    if (iscsi->held)
+        return;
+    if (iscsi->unsettled)
+        timer_start(iscsi->clock, &iscsi->pause, SCSI_DRAIN_TIME);
+    iscsi->unsettled = false;
+    while (!timer_armed(&iscsi->pause) && iscsi->in_flight < QUEUE_DEPTH &&
+           (piece = list_pop(&iscsi->waiting, struct piece, command.link)))
+        send_piece(iscsi, piece);
+}
+
+static void resume(struct timer *timer)
+{
+    pump(container_of(timer, struct iscsi_device, pause));
+}
+
+static void alarm_guard(struct iscsi_device *iscsi)
+{
+    iscsi->held = iscsi->lun.guard != NULL;
+    if (iscsi->lun.guard)
+        iscsi->lun.guard->alarm(iscsi->lun.guard);
+}
+
+static void shut_down(struct iscsi_device *iscsi, int err)
+{
+    if (iscsi->lun.err)
+        return;
+    if (err == -ENOLINK)
+        log_error("%s: this mount has been fenced, or the target has lost its reservations",
+                  iscsi->device.name);
+    iscsi->lun.err = err;
+    timer_stop(&iscsi->tick);
+    timer_stop(&iscsi->pause);
+    path_close(&iscsi->path);
+    pump(iscsi);
+    alarm_guard(iscsi);
+}
+
+/* Whether to send the piece again. */
+static bool bear_with_target(struct iscsi_device *iscsi, struct piece *piece)
+{
+    uint64_t now = clock_now(iscsi->clock);
+
+    if (!piece->give_up)
+        piece->give_up = now + iscsi->patience * SECOND;
+    if (piece->command.outcome == SCSI_ATTENTION)
+        alarm_guard(iscsi);
+    else if (!timer_armed(&iscsi->pause))
+        timer_start(iscsi->clock, &iscsi->pause, SCSI_BUSY_DELAY);
+    return now < piece->give_up;
+}
+
+/* 0 or an error if the piece is finished, or else -EAGAIN. */
+static int judge(struct iscsi_device *iscsi, struct piece *piece)
+{
+    const struct scsi_command *command = &piece->command;
+    const struct io *io = piece->transfer->io;
+
+    if (piece->flushes && scsi_flushed(command))
+        return 0;
+    switch (command->outcome) {
+    case SCSI_DONE:
+        if (command->missing)
+            return -EIO;
+        piece->flushes = io->type == IO_WRITE && io->durable && !piece->forced;
+        return piece->flushes ? -EAGAIN : 0;
+    case SCSI_REFUSED:
+        iscsi->lacks_fua |= piece->forced; /* as LIO does when its write cache is off */
+        return piece->forced ? -EAGAIN : -EIO;
+    case SCSI_LOST:
+        iscsi->unsettled |= command->sends_data;
+        return -EAGAIN;
+    case SCSI_ATTENTION:
+    case SCSI_BUSY:
+        return bear_with_target(iscsi, piece) ? -EAGAIN : -EIO;
+    case SCSI_CONFLICT:
+        return iscsi->lun.enrolled ? -ENOLINK : -EBUSY;
+    default:
+        return -EIO;
+    }
+}
+
+static void piece_answered(struct scsi_command *command)
+{
+    struct piece *piece = container_of(command, struct piece, command);
+    struct iscsi_device *iscsi = piece->iscsi;
+    int err = iscsi->lun.err ? iscsi->lun.err : judge(iscsi, piece);
+
+    iscsi->in_flight--;
+    if (err == -EAGAIN) {
+        list_insert_before(iscsi->waiting.next, &command->link);
+    } else {
+        iscsi->silent_ticks = 0;
+        if (err == -ENOLINK)
+            shut_down(iscsi, err);
+        else if (err && !iscsi->lun.err)
+            outbox_log_failure(&iscsi->outbox, piece->transfer->io, scsi_explain(command).text);
+        finish_piece(piece, err);
+    }
+    pump(iscsi);
+}
+
+static void submit(struct device *device, struct io *io)
+{
+    struct iscsi_device *iscsi = container_of(device, struct iscsi_device, device);
+    uint64_t limit = (uint64_t)iscsi->path.facts.transfer_limit * device->sector_size;
+    size_t length = io->type == IO_FLUSH ? 0 : io->length, done = 0;
+
+    if (iscsi->read_only && io->type != IO_READ) {
+        outbox_post(&iscsi->outbox, io, io->type == IO_WRITE ? -EROFS : 0);
+        return;
+    }
+    struct transfer *transfer = xalloc(sizeof(*transfer));
+    transfer->io = io;
+    do {
+        struct piece *piece = xalloc(sizeof(*piece));
+        piece->command.done = piece_answered;
+        piece->iscsi = iscsi;
+        piece->transfer = transfer;
+        piece->flushes = io->type == IO_FLUSH;
+        piece->offset = io->offset + done;
+        piece->length = limit ? MIN(length - done, limit) : length;
+        if (length)
+            piece->segments = io_slice(io, done, piece->length, &piece->segment_count);
+        done += piece->length;
+        transfer->pieces++;
+        list_append(&iscsi->waiting, &piece->command.link);
+    } while (done < length);
+    pump(iscsi);
+}
+
+static void path_up(struct path *path)
+{
+    pump(container_of(path, struct iscsi_device, path));
+}
+
+static void path_down(struct path *path)
+{
+    struct iscsi_device *iscsi = container_of(path, struct iscsi_device, path);
+
+    iscsi->lun.session++;
+    alarm_guard(iscsi);
+}
+
+/* If the other mounts fenced this one and then left, no reservation stops its writes. So what was
+ * queued before a long sleep must not be sent after it: the mount starts over and proves itself. */
+static bool may_go_on(struct session *session)
+{
+    struct iscsi_device *iscsi = container_of(session, struct iscsi_device, path.session);
+
+    if (!iscsi->lun.enrolled || clock_now(iscsi->clock) < iscsi->last_tick + LONGEST_NAP)
+        return true;
+    session_abort(session, -ETIMEDOUT, "this process was stopped for a while");
+    return false;
+}
+
+static void tick(struct timer *timer)
+{
+    struct iscsi_device *iscsi = container_of(timer, struct iscsi_device, tick);
+    const struct path *path = &iscsi->path;
+
+    may_go_on(&iscsi->path.session);
+    iscsi->last_tick = clock_now(iscsi->clock);
+    timer_start(iscsi->clock, timer, SECOND);
+    if (path->usable && !iscsi->in_flight && list_empty(&iscsi->waiting) && !iscsi->lun.busy) {
+        iscsi->silent_ticks = 0;
+    } else if (iscsi->silent_ticks++ >= iscsi->patience) {
+        log_error("%s: giving up on the target after %u seconds: %s", iscsi->device.name,
+                  iscsi->patience, path->usable ? "it serves no commands" : path->session.cause);
+        shut_down(iscsi, -EIO);
+    }
+}
+
+static void lun_answered(struct scsi_command *command)
+{
+    struct iscsi_device *iscsi = container_of(command, struct iscsi_device, lun.command);
+
+    iscsi->lun.busy = false;
+    if (command->outcome == SCSI_DONE && !iscsi->held)
+        iscsi->silent_ticks = 0;
+    if (command->outcome == SCSI_ATTENTION)
+        iscsi->held = iscsi->lun.guard != NULL; /* who will look again */
+    if (iscsi->lun.guard)
+        iscsi->lun.guard->answered(iscsi->lun.guard);
+}
+
+static void lun_send(struct lun *lun)
+{
+    struct iscsi_device *iscsi = container_of(lun, struct iscsi_device, lun);
+
+    lun->command.done = lun_answered;
+    iscsi->lun_command_waits = true;
+    pump(iscsi);
+}
+
+static void lun_admit(struct lun *lun, int err)
+{
+    struct iscsi_device *iscsi = container_of(lun, struct iscsi_device, lun);
+
+    if (err) {
+        shut_down(iscsi, err);
+    } else {
+        iscsi->held = false;
+        pump(iscsi);
+    }
+}
+
+/* A mount that is still enrolled has nobody left to vouch for it. */
+static void lun_release(struct lun *lun)
+{
+    lun->guard = NULL;
+    lun_admit(lun, lun->enrolled ? -ESHUTDOWN : 0);
+}
+
+static void close_device(struct device *device)
+{
+    struct iscsi_device *iscsi = container_of(device, struct iscsi_device, device);
+
+    assert(!iscsi->lun.guard);
+    shut_down(iscsi, -ESHUTDOWN);
+    outbox_destroy(&iscsi->outbox);
+    free((char *)device->name);
+    explicit_bzero(&iscsi->path.address, sizeof(iscsi->path.address));
+    free(iscsi);
+}
+
+static const struct device_ops iscsi_ops = {submit, close_device};
+
+struct lun *iscsi_device_lun(struct device *device)
+{
+    if (device->ops != &iscsi_ops)
+        return NULL;
+    struct iscsi_device *iscsi = container_of(device, struct iscsi_device, device);
+    return iscsi->path.facts.has_reservations ? &iscsi->lun : NULL;
+}
+
+/* libiscsi sends with writev, which raises SIGPIPE on a broken connection. */
+static void survive_broken_pipes(void)
+{
+    struct sigaction action;
+
+    if (!sigaction(SIGPIPE, NULL, &action) && action.sa_handler == SIG_DFL)
+        signal(SIGPIPE, SIG_IGN);
+}
+
+static int reach_lun(struct iscsi_device *iscsi, const struct device_options *options)
+{
+    const struct lun_facts *facts = &iscsi->path.facts;
+
+    TRY(iscsi_address_parse(iscsi->device.name, options, &iscsi->path.address));
+    survive_broken_pipes();
+    TRY(path_open(&iscsi->path));
+    tick(&iscsi->tick);
+    return device_set_geometry(&iscsi->device, facts->sectors * facts->sector_size,
+                               facts->sector_size, facts->physical_sector_size);
+}
+
+int iscsi_device_open(struct loop *loop, const char *url, const struct device_options *options,
+                      struct device **device)
+{
+    static const struct lun_ops lun_ops = {lun_send, lun_admit, lun_release};
+    struct iscsi_device *iscsi = xalloc(sizeof(*iscsi));
+    const char *name = xstrdup(url);
+
+    iscsi->device = (struct device){.ops = &iscsi_ops, .name = name};
+    iscsi->lun = (struct lun){.ops = &lun_ops, .name = name};
+    iscsi->path = (struct path){.name = name,
+                                .up = path_up,
+                                .down = path_down,
+                                .session = {.loop = loop, .may_go_on = may_go_on}};
+    iscsi->clock = &loop->clock;
+    iscsi->read_only = options->read_only;
+    iscsi->patience = options->patience ? options->patience : DEFAULT_PATIENCE;
+    iscsi->pause.fire = resume;
+    iscsi->tick.fire = tick;
+    list_init(&iscsi->waiting);
+    outbox_init(&iscsi->outbox, &loop->clock, &iscsi->device);
+
+    int err = reach_lun(iscsi, options);
+    if (err)
+        close_device(&iscsi->device);
+    else
+        *device = &iscsi->device;
+    return err;
+}

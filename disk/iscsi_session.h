@@ -1,0 +1,44 @@
+/* One iSCSI session at a time, on the loop. It never reconnects or resends by itself: after a
+ * lost session, only the layers above know whether a write is still allowed. */
+#pragma once
+
+#include "disk/iscsi_address.h"
+#include "disk/scsi.h"
+
+enum session_state {
+    SESSION_CLOSED,
+    SESSION_CONNECTING,
+    SESSION_LOGGING_IN,
+    SESSION_OPEN,
+};
+
+struct session {
+    /* Set by the owner. Callbacks come from the loop, outside libiscsi. */
+    struct loop *loop;
+    const struct iscsi_address *address;
+    void (*opened)(struct session *session);
+    void (*ended)(struct session *session);     /* then commands in flight are done, as SCSI_LOST */
+    bool (*may_go_on)(struct session *session); /* asked before anything is sent */
+
+    enum session_state state;
+    int err; /* why it ended */
+    char cause[2 * ISCSI_TEXT_SIZE];
+
+    struct iscsi_context *context;
+    struct watch watch;
+    uint32_t events;
+    struct timer kick;
+    struct list sent, answered;
+    char redirection[ISCSI_TEXT_SIZE];
+    unsigned redirections;
+};
+
+/* `portal` is a numeric address and port. Either `opened` or `ended` follows, in no set time. */
+void session_open(struct session *session, const char *portal);
+void session_send(struct session *session, struct scsi_command *command);
+
+/* Has the session end, on the loop's next turn and with nothing more sent. */
+void session_abort(struct session *session, int err, const char *cause);
+
+/* Ends it now. Commands in flight are done, as SCSI_LOST, but `ended` is not called. */
+void session_close(struct session *session);

@@ -1,0 +1,26 @@
+/* The questions that each new session asks its LUN. */
+#pragma once
+
+#include "disk/scsi.h"
+
+struct lun_facts {
+    uint64_t sectors;
+    uint32_t sector_size, physical_sector_size;
+    uint32_t transfer_limit; /* in sectors; 0 for none */
+    bool has_reservations;
+    char serial[64];
+};
+
+struct survey {
+    struct lun_facts facts;
+    struct scsi_command command;
+    unsigned step;
+    uint8_t data[96];
+    struct scsi_text cause; /* of an error */
+};
+
+/* Sets up the next command, or returns false when the facts are complete. */
+bool survey_ask(struct survey *survey);
+
+/* Takes in the answer. One that calls for sending the command again is the caller's affair. */
+int survey_learn(struct survey *survey);

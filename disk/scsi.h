@@ -1,0 +1,89 @@
+/* SCSI commands, whichever way they travel. */
+#pragma once
+
+#include <sys/uio.h>
+
+#include "base/clock.h"
+
+/* A target that cannot abort commands is trusted to finish those it has accepted this soon. */
+#define SCSI_DRAIN_TIME (2 * SECOND)
+
+/* How long to leave a busy target alone. */
+#define SCSI_BUSY_DELAY (100 * MILLISECOND)
+
+enum scsi_outcome {
+    SCSI_DONE,
+    SCSI_CONFLICT,  /* with a reservation */
+    SCSI_REFUSED,   /* an illegal request */
+    SCSI_ATTENTION, /* not run, in order to report an event: send it again */
+    SCSI_BUSY,      /* send it again later */
+    SCSI_LOST,      /* with its session: it may have run, or may yet */
+    SCSI_FAILED,
+};
+
+enum {
+    PR_IN = 0x5e,
+    PR_READ_KEYS = 0,
+    PR_READ_RESERVATION = 1,
+
+    PR_OUT = 0x5f,
+    PR_REGISTER = 0,
+    PR_RESERVE = 1,
+    PR_CLEAR = 3,
+    PR_PREEMPT = 4,
+    PR_PREEMPT_AND_ABORT = 5,
+    PR_REGISTER_ANEW = 6, /* REGISTER AND IGNORE EXISTING KEY */
+
+    PR_TYPE = 5, /* write exclusive, registrants only */
+};
+
+struct pr_parameters {
+    uint64_t key, action_key; /* big-endian */
+    uint8_t obsolete[4];
+    uint8_t flags;
+    uint8_t reserved[3];
+};
+
+struct scsi_command {
+    uint8_t cdb[16];
+    unsigned cdb_length;
+    bool sends_data;
+    struct iovec *segments, buffer; /* `segments` may point to `buffer` */
+    unsigned segment_count;
+    size_t length;
+
+    enum scsi_outcome outcome;
+    uint8_t sense_key;
+    uint16_t sense_code; /* ASC and ASCQ */
+    size_t missing;      /* bytes that were not transferred */
+
+    struct list link;
+    void (*done)(struct scsi_command *command);
+};
+
+/* Each of these sets up the request and leaves `link` and `done` alone. */
+void scsi_inquire(struct scsi_command *command, void *data, uint16_t length);
+void scsi_inquire_page(struct scsi_command *command, uint8_t page, void *data, uint16_t length);
+void scsi_read_capacity(struct scsi_command *command, void *data, uint32_t length);
+void scsi_flush(struct scsi_command *command);
+void scsi_pr_in(struct scsi_command *command, uint8_t action, void *data, uint16_t length);
+void scsi_pr_out(struct scsi_command *command, uint8_t action, struct pr_parameters *parameters);
+
+/* Only the CDB and the direction: the caller supplies the segments. */
+void scsi_transfer(struct scsi_command *command, bool write, bool durable, uint64_t sector,
+                   uint32_t sectors);
+
+void scsi_set_result(struct scsi_command *command, int status, uint8_t sense_key,
+                     uint16_t sense_code);
+
+/* Whether the flush succeeded, or the disk has no cache and knows no such command. */
+bool scsi_flushed(const struct scsi_command *command);
+
+struct scsi_text {
+    char text[128];
+};
+
+struct scsi_text scsi_explain(const struct scsi_command *command);
+
+/* A big-endian number of `length` bytes. */
+uint64_t scsi_number(const uint8_t *bytes, unsigned length);

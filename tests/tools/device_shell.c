@@ -1,0 +1,184 @@
+/* Usage: device_shell DEVICE [ro] [initiator=IQN] [credentials=FILE] [patience=SECONDS]
+ *
+ * Opens a device and runs commands on it and its fence, one a line. Each prints one line: what was
+ * asked for, "ok", or an errno's name. The loop runs between commands, as in a daemon.
+ *
+ *     geometry | exercise | flush | clear | keys | quit
+ *     write BLOCK BYTE | durable BLOCK BYTE | read BLOCK       (blocks of 4 KiB)
+ *     fence METHOD [alone] | enroll NUMBER | expel NUMBER | ended NUMBER | withdraw
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "disk/lun.h"
+#include "tests/support/device_checks.h"
+
+enum {
+    BLOCK = 4096
+};
+
+static struct loop loop;
+static struct device *device;
+static struct fence *fence;
+static _Alignas(BLOCK) uint8_t block[BLOCK];
+static char answer[128];
+static struct outcome written;
+
+static void note_written(struct io *io, int err)
+{
+    outcome_set(&written, err);
+}
+
+static int write_block(uint64_t number, int byte, bool durable)
+{
+    struct iovec segment = {memset(block, byte, BLOCK), BLOCK};
+    struct io io = {.type = IO_WRITE,
+                    .durable = durable,
+                    .offset = number * BLOCK,
+                    .length = BLOCK,
+                    .segments = &segment,
+                    .segment_count = 1,
+                    .done = note_written};
+
+    written = (struct outcome){0};
+    device_submit(device, &io);
+    return outcome_wait(&loop, &written);
+}
+
+static int read_block(uint64_t number)
+{
+    TRY(device_read_wait(&loop, device, number * BLOCK, block, BLOCK));
+    snprintf(answer, sizeof(answer), "%u", block[0]);
+    return memcmp(block, block + 1, BLOCK - 1) ? -EILSEQ : 0;
+}
+
+/* Of an iSCSI LUN. */
+static int count_keys(void)
+{
+    struct lun *lun = iscsi_device_lun(device);
+
+    if (!lun || fence)
+        return -EINVAL;
+    do {
+        scsi_pr_in(&lun->command, PR_READ_KEYS, lun->keys, sizeof(lun->keys));
+        lun->busy = true;
+        lun->ops->send(lun);
+        while (lun->busy)
+            loop_step(&loop, NEVER);
+    } while (lun->command.outcome == SCSI_ATTENTION);
+    snprintf(answer, sizeof(answer), "%u", (unsigned)scsi_number(lun->keys + 4, 4) / 8);
+    return lun->command.outcome == SCSI_DONE ? 0 : -EIO;
+}
+
+static int open_fence(const char *method, bool alone)
+{
+    TRY(fence_open(&loop, device, method, alone, &fence));
+    snprintf(answer, sizeof(answer), "%s", fence->method);
+    return 0;
+}
+
+static int run_fence_command(const char *verb, uint64_t number)
+{
+    if (!fence)
+        return -EINVAL;
+    if (!strcmp(verb, "enroll"))
+        return enroll_wait(&loop, fence, number);
+    if (!strcmp(verb, "expel"))
+        return expel_wait(&loop, fence, number);
+    if (!strcmp(verb, "withdraw"))
+        return withdraw_wait(&loop, fence);
+    if (strcmp(verb, "ended") != 0 || !fence->ops->has_ended)
+        return -EINVAL;
+    bool ended = fence->ops->has_ended(fence, &(struct fence_target){number, 0, ""});
+    snprintf(answer, sizeof(answer), "%s", ended ? "yes" : "no");
+    return 0;
+}
+
+static int run(const char *verb, const char *first, const char *second)
+{
+    uint64_t number = strtoull(first, NULL, 0);
+
+    if (!strcmp(verb, "geometry")) {
+        snprintf(answer, sizeof(answer), "%ju %u", (uintmax_t)device->size, device->sector_size);
+        return 0;
+    }
+    if (!strcmp(verb, "exercise"))
+        return exercise_device(&loop, device, clock_random(&loop.clock));
+    if (!strcmp(verb, "flush"))
+        return device_flush_wait(&loop, device);
+    if (!strcmp(verb, "clear"))
+        return device_clear_reservations(&loop, device);
+    if (!strcmp(verb, "keys"))
+        return count_keys();
+    if (!strcmp(verb, "write") || !strcmp(verb, "durable"))
+        return write_block(number, strtol(second, NULL, 0), *verb == 'd');
+    if (!strcmp(verb, "read"))
+        return read_block(number);
+    if (!strcmp(verb, "fence"))
+        return open_fence(first, !strcmp(second, "alone"));
+    return run_fence_command(verb, number);
+}
+
+static bool input_ready;
+
+static void note_input(struct watch *watch, uint32_t events)
+{
+    input_ready = true;
+}
+
+static bool read_line(char *line, int size)
+{
+    struct watch input = {STDIN_FILENO, note_input};
+
+    input_ready = loop_watch(&loop, &input, EPOLLIN) != 0; /* a file cannot be watched */
+    while (!input_ready)
+        loop_step(&loop, NEVER);
+    loop_unwatch(&loop, &input);
+    return fgets(line, size, stdin);
+}
+
+static struct device_options parse_options(char **arguments)
+{
+    struct device_options options = {0};
+
+    for (; *arguments; arguments++) {
+        char *value = *arguments;
+        const char *name = strsep(&value, "=");
+        if (!value)
+            options.read_only = !strcmp(name, "ro");
+        else if (!strcmp(name, "initiator"))
+            options.initiator = value;
+        else if (!strcmp(name, "credentials"))
+            options.credentials = value;
+        else if (!strcmp(name, "patience"))
+            options.patience = strtoul(value, NULL, 10);
+    }
+    return options;
+}
+
+int main(int argc, char **argv)
+{
+    char line[512];
+
+    if (argc < 2 || loop_init(&loop))
+        return EXIT_FAILURE;
+    struct device_options options = parse_options(argv + 2);
+    if (device_open(&loop, argv[1], &options, &device))
+        return EXIT_FAILURE;
+    setvbuf(stdin, NULL, _IONBF, 0);
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    while (read_line(line, sizeof(line)) && strcmp(line, "quit\n") != 0) {
+        char verb[16] = "", first[256] = "", second[16] = "";
+        sscanf(line, "%15s %255s %15s", verb, first, second);
+        snprintf(answer, sizeof(answer), "ok");
+        int err = run(verb, first, second);
+        puts(err ? strerrorname_np(-err) : answer);
+    }
+    if (fence)
+        fence->ops->close(fence);
+    device_close(device);
+    loop_destroy(&loop);
+    return EXIT_SUCCESS;
+}
