@@ -37,7 +37,8 @@ target_start() {
 
 export_secret() {
     [[ -z ${setting[secret]} ]] ||
-        export LIBISCSI_CHAP_USERNAME=$CHAP_USER LIBISCSI_CHAP_PASSWORD=${setting[secret]}
+        export LIBISCSI_CHAP_USERNAME=$CHAP_USER LIBISCSI_CHAP_PASSWORD=${setting[secret]} \
+            SHOAL_CHAP_USERNAME=$CHAP_USER SHOAL_CHAP_PASSWORD=${setting[secret]}
 }
 
 # sessions_of NODE: by address, so whatever initiator name they logged in with.
