@@ -79,7 +79,8 @@ void aio_device_set_fenced(struct device *device)
     struct aio_device *aio = container_of(device, struct aio_device, device);
 
     if (!aio->fenced)
-        log_error("%s is reserved for other nodes: this one is fenced", device->name);
+        log_error("%s is reserved for other nodes: this one is fenced, or never enrolled",
+                  device->name);
     aio->fenced = true;
 }
 

@@ -49,7 +49,7 @@ struct reservation {
     /* Our registrations, each 0 if there is none, and the sessions that they belong to. */
     uint64_t key, candidate;
     unsigned key_session, candidate_session;
-    uint64_t newest_key; /* no key is tried in two sessions */
+    uint64_t newest_key;
 
     enum goal goal;
     uint64_t subject;    /* the incarnation to enroll or expel */
@@ -184,6 +184,15 @@ static void preempt(struct reservation *pr, uint64_t key, uint64_t victim,
     change(pr, pr->cannot_abort ? PR_PREEMPT : PR_PREEMPT_AND_ABORT, key, victim, on_success);
 }
 
+/* Unlike any that a lost session may have registered. */
+static uint64_t fresh_key(struct reservation *pr)
+{
+    do
+        pr->newest_key += SESSION_UNIT;
+    while (pr->newest_key == pr->key);
+    return pr->newest_key;
+}
+
 static void key_registered(struct reservation *pr)
 {
     set_key(pr, be64toh(pr->lun->parameters.action_key));
@@ -209,7 +218,7 @@ static void step_to_prove(struct reservation *pr)
     bool has_candidate = pr->candidate && pr->candidate_session == pr->session;
 
     if (!has_candidate && is_listed(pr, pr->key))
-        change(pr, PR_REGISTER_ANEW, 0, pr->newest_key += SESSION_UNIT, candidate_registered);
+        change(pr, PR_REGISTER_ANEW, 0, fresh_key(pr), candidate_registered);
     else if (!has_candidate || !is_listed(pr, pr->candidate))
         find_fenced(pr);
     else if (is_listed(pr, pr->key))
@@ -301,7 +310,8 @@ static void step_while_unregistered(struct reservation *pr)
 {
     pr->lun->ops->admit(pr->lun, 0);
     if (pr->goal == ENROLL)
-        change(pr, PR_REGISTER_ANEW, 0, pr->newest_key = pr->subject, key_registered);
+        change(pr, PR_REGISTER_ANEW, 0, is_listed(pr, pr->subject) ? fresh_key(pr) : pr->subject,
+               key_registered);
     else if (pr->goal == CLEAR && key_count(pr))
         change(pr, PR_REGISTER_ANEW, 0, make_spare(pr), key_registered);
     else if (pr->goal == EXPEL)
@@ -403,6 +413,8 @@ static void pursue(struct fence *fence, enum goal goal, uint64_t subject, fence_
     pr->drained_at = NEVER;
     pr->flushed = false;
     pr->steps = 0;
+    if (goal == ENROLL)
+        pr->newest_key = subject;
     if (goal == ENROLL && (is_spare(subject) || same_mount(subject, 0)))
         finish(pr, fail(-EAGAIN, "this mount's random number cannot be a key: mount again"));
     else

@@ -1,4 +1,4 @@
-/* The libaio device and the fences that need no LUN, on an image file. */
+/* What needs no LUN: the libaio device and its fences on an image file, and iSCSI addresses. */
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "disk/iscsi_address.h"
 #include "tests/support/device_checks.h"
 #include "tests/support/unit.h"
 
@@ -235,7 +236,117 @@ static void manual_waits_for_confirmation(void)
     close_both(fence, device);
 }
 
+static void write_file(const char *path, mode_t mode, const char *text)
+{
+    unlink(path);
+    int fd = open(path, O_CREAT | O_WRONLY, mode);
+    CHECK(fd >= 0 && dprintf(fd, "%s", text) >= 0 && !close(fd));
+}
+
+static void an_agent_decides(void)
+{
+    struct outcome outcome = {0};
+    struct fence *fence;
+    char method[PATH_MAX], input[256] = "";
+
+    start();
+    struct device *device = open_image(false);
+    snprintf(method, sizeof(method), "agent:%s/agent", directory);
+    CHECK_EQUAL(fence_open(&loop, device, method, false, &fence), -ENOENT);
+    CHECK_EQUAL(fence_open(&loop, device, "agent:agent", false, &fence), -EINVAL);
+    CHECK_EQUAL(fence_open(&loop, device, "agent:/", false, &fence), -EINVAL);
+    CHECK_EQUAL(fence_open(&loop, device, "none", false, &fence), -EINVAL);
+
+    write_file("agent", 0700, "#!/bin/sh\ncat >agent.input\ntest -z \"$SHOAL_CHAP_PASSWORD\"\n");
+    fence = open_fence(device, method, 1);
+    CHECK(!setenv("SHOAL_CHAP_PASSWORD", "sesame", 1));
+    CHECK_EQUAL(expel_wait(&loop, fence, 2), 0);
+    CHECK(!unsetenv("SHOAL_CHAP_PASSWORD"));
+    int fd = open("agent.input", O_RDONLY);
+    CHECK(read(fd, input, sizeof(input) - 1) > 0 && !close(fd));
+    CHECK(!strcmp(input, "action=off\nnodename=victim\nplug=victim\nnodeid=7\n"));
+    CHECK_EQUAL(fence_confirm(fence), -EOPNOTSUPP);
+
+    fence->ops->expel(fence, &(struct fence_target){2, 7, "a\naction=on"}, outcome_set, &outcome);
+    CHECK_EQUAL(outcome_wait(&loop, &outcome), -EINVAL);
+
+    write_file("agent", 0700, "#!/bin/sh\nseq 100000\necho no such plug >&2\nexit 3\n");
+    CHECK_EQUAL(expel_wait(&loop, fence, 2), -EIO);
+    CHECK(strstr(last_line, "status 3") && strstr(last_line, "no such plug"));
+
+    write_file("agent", 0700, "#!/bin/sh\nexec sleep 1000\n");
+    fence->ops->expel(fence, &(struct fence_target){2, 7, "victim"}, outcome_set, &outcome);
+    close_both(fence, device);
+    CHECK(waitpid(-1, NULL, WNOHANG) < 0 && errno == ECHILD);
+}
+
+static void urls_are_parsed_and_never_repeated(void)
+{
+    static const char *const bad[] = {
+        "iscsi://alice%sesame@localhost/iqn/1",
+        "iscsi://alice:se/same@localhost/iqn/1",
+        "iscsi://localhost/iqn/1?target_password=sesame",
+        "iscsi://localhost:sesame/iqn/1",
+        "iscsi://localhost:0/iqn/1",
+        "iscsi://[::1/sesame/1",
+        "iscsi:///sesame/1",
+        "iscsi://localhost/sesame",
+        "iscsi://localhost//1",
+        "iscsi://localhost/sesame/16384",
+        "iscsi:/localhost/sesame/1",
+        "nbd://localhost/sesame/1",
+    };
+    struct device_options options = {.initiator = "iqn.own"};
+    struct iscsi_address address;
+
+    start();
+    for (size_t i = 0; i < ARRAY_SIZE(bad); i++) {
+        CHECK(device_is_url(bad[i]));
+        CHECK_EQUAL(iscsi_address_parse(bad[i], &options, &address), -EINVAL);
+        CHECK(strstr(last_line, "URL") && !strstr(last_line, "same"));
+    }
+    CHECK(!device_is_url("/dev/disk/by-path/ip-127.0.0.1:3260-iscsi-iqn:a-lun-1"));
+    CHECK_EQUAL(iscsi_address_parse("iscsi://[::1]:860/iqn.a:b/300", &options, &address), 0);
+    CHECK(!strcmp(address.host, "::1") && !strcmp(address.target, "iqn.a:b"));
+    CHECK(address.port == 860 && address.lun == 300 && !strcmp(address.initiator, "iqn.own"));
+    options.initiator = "two words";
+    CHECK_EQUAL(iscsi_address_parse("iscsi://localhost/iqn/1", &options, &address), -EINVAL);
+}
+
+static int parse_secrets(const char *text, struct iscsi_address *address)
+{
+    write_file("secrets", 0600, text);
+    return iscsi_address_parse("iscsi://localhost/iqn/1",
+                               &(struct device_options){.credentials = "secrets"}, address);
+}
+
+static void credentials_are_read_leniently_and_never_repeated(void)
+{
+    static const char *const bad[] = {"", "sesame", "sesame = x", "username = sesame",
+                                      "username=a\npassword=b\ntarget_password=sesame"};
+    struct iscsi_address address;
+
+    start();
+    CHECK_EQUAL(parse_secrets("\xef\xbb\xbf# array\r\n\r\n  Username\t= alice \r\n; x\r\n"
+                              "password=a=b #c\r\ntarget_username='t'\ntarget_password=\" p \"",
+                              &address),
+                0);
+    CHECK(!strcmp(address.chap.username, "alice") && !strcmp(address.chap.password, "a=b #c"));
+    CHECK(!strcmp(address.target_chap.username, "t"));
+    CHECK(!strcmp(address.target_chap.password, " p "));
+    for (size_t i = 0; i < ARRAY_SIZE(bad); i++) {
+        CHECK_EQUAL(parse_secrets(bad[i], &address), -EINVAL);
+        CHECK(!strstr(last_line, "sesame"));
+    }
+    char text[400];
+    snprintf(text, sizeof(text), "username=a\npassword=%0256d", 0);
+    CHECK_EQUAL(parse_secrets(text, &address), -EINVAL);
+    CHECK(strstr(last_line, "line 2"));
+}
+
 UNIT_MAIN(TEST(data_survives_any_shape_of_command), TEST(long_buffers_are_split),
           TEST(bad_paths_are_explained), TEST(failures_are_reported),
           TEST(a_callback_may_close_the_device), TEST(expel_kills_only_its_target),
-          TEST(an_unknown_mount_has_not_ended), TEST(manual_waits_for_confirmation))
+          TEST(an_unknown_mount_has_not_ended), TEST(manual_waits_for_confirmation),
+          TEST(an_agent_decides), TEST(urls_are_parsed_and_never_repeated),
+          TEST(credentials_are_read_leniently_and_never_repeated))
