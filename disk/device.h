@@ -36,11 +36,11 @@ enum io_purpose {
 struct io {
     enum io_type type;
     enum io_purpose purpose;
-    bool durable;    /* a write that is on stable storage when it completes */
+    bool durable; /* a write that is on stable storage when it completes */
+    unsigned segment_count;
     uint64_t offset; /* in bytes; it and each segment are aligned to the sector */
     size_t length;   /* of all segments together */
     struct iovec *segments;
-    unsigned segment_count;
     void (*done)(struct io *io, int err); /* never called from within device_submit */
 
     struct list link; /* the device's, until done */

@@ -323,10 +323,8 @@ static void submit(struct device *device, struct io *io)
     start_commands(port);
 }
 
-void sim_port_crash(struct sim_port *public)
+static void crash(struct port *port)
 {
-    struct port *port = container_of(public, struct port, public);
-
     port->crashed = true;
     timer_stop(&port->call_timer);
     for (struct command *command; (command = list_pop(&port->commands, struct command, link));) {
@@ -334,6 +332,11 @@ void sim_port_crash(struct sim_port *public)
         timer_stop(&command->timer);
         free(command);
     }
+}
+
+void sim_port_crash(struct sim_port *port)
+{
+    crash(container_of(port, struct port, public));
 }
 
 static void close_device(struct device *device)
@@ -456,7 +459,7 @@ struct sim_port *sim_disk_attach(struct sim_disk *disk, struct clock *clock)
 void sim_disk_power_cut(struct sim_disk *disk)
 {
     list_for_each (port, &disk->ports, struct port, link)
-        sim_port_crash(&port->public);
+        crash(port);
     list_for_each (write, &disk->late, struct write, link)
         tear(disk, write);
     list_for_each (write, &disk->cache, struct write, link)
@@ -489,7 +492,7 @@ void sim_disk_destroy(struct sim_disk *disk)
     for (struct port *port; (port = list_pop(&disk->ports, struct port, link)); free(port)) {
         list_for_each (command, &port->commands, struct command, link)
             command->has_run = true; /* its buffers may be gone */
-        sim_port_crash(&port->public);
+        crash(port);
     }
     list_splice(&disk->cache, &disk->late);
     for (struct write *write; (write = list_pop(&disk->cache, struct write, link));)
