@@ -58,7 +58,7 @@ int super_check_device(const struct disk_super *super, const struct device *devi
     return 0;
 }
 
-static int explain(const struct device *device, const struct disk_super *super)
+int super_explain(const struct device *device, const struct disk_super *super)
 {
     const char *fault;
     int err = super_check(super, 0, &fault);
@@ -87,7 +87,7 @@ int super_read(struct loop *loop, struct device *device, struct disk_super *supe
     if (err)
         log_error("%s: cannot read the superblock: %s", device->name, strerror(-err));
     else
-        err = explain(device, block);
+        err = super_explain(device, block);
     if (!err)
         *super = *block;
     free(block);

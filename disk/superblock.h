@@ -16,5 +16,8 @@ int super_check(const void *block, unsigned copy, const char **fault);
  * Logs why not. */
 int super_check_device(const struct disk_super *super, const struct device *device);
 
-/* Reads the primary superblock and makes both checks. Logs the cause of a failure. */
+/* Makes both checks of a block read from where the primary belongs, and logs why one failed. */
+int super_explain(const struct device *device, const struct disk_super *super);
+
+/* Reads the primary superblock and checks it so. */
 int super_read(struct loop *loop, struct device *device, struct disk_super *super);

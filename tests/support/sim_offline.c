@@ -1,5 +1,7 @@
 #include "tests/support/sim_offline.h"
 
+#include <stdio.h>
+
 static void step(void *time)
 {
     bool progress = sim_time_step(time, NEVER);
@@ -30,4 +32,21 @@ int sim_mkfs(struct sim_time *time, struct sim_disk *disk, const struct mkfs_opt
     int err = mkfs_format(&sim.offline, options, super);
     sim_offline_close(&sim);
     return err;
+}
+
+static void print_problem(void *context, enum fsck_finding finding, const char *line)
+{
+    if (finding == FSCK_PROBLEM)
+        fprintf(stderr, "fsck: %s\n", line);
+}
+
+int64_t sim_fsck(struct sim_time *time, struct sim_disk *disk)
+{
+    struct sim_offline sim;
+    struct fsck_result result;
+
+    sim_offline_open(&sim, time, disk);
+    int err = fsck_run(&sim.offline, &(struct fsck_options){.report = print_problem}, &result);
+    sim_offline_close(&sim);
+    return err ? err : (int64_t)result.problems;
 }

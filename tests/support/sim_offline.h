@@ -1,6 +1,7 @@
 /* mkfs and fsck on a simulated disk. Whatever else runs on the timeline goes on meanwhile. */
 #pragma once
 
+#include "fsck/fsck.h"
 #include "mkfs/mkfs.h"
 #include "tests/support/sim_clock.h"
 #include "tests/support/sim_disk.h"
@@ -17,3 +18,6 @@ void sim_offline_close(struct sim_offline *sim);
 /* `super` receives the new superblock. */
 int sim_mkfs(struct sim_time *time, struct sim_disk *disk, const struct mkfs_options *options,
              struct disk_super *super);
+
+/* Checks without writing. Prints each problem, and returns their number or a negative errno. */
+int64_t sim_fsck(struct sim_time *time, struct sim_disk *disk);
