@@ -201,11 +201,11 @@ static void fence_finished(void *context, int err)
 
 int offline_take_over(struct offline *offline, const struct survey *survey)
 {
-    struct fence *fence = offline->fence;
-    uint64_t incarnation = clock_random(offline->clock) | 1;
-
     if (offline->clear_way)
         TRY(offline->clear_way(offline));
+
+    struct fence *fence = offline->fence;
+    uint64_t incarnation = clock_random(offline->clock) | 1;
     if (fence) {
         fence->ops->enroll(fence, incarnation, fence_finished, offline);
         TRY(offline_wait(offline));

@@ -100,10 +100,24 @@ int offline_check_unclaimed(const struct offline *offline)
     return is_claimed(name) ? fail(-EBUSY, "%s is mounted or in use on this host", name) : 0;
 }
 
+static int open_fence(struct offline *offline)
+{
+    return fence_open(offline->context, offline->device, "auto", true, &offline->fence);
+}
+
+static void close_fence(struct offline *offline)
+{
+    if (offline->fence)
+        offline->fence->ops->close(offline->fence);
+    offline->fence = NULL;
+}
+
 static int clear_way(struct offline *offline)
 {
     TRY(offline_check_unclaimed(offline));
-    return device_clear_reservations(offline->context, offline->device);
+    close_fence(offline); /* only one at a time may handle a LUN's reservations */
+    TRY(device_clear_reservations(offline->context, offline->device));
+    return open_fence(offline);
 }
 
 static void step(void *loop)
@@ -126,7 +140,7 @@ int offline_open(struct offline_host *host, const char *name, const struct devic
     offline_init(&host->offline, device, &host->loop.clock, step, &host->loop);
     host->offline.may_be_leaving = may_be_leaving;
     host->offline.clear_way = clear_way;
-    err = fence_open(&host->loop, device, "auto", true, &host->offline.fence);
+    err = open_fence(&host->offline);
     if (err)
         offline_close(host);
     return err;
@@ -134,10 +148,7 @@ int offline_open(struct offline_host *host, const char *name, const struct devic
 
 void offline_close(struct offline_host *host)
 {
-    struct fence *fence = host->offline.fence;
-
-    if (fence)
-        fence->ops->close(fence);
+    close_fence(&host->offline);
     device_close(host->offline.device);
     loop_destroy(&host->loop);
 }
