@@ -6,13 +6,13 @@
 #include "base/log.h"
 #include "fsck/check.h"
 
-void tree_release(struct check *check, struct tree *tree)
+void flat_release(struct check *check, struct flat_tree *tree)
 {
     unsigned index;
 
     for (size_t i = 0; i < tree->node_count; i++) {
         struct run node = {tree->nodes[i], 1};
-        if (tree_room_index(check, tree, node.start, &index))
+        if (flat_room_index(check, tree, node.start, &index))
             bit_assign(tree->room->room_seen, index, false);
         else if (!blockset_touches(&check->rigid, node))
             blockset_assign(&check->used, node, false);
@@ -22,9 +22,9 @@ void tree_release(struct check *check, struct tree *tree)
 }
 
 /* 0 if there is none. */
-static uint64_t find_node_block(struct check *check, const struct tree *tree)
+static uint64_t find_node_block(struct check *check, const struct flat_tree *tree)
 {
-    struct run room = tree->room ? group_room(check, tree->room) : (struct run){0};
+    struct run room = tree->room ? room_of(check, tree->room) : (struct run){0};
 
     for (unsigned i = 0; i < room.blocks; i++) {
         if (!bit_test(tree->room->room_seen, i) &&
@@ -33,12 +33,12 @@ static uint64_t find_node_block(struct check *check, const struct tree *tree)
             return room.start + i;
         }
     }
-    struct run run = space_take(check, check->cursor, 1, 1);
+    struct run run = take_spare_run(check, check->cursor, 1, 1);
     check->cursor = run_end(run);
     return run.blocks ? run.start : 0;
 }
 
-static uint64_t take_node_block(struct check *check, struct tree *tree)
+static uint64_t take_node_block(struct check *check, struct flat_tree *tree)
 {
     uint64_t block = find_node_block(check, tree);
 
@@ -49,7 +49,7 @@ static uint64_t take_node_block(struct check *check, struct tree *tree)
     }
     if (!block && !check->err)
         check->err = fail(-ENOSPC, "the volume is too full to be repaired");
-    tree_add_node(tree, block);
+    flat_add_node(tree, block);
     return block;
 }
 
@@ -63,19 +63,21 @@ static size_t fill(struct node *node, unsigned size, unsigned level, const struc
     node->level = to_le16(level);
     for (; taken < count && item_bytes(items[taken].length) <= node_free_bytes(node, size); taken++)
         node_insert(node, size, taken, items[taken]);
+    if (level)
+        node->slots[0].key = to_le64(0); /* so that any separator can follow it */
     return taken;
 }
 
 /* Writes the items of `below` as one level, and adds to `above` an item for each node. */
-static void write_level(struct check *check, struct tree *tree, unsigned level,
-                        const struct tree *below, struct tree *above)
+static void write_level(struct check *check, struct flat_tree *tree, unsigned level,
+                        const struct flat_tree *below, struct flat_tree *above)
 {
     void *record = xalloc_io(BLOCK_BYTES);
 
     for (size_t done = 0; done < below->count && !check->err;) {
         le64 block = to_le64(take_node_block(check, tree));
         struct record_id id = node_id(get64(block), tree->owner, tree->seed);
-        tree_append(above, below->items[done].key, &block, sizeof(block));
+        flat_append(above, below->items[done].key, &block, sizeof(block));
         record_init(&check->geometry, record, &id);
         done += fill(record_node(record), record_node_size(record, BLOCK_BYTES), level,
                      &below->items[done], below->count - done);
@@ -85,24 +87,24 @@ static void write_level(struct check *check, struct tree *tree, unsigned level,
     free(record);
 }
 
-static void build_from(struct check *check, struct tree *tree, unsigned level,
-                       const struct tree *items, struct node *root, unsigned size)
+static void build_from(struct check *check, struct flat_tree *tree, unsigned level,
+                       const struct flat_tree *items, struct node *root, unsigned size)
 {
-    struct tree above = {0};
+    struct flat_tree above = {0};
 
     if (check->err || fill(root, size, level, items->items, items->count) == items->count)
         return;
     write_level(check, tree, level, items, &above);
     build_from(check, tree, level + 1, &above, root, size);
-    tree_destroy(&above);
+    flat_destroy(&above);
 }
 
-void tree_build(struct check *check, struct tree *tree, void *root, unsigned size)
+void flat_build(struct check *check, struct flat_tree *tree, void *root, unsigned size)
 {
     unsigned node_size = record_node_size(root, size);
     struct node *node = xalloc(node_size); /* values may still point into the old one */
 
-    tree_tidy(tree);
+    flat_tidy(tree);
     build_from(check, tree, 0, tree, node, node_size);
     memcpy(record_node(root), node, node_size);
     free(node);

@@ -112,8 +112,8 @@ void check_destroy(struct check *check)
     for (size_t i = 0; i < check->images.count; i++)
         free(check->images.at[i].record);
     for (unsigned slot = 0; slot < check->geometry.slot_count; slot++) {
-        tree_destroy(&check->slots[slot].groups);
-        tree_destroy(&check->slots[slot].orphans);
+        flat_destroy(&check->slots[slot].groups);
+        flat_destroy(&check->slots[slot].orphans);
     }
     hash_for_each (object, &check->objects, struct object, link)
         object_destroy(object);

@@ -17,8 +17,8 @@
 
 #include "base/hash.h"
 #include "fsck/blockset.h"
+#include "fsck/flat.h"
 #include "fsck/fsck.h"
-#include "fsck/tree.h"
 
 #define GROUP_MAX_BYTES ((GROUP_RECORDS + GROUP_MAX_ROOM) * BLOCK_BYTES)
 
@@ -47,7 +47,7 @@ struct object {
     struct list waiting;
     uint64_t ino;
     struct group *group;
-    struct tree tree;
+    struct flat_tree tree;
     char what[32]; /* for reports */
     bool doubtful;
     bool blank; /* the record was beyond saving */
@@ -66,7 +66,7 @@ struct slot {
     uint64_t start;
     struct disk_journal journal; /* with no extents if it is lost */
     struct disk_slot_state state;
-    struct tree groups, orphans;
+    struct flat_tree groups, orphans;
 };
 
 struct orphan {
@@ -221,11 +221,11 @@ void check_groups(struct check *check);
 void check_rooms(struct check *check);
 
 /* Takes in and scans a group that no slot lists, if a header verifies at that block. */
-struct group *group_discover(struct check *check, uint64_t start);
+struct group *discover_group(struct check *check, uint64_t start);
 
 /* NULL if the group overlaps what cannot move. */
-struct group *group_add(struct check *check, const struct disk_group *header);
-struct run group_room(const struct check *check, const struct group *group);
+struct group *admit_group(struct check *check, const struct disk_group *header);
+struct run room_of(const struct check *check, const struct group *group);
 
 /* NULL if the inode is in no known group. */
 struct summary *summary_of(const struct check *check, uint64_t ino);
@@ -243,10 +243,10 @@ static inline unsigned group_records(const struct group *group)
 /* ---- inodes.c */
 
 /* For an inode that certainly exists. */
-void inode_examine(struct check *check, struct group *group, unsigned index);
+void examine_inode(struct check *check, struct group *group, unsigned index);
 
 /* For one that the group's bitmap does not vouch for: takes it if it could be in use. */
-bool inode_adopt(struct check *check, struct group *group, unsigned index, bool doubtful);
+bool adopt_inode(struct check *check, struct group *group, unsigned index, bool doubtful);
 
 /* Completes the examination of the doubtful ones. */
 void settle_waiting(struct check *check);
@@ -273,7 +273,7 @@ static inline struct run extent_run(const struct item *item)
     return (struct run){get64(extent->start), get32(extent->blocks)};
 }
 
-void extent_append(struct tree *tree, uint64_t first, struct run run, uint32_t flags);
+void append_extent(struct flat_tree *tree, uint64_t first, struct run run, uint32_t flags);
 void check_file(struct check *check, struct object *file, bool orphan);
 void check_xattrs(struct check *check, struct object *object);
 
@@ -292,10 +292,10 @@ void check_directory(struct check *check, struct object *directory, bool orphan)
 uint64_t entry_hash(const struct check *check, const struct item *entry);
 
 /* After this, entries are found by their cookies no more. */
-void directory_append(struct object *directory, const char *name, uint64_t ino, uint8_t type);
+void append_entry(struct object *directory, const char *name, uint64_t ino, uint8_t type);
 
 /* Numbers the entries afresh, and makes the size and the index agree with them. */
-void directory_finish(struct check *check, struct object *directory);
+void finish_directory(struct check *check, struct object *directory);
 
 /* ---- names.c */
 
@@ -312,7 +312,7 @@ bool root_exists(const struct check *check);
 void repair_volume(struct check *check);
 
 /* Claims from `least` to `most` blocks in one run, the first from `from` on. Empty if none. */
-struct run space_take(struct check *check, uint64_t from, uint64_t least, uint64_t most);
+struct run take_spare_run(struct check *check, uint64_t from, uint64_t least, uint64_t most);
 
 /* Makes a root if there is none, and names the lost inodes in lost+found. */
 void reconnect_lost(struct check *check);

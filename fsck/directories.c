@@ -40,14 +40,14 @@ static int by_name_then_cookie(const void *left, const void *right)
 }
 
 /* The entries in the order of their hashes, to be freed. */
-static struct hashed *hash_entries(const struct check *check, const struct tree *tree,
+static struct hashed *hash_entries(const struct check *check, const struct flat_tree *tree,
                                    size_t *count)
 {
     struct hashed *entries =
-        xresize(NULL, tree->count - tree_first(tree, KEY_ENTRY), sizeof(*entries));
+        xresize(NULL, tree->count - flat_first(tree, KEY_ENTRY), sizeof(*entries));
 
     *count = 0;
-    tree_for_each (item, tree, KEY_ENTRY)
+    flat_for_each (item, tree, KEY_ENTRY)
         entries[(*count)++] = (struct hashed){entry_hash(check, item), item};
     sort(entries, *count, sizeof(*entries), by_name_then_cookie);
     return entries;
@@ -62,14 +62,14 @@ static bool lists_cookie(const struct item *item, uint64_t cookie)
 }
 
 /* If each entry is listed and the numbers agree, nothing else is, and nothing twice. */
-static bool index_lists(const struct tree *tree, const struct hashed *entries, size_t count)
+static bool index_lists(const struct flat_tree *tree, const struct hashed *entries, size_t count)
 {
     size_t listed = 0;
 
-    tree_for_each (item, tree, KEY_HASH)
+    flat_for_each (item, tree, KEY_HASH)
         listed += item->length / sizeof(le64);
     for (size_t i = 0; i < count; i++) {
-        const struct item *item = tree_find(tree, make_key(KEY_HASH, entries[i].hash));
+        const struct item *item = flat_find(tree, make_key(KEY_HASH, entries[i].hash));
         if (!item || !lists_cookie(item, key_number(entries[i].entry->key)))
             return false;
     }
@@ -80,10 +80,10 @@ static void check_bookkeeping(struct check *check, struct object *directory,
                               const struct hashed *entries, size_t count)
 {
     const struct disk_inode *inode = directory->inode;
-    struct tree *tree = &directory->tree;
+    struct flat_tree *tree = &directory->tree;
     uint64_t last_cookie = 0;
 
-    tree_for_each (item, tree, KEY_ENTRY)
+    flat_for_each (item, tree, KEY_ENTRY)
         last_cookie = key_number(item->key);
     if (get64(inode->size) != count) {
         problem(check, "%s counts %" PRIu64 " entries, but has %zu", directory->what,
@@ -114,7 +114,7 @@ static void check_entries(struct check *check, struct object *directory)
         }
         problem(check, "%s has the name '%.*s' twice", directory->what,
                 ENTRY_NAME(entries[i].entry));
-        tree_drop(&directory->tree, entries[i].entry);
+        flat_drop(&directory->tree, entries[i].entry);
     }
     free(entries);
 }
@@ -123,12 +123,12 @@ void check_directory(struct check *check, struct object *directory, bool orphan)
 {
     if (!orphan)
         check_entries(check, directory);
-    tree_for_each (item, &directory->tree, KEY_ENTRY) {
+    flat_for_each (item, &directory->tree, KEY_ENTRY) {
         const struct disk_entry *entry = item->value;
         if (orphan) {
             problem(check, "%s is deleted, but has an entry '%.*s'", directory->what,
                     ENTRY_NAME(item));
-            tree_drop(&directory->tree, item);
+            flat_drop(&directory->tree, item);
             continue;
         }
         vector_add(&check->edges, (struct edge){.directory = directory->ino,
@@ -139,7 +139,7 @@ void check_directory(struct check *check, struct object *directory, bool orphan)
     }
 }
 
-void directory_append(struct object *directory, const char *name, uint64_t ino, uint8_t type)
+void append_entry(struct object *directory, const char *name, uint64_t ino, uint8_t type)
 {
     char value[sizeof(struct disk_entry) + MAX_NAME_BYTES + 1];
     struct disk_entry *entry = (struct disk_entry *)value;
@@ -148,12 +148,13 @@ void directory_append(struct object *directory, const char *name, uint64_t ino, 
     entry->ino = to_le64(ino);
     entry->type = type;
     memcpy(entry->name, name, length + 1);
-    tree_append(&directory->tree, make_key(KEY_ENTRY, KEY_NUMBER_MAX), entry,
+    flat_append(&directory->tree, make_key(KEY_ENTRY, KEY_NUMBER_MAX), entry,
                 sizeof(*entry) + length);
 }
 
 /* False if more names share a hash than an item can list. */
-static bool make_index(const struct check *check, const struct tree *tree, struct tree *index)
+static bool make_index(const struct check *check, const struct flat_tree *tree,
+                       struct flat_tree *index)
 {
     le64 cookies[MAX_VALUE_BYTES / sizeof(le64)];
     size_t count, listed = 0;
@@ -162,7 +163,7 @@ static bool make_index(const struct check *check, const struct tree *tree, struc
     for (size_t i = 0; i < count && listed < ARRAY_SIZE(cookies); i++) {
         cookies[listed++] = to_le64(key_number(entries[i].entry->key));
         if (i + 1 == count || entries[i + 1].hash != entries[i].hash) {
-            tree_append(index, make_key(KEY_HASH, entries[i].hash), cookies, listed * sizeof(le64));
+            flat_append(index, make_key(KEY_HASH, entries[i].hash), cookies, listed * sizeof(le64));
             listed = 0;
         }
     }
@@ -171,23 +172,23 @@ static bool make_index(const struct check *check, const struct tree *tree, struc
 }
 
 /* Cookies can change, since nobody has the volume mounted to remember one. */
-void directory_finish(struct check *check, struct object *directory)
+void finish_directory(struct check *check, struct object *directory)
 {
     struct disk_inode *inode = directory->inode;
-    struct tree *tree = &directory->tree, index = {0};
+    struct flat_tree *tree = &directory->tree, index = {0};
     uint64_t count = 0;
 
-    tree_for_each (item, tree, KEY_HASH)
-        tree_drop(tree, item);
+    flat_for_each (item, tree, KEY_HASH)
+        flat_drop(tree, item);
     for (size_t i = 0; i < tree->count; i++)
         if (tree->items[i].value && key_type(tree->items[i].key) == KEY_ENTRY)
             tree->items[i].key = make_key(KEY_ENTRY, FIRST_COOKIE + count++);
-    tree_tidy(tree);
+    flat_tidy(tree);
 
     bool indexed = count > MAX_UNINDEXED_ENTRIES && make_index(check, tree, &index);
     for (size_t i = 0; indexed && i < index.count; i++)
-        tree_append(tree, index.items[i].key, index.items[i].value, index.items[i].length);
-    tree_destroy(&index);
+        flat_append(tree, index.items[i].key, index.items[i].value, index.items[i].length);
+    flat_destroy(&index);
     inode->size = to_le64(count);
     inode->directory.next_cookie = to_le64(FIRST_COOKIE + count);
     inode->flags = to_le32(indexed ? INODE_INDEXED : 0);

@@ -13,29 +13,29 @@ static bool is_written(const struct item *item)
     return !(extent_flags(item) & EXTENT_UNWRITTEN);
 }
 
-void extent_append(struct tree *tree, uint64_t first, struct run run, uint32_t flags)
+void append_extent(struct flat_tree *tree, uint64_t first, struct run run, uint32_t flags)
 {
     struct disk_extent extent = {to_le64(run.start), to_le32(run.blocks), to_le32(flags)};
 
     if (run.blocks)
-        tree_append(tree, make_key(KEY_EXTENT, first), &extent, sizeof(extent));
+        flat_append(tree, make_key(KEY_EXTENT, first), &extent, sizeof(extent));
 }
 
-static void shorten(struct tree *tree, struct item *item, uint64_t blocks)
+static void shorten(struct flat_tree *tree, struct item *item, uint64_t blocks)
 {
     struct disk_extent *extent = (struct disk_extent *)item->value;
 
     extent->blocks = to_le32(blocks);
     tree->changed = true;
     if (!blocks)
-        tree_drop(tree, item);
+        flat_drop(tree, item);
 }
 
 static void check_overlaps(struct check *check, struct object *file)
 {
     struct item *before = NULL;
 
-    tree_for_each (item, &file->tree, KEY_EXTENT) {
+    flat_for_each (item, &file->tree, KEY_EXTENT) {
         if (before && before->key + extent_run(before).blocks > item->key) {
             problem(check, "%s: two extents map its block %" PRIu64, file->what,
                     key_number(item->key));
@@ -69,8 +69,8 @@ static void split_off_contested(struct check *check, struct object *file, size_t
     problem(check, "%s: %" PRIu64 " blocks from %" PRIu64 " on have another use too", file->what,
             middle.blocks, middle.start);
     shorten(&file->tree, item, head.blocks);
-    extent_append(&file->tree, first + head.blocks, middle, flags | EXTENT_TO_COPY);
-    extent_append(&file->tree, first + run.blocks - tail.blocks, tail, flags);
+    append_extent(&file->tree, first + head.blocks, middle, flags | EXTENT_TO_COPY);
+    append_extent(&file->tree, first + run.blocks - tail.blocks, tail, flags);
     blockset_assign(&check->used, head, true);
     blockset_assign(&check->used, tail, true);
     blockset_assign(&check->held, middle, true);
@@ -97,26 +97,26 @@ static void claim_extent(struct check *check, struct object *file, size_t index)
 
 static void claim_extents(struct check *check, struct object *file)
 {
-    struct tree *tree = &file->tree;
+    struct flat_tree *tree = &file->tree;
 
-    for (size_t i = tree_first(tree, KEY_EXTENT), count = tree->count; i < count; i++)
+    for (size_t i = flat_first(tree, KEY_EXTENT), count = tree->count; i < count; i++)
         if (tree->items[i].value)
             claim_extent(check, file, i);
     if (tree->changed)
-        tree_tidy(tree);
+        flat_tidy(tree);
 }
 
 /* Returns its length. */
 static unsigned check_body(struct check *check, struct object *file)
 {
-    const struct item *first_extent = tree_find(&file->tree, make_key(KEY_EXTENT, 0));
+    const struct item *first_extent = flat_find(&file->tree, make_key(KEY_EXTENT, 0));
     unsigned length = 0;
 
-    tree_for_each (item, &file->tree, KEY_BODY) {
+    flat_for_each (item, &file->tree, KEY_BODY) {
         if (key_number(item->key) || (first_extent && is_written(first_extent))) {
             problem(check, "%s has a body %s", file->what,
                     key_number(item->key) ? "of several pieces" : "and an extent for its start");
-            tree_drop(&file->tree, item);
+            flat_drop(&file->tree, item);
         } else {
             length = item->length;
         }
@@ -130,7 +130,7 @@ static void check_size(struct check *check, struct object *file)
     uint64_t size = get64(file->inode->size), needed = MAX(size, check_body(check, file));
 
     if (!(get32(file->inode->flags) & INODE_TRIMMING)) {
-        tree_for_each (item, &file->tree, KEY_EXTENT) {
+        flat_for_each (item, &file->tree, KEY_EXTENT) {
             uint64_t end = (key_number(item->key) + extent_run(item).blocks) * BLOCK_BYTES;
             if (is_written(item) && end > round_up(size, BLOCK_BYTES))
                 needed = MAX(needed, end);
@@ -165,7 +165,7 @@ bool check_symlink(struct check *check, struct object *symlink)
     uint64_t length = 0;
     bool whole = true;
 
-    tree_for_each (item, &symlink->tree, KEY_BODY) {
+    flat_for_each (item, &symlink->tree, KEY_BODY) {
         whole &= continues_blob(item, make_key(KEY_BODY, 0), length);
         length += item->length;
     }
@@ -195,10 +195,10 @@ static bool xattr_is_whole(const struct item *pieces, size_t count)
 
 void check_xattrs(struct check *check, struct object *object)
 {
-    struct tree *tree = &object->tree;
-    size_t end = tree_first(tree, KEY_XATTR + 1);
+    struct flat_tree *tree = &object->tree;
+    size_t end = flat_first(tree, KEY_XATTR + 1);
 
-    for (size_t first = tree_first(tree, KEY_XATTR), next = first; first < end; first = next) {
+    for (size_t first = flat_first(tree, KEY_XATTR), next = first; first < end; first = next) {
         uint64_t id = tree->items[first].key >> BLOB_PIECE_BITS;
         while (next < end && tree->items[next].key >> BLOB_PIECE_BITS == id)
             next++;
@@ -206,6 +206,6 @@ void check_xattrs(struct check *check, struct object *object)
             continue;
         problem(check, "%s has an extended attribute whose pieces do not add up", object->what);
         for (size_t i = first; i < next; i++)
-            tree_drop(tree, &tree->items[i]);
+            flat_drop(tree, &tree->items[i]);
     }
 }

@@ -5,7 +5,7 @@
 #include "base/bits.h"
 #include "fsck/check.h"
 
-void tree_destroy(struct tree *tree)
+void flat_destroy(struct flat_tree *tree)
 {
     for (size_t i = 0; i < tree->memory_count; i++)
         free(tree->memory[i]);
@@ -14,31 +14,31 @@ void tree_destroy(struct tree *tree)
     free(tree->nodes);
 }
 
-void *tree_alloc(struct tree *tree, size_t size)
+void *flat_alloc(struct flat_tree *tree, size_t size)
 {
     tree->memory = xgrow(tree->memory, tree->memory_count, &tree->memory_capacity, sizeof(void *));
     return tree->memory[tree->memory_count++] = xalloc_raw(size);
 }
 
-static void add_item(struct tree *tree, struct item item)
+static void add_item(struct flat_tree *tree, struct item item)
 {
     tree->items = xgrow(tree->items, tree->count, &tree->capacity, sizeof(item));
     tree->items[tree->count++] = item;
 }
 
-void tree_add_node(struct tree *tree, uint64_t block)
+void flat_add_node(struct flat_tree *tree, uint64_t block)
 {
     tree->nodes = xgrow(tree->nodes, tree->node_count, &tree->node_capacity, sizeof(block));
     tree->nodes[tree->node_count++] = block;
 }
 
-void tree_append(struct tree *tree, uint64_t key, const void *value, unsigned length)
+void flat_append(struct flat_tree *tree, uint64_t key, const void *value, unsigned length)
 {
-    add_item(tree, (struct item){key, memcpy(tree_alloc(tree, length), value, length), length});
+    add_item(tree, (struct item){key, memcpy(flat_alloc(tree, length), value, length), length});
     tree->changed = true;
 }
 
-void tree_tidy(struct tree *tree)
+void flat_tidy(struct flat_tree *tree)
 {
     size_t kept = 0;
 
@@ -55,12 +55,12 @@ static struct item *find_among(struct item *items, size_t count, uint64_t key)
     return i < count && items[i].key == key && items[i].value ? &items[i] : NULL;
 }
 
-struct item *tree_find(const struct tree *tree, uint64_t key)
+struct item *flat_find(const struct flat_tree *tree, uint64_t key)
 {
     return find_among(tree->items, tree->count, key);
 }
 
-size_t tree_first(const struct tree *tree, enum key_type type)
+size_t flat_first(const struct flat_tree *tree, enum key_type type)
 {
     return rank_by_first_field(tree->items, tree->count, sizeof(struct item), make_key(type, 0));
 }
@@ -84,7 +84,7 @@ static bool fits_place(const struct node *node, struct place place)
             (node_key(node, first) >= place.low && node_key(node, count - 1) <= place.high));
 }
 
-static bool accept_child(struct check *check, struct tree *tree, void *record, uint64_t block,
+static bool accept_child(struct check *check, struct flat_tree *tree, void *record, uint64_t block,
                          struct place place, const char *what)
 {
     const struct geometry *geometry = &check->geometry;
@@ -102,12 +102,12 @@ static bool accept_child(struct check *check, struct tree *tree, void *record, u
     return fits;
 }
 
-static const struct node *keep_leaf(struct tree *tree, const void *record)
+static const struct node *keep_leaf(struct flat_tree *tree, const void *record)
 {
-    return record_node(memcpy(tree_alloc(tree, BLOCK_BYTES), record, BLOCK_BYTES));
+    return record_node(memcpy(flat_alloc(tree, BLOCK_BYTES), record, BLOCK_BYTES));
 }
 
-static void load_node(struct check *check, struct tree *tree, const struct node *node,
+static void load_node(struct check *check, struct flat_tree *tree, const struct node *node,
                       struct place place, const char *what)
 {
     unsigned count = node_count(node);
@@ -128,7 +128,7 @@ static void load_node(struct check *check, struct tree *tree, const struct node 
                               i + 1 < count ? node_key(node, i + 1) - 1 : place.high};
         if (!accept_child(check, tree, child, blocks[i], below, what))
             continue;
-        tree_add_node(tree, blocks[i]);
+        flat_add_node(tree, blocks[i]);
         load_node(check, tree, below.level ? record_node(child) : keep_leaf(tree, child), below,
                   what);
     }
@@ -136,13 +136,13 @@ static void load_node(struct check *check, struct tree *tree, const struct node 
     free(blocks);
 }
 
-void tree_load(struct check *check, struct tree *tree, const void *root, const char *what)
+void flat_load(struct check *check, struct flat_tree *tree, const void *root, const char *what)
 {
     const struct node *node = record_node(root);
     load_node(check, tree, node, (struct place){node_level(node), 0, UINT64_MAX}, what);
 }
 
-void tree_salvage(struct check *check, struct tree *tree)
+void flat_salvage(struct check *check, struct flat_tree *tree)
 {
     size_t items = tree->count, nodes = tree->node_count;
     void *record = xalloc_io(BLOCK_BYTES);
@@ -162,34 +162,34 @@ void tree_salvage(struct check *check, struct tree *tree)
         for (unsigned slot = 0; slot < node_count(leaf); slot++)
             if (!find_among(tree->items, items, node_key(leaf, slot)))
                 add_item(tree, node_item(leaf, slot));
-        tree_add_node(tree, block);
+        flat_add_node(tree, block);
         tree->changed = true;
     }
-    tree_tidy(tree);
+    flat_tidy(tree);
     free(record);
 }
 
-bool tree_room_index(const struct check *check, const struct tree *tree, uint64_t block,
+bool flat_room_index(const struct check *check, const struct flat_tree *tree, uint64_t block,
                      unsigned *index)
 {
-    struct run room = tree->room ? group_room(check, tree->room) : (struct run){0};
+    struct run room = tree->room ? room_of(check, tree->room) : (struct run){0};
 
     *index = block - room.start;
     return block >= room.start && block < run_end(room);
 }
 
-static bool claim_node(struct check *check, const struct tree *tree, uint64_t block)
+static bool claim_node(struct check *check, const struct flat_tree *tree, uint64_t block)
 {
     unsigned index;
 
-    if (!tree_room_index(check, tree, block, &index))
+    if (!flat_room_index(check, tree, block, &index))
         return !blockset_assign(&check->used, (struct run){block, 1}, true);
     bool seen = bit_test(tree->room->room_seen, index);
     bit_assign(tree->room->room_seen, index, true);
     return !seen;
 }
 
-void tree_claim(struct check *check, struct tree *tree, const char *what)
+void flat_claim(struct check *check, struct flat_tree *tree, const char *what)
 {
     size_t kept = 0;
 

@@ -1,5 +1,5 @@
-/* A whole B+tree in memory, as its items in key order. The checker edits that list, and repair
- * builds a new tree from it. */
+/* A whole B+tree in memory, flattened to its items in key order. The checker edits that list, and
+ * repair builds a new tree from it. */
 #pragma once
 
 #include "disk/node.h"
@@ -7,7 +7,7 @@
 struct check;
 struct group;
 
-struct tree {
+struct flat_tree {
     struct item *items; /* one that has been dropped has a NULL value */
     size_t count, capacity;
     uint64_t *nodes; /* its blocks */
@@ -22,32 +22,32 @@ struct tree {
     bool changed;       /* it must be built anew */
 };
 
-void tree_destroy(struct tree *tree);
+void flat_destroy(struct flat_tree *tree);
 
 /* Memory that lasts as long as the tree. */
-void *tree_alloc(struct tree *tree, size_t size);
+void *flat_alloc(struct flat_tree *tree, size_t size);
 
 /* Adds an item at the end, with a copy of its value. */
-void tree_append(struct tree *tree, uint64_t key, const void *value, unsigned length);
+void flat_append(struct flat_tree *tree, uint64_t key, const void *value, unsigned length);
 
-static inline void tree_drop(struct tree *tree, struct item *item)
+static inline void flat_drop(struct flat_tree *tree, struct item *item)
 {
     item->value = NULL;
     tree->changed = true;
 }
 
 /* Forgets the dropped items, and puts the rest in order with no key twice. */
-void tree_tidy(struct tree *tree);
+void flat_tidy(struct flat_tree *tree);
 
-struct item *tree_find(const struct tree *tree, uint64_t key);
+struct item *flat_find(const struct flat_tree *tree, uint64_t key);
 
 /* The index of the first item of a type, or of a later one. */
-size_t tree_first(const struct tree *tree, enum key_type type);
+size_t flat_first(const struct flat_tree *tree, enum key_type type);
 
 /* Skips dropped items. The body may not append. */
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is declared, not evaluated
-#define tree_for_each(item_, tree, type)                                                           \
-    for (struct item *item_ = (tree)->count ? (tree)->items + tree_first(tree, type) : NULL;       \
+#define flat_for_each(item_, tree, type)                                                           \
+    for (struct item *item_ = (tree)->count ? (tree)->items + flat_first(tree, type) : NULL;       \
          item_ && item_ < (tree)->items + (tree)->count && key_type(item_->key) == (type);         \
          item_++)                                                                                  \
         if (item_->value)
@@ -55,24 +55,24 @@ size_t tree_first(const struct tree *tree, enum key_type type);
 
 /* Reads all below `root`, a verified record that must outlive the tree. Reports damage under the
  * name `what`, and keeps what it can. `owner` and `seed` are set. */
-void tree_load(struct check *check, struct tree *tree, const void *root, const char *what);
+void flat_load(struct check *check, struct flat_tree *tree, const void *root, const char *what);
 
 /* Adds the tree's leaves that nothing points to any more. Comes after the sweep. */
-void tree_salvage(struct check *check, struct tree *tree);
+void flat_salvage(struct check *check, struct flat_tree *tree);
 
 /* Counts its nodes as used. One that has another use is given up. */
-void tree_claim(struct check *check, struct tree *tree, const char *what);
+void flat_claim(struct check *check, struct flat_tree *tree, const char *what);
 
-void tree_add_node(struct tree *tree, uint64_t block);
+void flat_add_node(struct flat_tree *tree, uint64_t block);
 
 /* Whether the block lies in the room that the tree may use, and where. */
-bool tree_room_index(const struct check *check, const struct tree *tree, uint64_t block,
+bool flat_room_index(const struct check *check, const struct flat_tree *tree, uint64_t block,
                      unsigned *index);
 
 /* ---- Repair */
 
 /* Gives up the nodes, which are not overwritten while there is other space. */
-void tree_release(struct check *check, struct tree *tree);
+void flat_release(struct check *check, struct flat_tree *tree);
 
 /* Writes new nodes for the items, and fills in the node of `root`, a record of `size` bytes. */
-void tree_build(struct check *check, struct tree *tree, void *root, unsigned size);
+void flat_build(struct check *check, struct flat_tree *tree, void *root, unsigned size);

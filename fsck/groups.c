@@ -18,7 +18,7 @@ struct listing {
     bool headless;
 };
 
-struct run group_room(const struct check *check, const struct group *group)
+struct run room_of(const struct check *check, const struct group *group)
 {
     return (struct run){group_room_start(&check->geometry, group->start, group_records(group)),
                         get16(group->header.room)};
@@ -32,7 +32,7 @@ struct summary *summary_of(const struct check *check, uint64_t ino)
                                                             : NULL;
 }
 
-struct group *group_add(struct check *check, const struct disk_group *header)
+struct group *admit_group(struct check *check, const struct disk_group *header)
 {
     uint64_t start = inode_group(get64(header->header.owner));
     unsigned records = get16(header->records);
@@ -53,7 +53,7 @@ static void scan(struct check *check, struct group *group)
     const struct disk_group *header = &group->header;
     uint64_t records = bits_end(header->used, GROUP_RECORDS);
     uint64_t room = bits_end(header->room_used, GROUP_MAX_ROOM);
-    uint64_t blocks = room ? group_room(check, group).start + room - group->start
+    uint64_t blocks = room ? room_of(check, group).start + room - group->start
                            : div_round_up(records * check->geometry.inode_size, BLOCK_BYTES);
 
     if (records < 2)
@@ -62,7 +62,7 @@ static void scan(struct check *check, struct group *group)
     check->window = (struct run){group->start, blocks};
     for (unsigned index = 1; index < records && !check->err; index++)
         if (bit_test(header->used, index))
-            inode_examine(check, group, index);
+            examine_inode(check, group, index);
     check->window = (struct run){0};
 }
 
@@ -76,13 +76,13 @@ static const char *read_header(struct check *check, uint64_t start, struct disk_
     return fault ? fault : get16(header->records) ? NULL : "it says that the group was freed";
 }
 
-struct group *group_discover(struct check *check, uint64_t start)
+struct group *discover_group(struct check *check, uint64_t start)
 {
     struct disk_group header;
     struct group *group;
 
     if (blockset_touches(&check->rigid, (struct run){start, 1}) ||
-        read_header(check, start, &header) || !(group = group_add(check, &header)))
+        read_header(check, start, &header) || !(group = admit_group(check, &header)))
         return NULL;
     problem(check, "group %" PRIu64 " is listed by no slot", start);
     scan(check, group);
@@ -155,7 +155,7 @@ static void take_in(struct check *check, const struct listing *listing)
         problem(check, "group %" PRIu64 " is listed twice", listing->start);
         return;
     }
-    struct group *group = group_add(check, &listing->header);
+    struct group *group = admit_group(check, &listing->header);
     if (group) {
         group->headless = listing->headless;
     } else {
@@ -170,8 +170,8 @@ static void claim_lists(struct check *check)
 
     for (unsigned slot = 0; slot < check->geometry.slot_count; slot++) {
         snprintf(what, sizeof(what), "slot %u", slot);
-        tree_claim(check, &check->slots[slot].groups, what);
-        tree_claim(check, &check->slots[slot].orphans, what);
+        flat_claim(check, &check->slots[slot].groups, what);
+        flat_claim(check, &check->slots[slot].orphans, what);
     }
 }
 
@@ -180,7 +180,7 @@ void check_groups(struct check *check)
     VECTOR(struct listing) listings = {0};
 
     for (unsigned slot = 0; slot < check->geometry.slot_count; slot++) {
-        tree_for_each (item, &check->slots[slot].groups, KEY_GROUP)
+        flat_for_each (item, &check->slots[slot].groups, KEY_GROUP)
             vector_add(&listings, (struct listing){
                                       .start = group_key_start(item->key),
                                       .slot = slot,

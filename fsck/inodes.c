@@ -34,7 +34,7 @@ static struct object *object_new(const struct check *check, struct group *group,
 
 void object_destroy(struct object *object)
 {
-    tree_destroy(&object->tree);
+    flat_destroy(&object->tree);
     free(object->inode);
     free(object);
 }
@@ -57,14 +57,14 @@ static void allow_room(struct object *object)
 static void load_tree(struct check *check, struct object *object)
 {
     allow_room(object);
-    tree_load(check, &object->tree, object->inode, object->what);
+    flat_load(check, &object->tree, object->inode, object->what);
 }
 
 uint64_t object_blocks(const struct object *object)
 {
     uint64_t blocks = object->tree.node_count;
 
-    tree_for_each (item, &object->tree, KEY_EXTENT)
+    flat_for_each (item, &object->tree, KEY_EXTENT)
         blocks += extent_run(item).blocks;
     return blocks;
 }
@@ -89,16 +89,16 @@ static bool mend(const struct check *check, struct object *object)
     return !record_verify_content(geometry, inode);
 }
 
-static bool has_items(const struct tree *tree, enum key_type type)
+static bool has_items(const struct flat_tree *tree, enum key_type type)
 {
-    size_t first = tree_first(tree, type);
+    size_t first = flat_first(tree, type);
     return first < tree->count && key_type(tree->items[first].key) == type;
 }
 
 /* Makes an inode for the leaves that were found, if they show what it was. */
 static bool reinvent(struct check *check, struct object *object)
 {
-    const struct tree *tree = &object->tree;
+    const struct flat_tree *tree = &object->tree;
     unsigned mode = has_items(tree, KEY_ENTRY)    ? S_IFDIR | 0700
                     : has_items(tree, KEY_EXTENT) ? S_IFREG | 0600
                                                   : 0;
@@ -121,12 +121,12 @@ static bool may_hold(unsigned mode, enum key_type type)
 
 static void drop_foreign_items(struct check *check, struct object *object)
 {
-    struct tree *tree = &object->tree;
+    struct flat_tree *tree = &object->tree;
     size_t dropped = 0;
 
     for (size_t i = 0; i < tree->count; i++) {
         if (!may_hold(mode_of(object), key_type(tree->items[i].key))) {
-            tree_drop(tree, &tree->items[i]);
+            flat_drop(tree, &tree->items[i]);
             dropped++;
         }
     }
@@ -138,7 +138,7 @@ static void drop_foreign_items(struct check *check, struct object *object)
 static bool check_contents(struct check *check, struct object *object)
 {
     if (object->doubtful)
-        tree_salvage(check, &object->tree);
+        flat_salvage(check, &object->tree);
     if (object->blank && !reinvent(check, object))
         return false;
 
@@ -148,7 +148,7 @@ static bool check_contents(struct check *check, struct object *object)
     drop_foreign_items(check, object);
     if (S_ISLNK(mode) && !orphan && !check_symlink(check, object))
         return false;
-    tree_claim(check, &object->tree, object->what);
+    flat_claim(check, &object->tree, object->what);
     if (!orphan)
         check_xattrs(check, object);
     if (S_ISDIR(mode))
@@ -187,7 +187,7 @@ void settle_waiting(struct check *check)
         settle(check, object);
 }
 
-void inode_examine(struct check *check, struct group *group, unsigned index)
+void examine_inode(struct check *check, struct group *group, unsigned index)
 {
     struct object *object = object_new(check, group, index);
     const char *fault = read_inode(check, object);
@@ -215,11 +215,11 @@ void inode_examine(struct check *check, struct group *group, unsigned index)
 
 /* ---- Inodes that may have been freed */
 
-static bool node_is_spare(const struct check *check, const struct tree *tree, uint64_t block)
+static bool node_is_spare(const struct check *check, const struct flat_tree *tree, uint64_t block)
 {
     unsigned index;
 
-    if (tree_room_index(check, tree, block, &index))
+    if (flat_room_index(check, tree, block, &index))
         return !bit_test(tree->room->room_seen, index);
     return unaccounted_blocks(check, (struct run){block, 1});
 }
@@ -227,7 +227,7 @@ static bool node_is_spare(const struct check *check, const struct tree *tree, ui
 /* The blocks of a freed inode are free, or have found another use. */
 static bool could_be_in_use(struct check *check, struct object *object)
 {
-    const struct tree *tree = &object->tree;
+    const struct flat_tree *tree = &object->tree;
 
     check->quiet = true;
     load_tree(check, object);
@@ -238,7 +238,7 @@ static bool could_be_in_use(struct check *check, struct object *object)
     for (size_t i = 0; i < tree->node_count; i++)
         if (!node_is_spare(check, tree, tree->nodes[i]))
             return false;
-    tree_for_each (item, tree, KEY_EXTENT)
+    flat_for_each (item, tree, KEY_EXTENT)
         if (unaccounted_blocks(check, extent_run(item)) < extent_run(item).blocks)
             return false;
     return true;
@@ -250,7 +250,7 @@ static bool has_strays(const struct check *check, uint64_t ino)
     return i < check->strays.count && check->strays.at[i].owner == ino;
 }
 
-bool inode_adopt(struct check *check, struct group *group, unsigned index, bool doubtful)
+bool adopt_inode(struct check *check, struct group *group, unsigned index, bool doubtful)
 {
     struct object *object = object_new(check, group, index);
     bool sound = !read_inode(check, object);
@@ -264,7 +264,7 @@ bool inode_adopt(struct check *check, struct group *group, unsigned index, bool 
     bool left_leaves = !sound && group->headless && has_strays(check, object->ino);
     object_destroy(object);
     if (left_leaves)
-        inode_examine(check, group, index);
+        examine_inode(check, group, index);
     return left_leaves;
 }
 

@@ -17,14 +17,14 @@ enum {
 static struct group *make_group(struct check *check)
 {
     uint64_t blocks = group_room_start(&check->geometry, 0, SMALL_GROUP_RECORDS);
-    struct run run = space_take(check, 0, blocks, blocks);
+    struct run run = take_spare_run(check, 0, blocks, blocks);
     struct disk_group_item shape = {to_le32(random_nonzero(check->offline->clock)),
                                     to_le16(SMALL_GROUP_RECORDS), to_le16(0)};
 
     if (!run.blocks)
         return NULL;
     blank_group(&check->geometry, check->record, run.start, 0, &shape);
-    struct group *group = group_add(check, check->record);
+    struct group *group = admit_group(check, check->record);
     group->headless = true;
     return group;
 }
@@ -62,7 +62,7 @@ static struct namer namer_for(const struct check *check, struct object *director
 {
     struct namer namer = {.directory = directory};
 
-    tree_for_each (item, &directory->tree, KEY_ENTRY)
+    flat_for_each (item, &directory->tree, KEY_ENTRY)
         vector_add(&namer.hashes, entry_hash(check, item));
     vector_sort(&namer.hashes, by_first_field);
     return namer;
@@ -85,7 +85,7 @@ static void give_name(struct check *check, const struct namer *namer, const char
     snprintf(name, sizeof(name), "%s", wish);
     for (size_t attempt = 1; may_be_taken(check, namer, name); attempt++)
         snprintf(name, sizeof(name), "%s.%zu", wish, attempt);
-    directory_append(namer->directory, name, ino, type);
+    append_entry(namer->directory, name, ino, type);
     if (type == DT_DIR) {
         object_edit(check, ino)->inode->directory.parent = to_le64(namer->directory->ino);
         add32(&namer->directory->inode->nlink, 1);
@@ -96,7 +96,7 @@ static struct object *open_lost_and_found(struct check *check)
 {
     struct object *root = object_edit(check, get64(check->super->root));
 
-    tree_for_each (item, &root->tree, KEY_ENTRY) {
+    flat_for_each (item, &root->tree, KEY_ENTRY) {
         const struct disk_entry *entry = item->value;
         if (entry->type == DT_DIR && item->length == sizeof(*entry) + strlen(LOST_AND_FOUND) &&
             !memcmp(entry->name, LOST_AND_FOUND, strlen(LOST_AND_FOUND)))

@@ -11,14 +11,14 @@ static void follow(struct check *check, uint64_t ino, bool doubtful)
     unsigned index = inode_index(ino);
 
     if (!group)
-        group = group_discover(check, inode_group(ino));
+        group = discover_group(check, inode_group(ino));
     if (!group || index >= group_records(group) || group->inodes[index].examined)
         return;
     if (group->headless && !doubtful)
-        inode_examine(check, group, index);
+        examine_inode(check, group, index);
     else if (group->headless)
-        inode_adopt(check, group, index, false);
-    else if (!doubtful && inode_adopt(check, group, index, false))
+        adopt_inode(check, group, index, false);
+    else if (!doubtful && adopt_inode(check, group, index, false))
         problem(check, "inode %" PRIu64 " is in use but marked free", ino);
 }
 
@@ -45,7 +45,7 @@ void salvage_unnamed(struct check *check)
     hash_for_each (group, &check->groups, struct group, link)
         for (unsigned index = 1; group->headless && index < group_records(group); index++)
             if (!group->inodes[index].examined)
-                inode_adopt(check, group, index, true);
+                adopt_inode(check, group, index, true);
 }
 
 /* ---- Entries */
@@ -55,7 +55,7 @@ static void correct_entry(struct check *check, const struct edge *edge, bool dro
                           const char *complaint)
 {
     struct object *directory = object_edit(check, edge->directory);
-    struct item *item = tree_find(&directory->tree, make_key(KEY_ENTRY, edge->cookie));
+    struct item *item = flat_find(&directory->tree, make_key(KEY_ENTRY, edge->cookie));
 
     if (!item)
         return; /* after an error */
@@ -63,7 +63,7 @@ static void correct_entry(struct check *check, const struct edge *edge, bool dro
             ENTRY_NAME(item), edge->ino, complaint);
     directory->tree.changed = true;
     if (drop)
-        tree_drop(&directory->tree, item);
+        flat_drop(&directory->tree, item);
     else
         ((struct disk_entry *)item->value)->type = summary_of(check, edge->ino)->type;
 }

@@ -20,7 +20,7 @@ enum {
     INODES_PER_BATCH = 256,
 };
 
-struct run space_take(struct check *check, uint64_t from, uint64_t least, uint64_t most)
+struct run take_spare_run(struct check *check, uint64_t from, uint64_t least, uint64_t most)
 {
     const struct blockset *taken[] = {&check->used, &check->held, NULL};
     struct run run = {from, 0};
@@ -38,9 +38,9 @@ static bool make_journal(struct check *check, struct slot *slot, uint64_t blocks
 {
     for (unsigned left = JOURNAL_EXTENTS; blocks; left--) {
         uint64_t least = div_round_up(blocks, left);
-        struct run run = space_take(check, slot->start, least, blocks);
+        struct run run = take_spare_run(check, slot->start, least, blocks);
         if (!run.blocks)
-            run = space_take(check, 0, least, blocks);
+            run = take_spare_run(check, 0, least, blocks);
         if (!run.blocks)
             break;
         journal_add_extent(&slot->journal, run.start, run.blocks);
@@ -100,25 +100,25 @@ static void copy_extent(struct check *check, struct object *file, uint64_t first
         return;
     }
     for (uint64_t done = 0; done < source.blocks;) {
-        struct run run = space_take(check, check->cursor, 1, source.blocks - done);
+        struct run run = take_spare_run(check, check->cursor, 1, source.blocks - done);
         assert(run.blocks);
         check->cursor = run_end(run);
         if (!(flags & EXTENT_UNWRITTEN))
             copy_blocks(check, source.start + done, run);
-        extent_append(&file->tree, first + done, run, flags);
+        append_extent(&file->tree, first + done, run, flags);
         done += run.blocks;
     }
 }
 
 static void copy_contested(struct check *check, struct object *file)
 {
-    struct tree *tree = &file->tree;
+    struct flat_tree *tree = &file->tree;
 
-    for (size_t i = tree_first(tree, KEY_EXTENT), count = tree->count; i < count; i++) {
+    for (size_t i = flat_first(tree, KEY_EXTENT), count = tree->count; i < count; i++) {
         struct item item = tree->items[i];
         uint32_t flags = item.value ? get32(((const struct disk_extent *)item.value)->flags) : 0;
         if (flags & EXTENT_TO_COPY) {
-            tree_drop(tree, &tree->items[i]);
+            flat_drop(tree, &tree->items[i]);
             copy_extent(check, file, key_number(item.key), extent_run(&item),
                         flags & ~EXTENT_TO_COPY);
         }
@@ -136,18 +136,18 @@ static void build_inode_trees(struct check *check)
             copy_contested(check, object);
     hash_for_each (object, &check->objects, struct object, link)
         if (object->tree.changed)
-            tree_release(check, &object->tree);
+            flat_release(check, &object->tree);
     hash_for_each (object, &check->objects, struct object, link) {
-        struct tree *tree = &object->tree;
+        struct flat_tree *tree = &object->tree;
         uint64_t blocks;
         progress(check, "repairs", done++, check->objects.count);
         if (tree->changed && S_ISDIR(get32(object->inode->mode)))
-            directory_finish(check, object);
+            finish_directory(check, object);
         if (tree->changed)
-            tree_tidy(tree);
+            flat_tidy(tree);
         blocks = object_blocks(object);
         if (tree->changed) {
-            tree_build(check, tree, object->inode, check->geometry.inode_size);
+            flat_build(check, tree, object->inode, check->geometry.inode_size);
             blocks += tree->node_count;
         }
         object->inode->blocks = to_le64(blocks);
@@ -195,20 +195,20 @@ static void refill_lists(struct check *check)
 {
     for (struct slot *slot = check->slots; slot < check->slots + check->geometry.slot_count;
          slot++) {
-        tree_release(check, &slot->groups);
-        tree_release(check, &slot->orphans);
+        flat_release(check, &slot->groups);
+        flat_release(check, &slot->orphans);
         slot->groups.count = slot->orphans.count = 0;
     }
     hash_for_each (group, &check->groups, struct group, link) {
         const struct disk_group *header = &group->header;
         struct disk_group_item item = {header->stamp, header->records, header->room};
-        tree_append(&check->slots[get16(header->slot)].groups,
+        flat_append(&check->slots[get16(header->slot)].groups,
                     group_key(get16(header->class), group->start), &item, sizeof(item));
     }
     for (size_t i = 0; i < check->orphans.count; i++) {
         const struct orphan *orphan = &check->orphans.at[i];
         if (!orphan->dropped)
-            tree_append(&check->slots[orphan->slot].orphans, make_key(KEY_ORPHAN, orphan->ino), "",
+            flat_append(&check->slots[orphan->slot].orphans, make_key(KEY_ORPHAN, orphan->ino), "",
                         0);
     }
 }
@@ -224,8 +224,8 @@ static void *build_area(struct check *check, unsigned number)
     slot->journal.header = journal->header;
     slot->journal.epoch = to_le64(0); /* which disowns any commits */
     *journal = slot->journal;
-    tree_build(check, &slot->groups, area_record(area, AREA_GROUPS), BLOCK_BYTES);
-    tree_build(check, &slot->orphans, area_record(area, AREA_ORPHANS), BLOCK_BYTES);
+    flat_build(check, &slot->groups, area_record(area, AREA_GROUPS), BLOCK_BYTES);
+    flat_build(check, &slot->orphans, area_record(area, AREA_ORPHANS), BLOCK_BYTES);
     return area;
 }
 

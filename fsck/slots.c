@@ -57,7 +57,7 @@ static void claim_free_log(struct check *check, unsigned slot, void *area)
         note(check, "slot %u holds %" PRIu64 " free blocks in its free log", slot, blocks);
 }
 
-static void load_list(struct check *check, unsigned slot, struct tree *list, const void *root,
+static void load_list(struct check *check, unsigned slot, struct flat_tree *list, const void *root,
                       enum key_type type)
 {
     char what[48];
@@ -65,11 +65,11 @@ static void load_list(struct check *check, unsigned slot, struct tree *list, con
     snprintf(what, sizeof(what), "slot %u, list of %s", slot,
              type == KEY_GROUP ? "groups" : "orphans");
     list->owner = slot;
-    tree_load(check, list, memcpy(tree_alloc(list, BLOCK_BYTES), root, BLOCK_BYTES), what);
+    flat_load(check, list, memcpy(flat_alloc(list, BLOCK_BYTES), root, BLOCK_BYTES), what);
     for (size_t i = 0; i < list->count; i++) {
         if (key_type(list->items[i].key) != type) {
             problem(check, "%s: an item is in the wrong tree", what);
-            tree_drop(list, &list->items[i]);
+            flat_drop(list, &list->items[i]);
         }
     }
 }
@@ -88,7 +88,7 @@ static void check_slot(struct check *check, unsigned number, void *area)
     load_list(check, number, &slot->orphans, area_record(area, AREA_ORPHANS), KEY_ORPHAN);
     check->groups_lost |= slot->groups.damaged;
 
-    tree_for_each (item, &slot->orphans, KEY_ORPHAN) {
+    flat_for_each (item, &slot->orphans, KEY_ORPHAN) {
         vector_add(&check->orphans, (struct orphan){key_number(item->key), number, false});
         orphans += inode_index(item->key) != 0;
     }

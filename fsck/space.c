@@ -108,7 +108,7 @@ static void sweep_run(struct check *check, struct run run, char *buffer)
         if (blockset_touches(&check->used, one))
             continue; /* by a group that has just been found */
         if (get32(header->magic) == MAGIC_GROUP)
-            group_discover(check, block);
+            discover_group(check, block);
         else if (!blockset_touches(&check->unknown, one)) /* where it may have been freed */
             note_leaf(check, header, block);
     }
@@ -116,7 +116,7 @@ static void sweep_run(struct check *check, struct run run, char *buffer)
 
 static void sweep_room(struct check *check, const struct group *group, char *buffer)
 {
-    struct run room = group_room(check, group);
+    struct run room = room_of(check, group);
     bool read = false;
 
     for (unsigned i = 0; i < room.blocks; i++) {
@@ -141,7 +141,7 @@ void sweep(struct check *check)
 
     blockset_init(&file_data, &check->geometry);
     list_for_each (object, &check->waiting, struct object, waiting) {
-        tree_for_each (item, &object->tree, KEY_EXTENT)
+        flat_for_each (item, &object->tree, KEY_EXTENT)
             blockset_assign(&file_data, extent_run(item), true);
     }
     for (struct run run = {0}; !check->err;) {
