@@ -219,7 +219,7 @@ int main(int argc, char **argv)
         return EXIT_USAGE;
     }
     bool missing =
-        !strstr(command.device, "://") && stat(command.device, &status) && errno == ENOENT;
+        !device_is_url(command.device) && stat(command.device, &status) && errno == ENOENT;
     bool image = missing || S_ISREG(status.st_mode);
     command.options.local = command.mode ? !strcmp(command.mode, "local") : image;
     int err =
