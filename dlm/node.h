@@ -84,7 +84,7 @@ struct beat {
 struct pulse {
     struct timer timer;
     bool due, in_flight;
-    uint64_t sent_at;
+    uint64_t sent_at, resumed_at;
     struct beat beats[BEATS_REMEMBERED]; /* of this epoch, latest first */
     uint64_t lease_end;
 };
@@ -92,7 +92,7 @@ struct pulse {
 struct recovery {
     uint64_t current;     /* the incarnation that the user is recovering, or 0 */
     uint64_t expel_after; /* when those who are out of reach have had their time */
-    uint64_t quorum_lost_at;
+    uint64_t quorum_lost_at, quorate_since;
     unsigned stalled_beats;
 };
 

@@ -1,7 +1,12 @@
 /* Heartbeats.
  *
- * One that a majority of the members has acknowledged, under quorum, shows that we had not been
- * given up when we sent it. That is good for a lease, which whoever frees our locks waits out.
+ * One that the members have acknowledged, under quorum, shows that we had not been given up when
+ * we sent it. That is good for a lease, which whoever frees our locks waits out.
+ *
+ * A majority of them will do, so that one frozen daemon does not stop the rest. But an absent,
+ * unfenced member may have had quorum in its turn, and recovered us. Fencing it settles that, so
+ * we wait for it. Only if that drags on, and the disk has not turned us away, does the majority
+ * count again.
  *
  * They also expose a frozen daemon, which corosync never notices. Silence is counted in our own
  * heartbeats that have come back, one at a time, so neither a stalled network nor a stall of our
@@ -11,11 +16,13 @@
 
 #include "dlm/node.h"
 
+#define FENCING_PATIENCE (5 * SECOND)
+
 enum {
     SILENCE_LIMIT = 16 /* heartbeats */
 };
 
-static void beat(struct timer *timer)
+static void on_interval(struct timer *timer)
 {
     struct dlm *dlm = container_of(timer, struct dlm, pulse.timer);
 
@@ -25,7 +32,7 @@ static void beat(struct timer *timer)
 
 void pulse_init(struct dlm *dlm)
 {
-    dlm->pulse.timer.fire = beat;
+    dlm->pulse.timer.fire = on_interval;
     if (dlm->config.transport->solitary)
         dlm->pulse.lease_end = NEVER;
     else
@@ -48,6 +55,7 @@ void pulse_resume(struct dlm *dlm)
     struct pulse *pulse = &dlm->pulse;
 
     memset(pulse->beats, 0, sizeof(pulse->beats));
+    pulse->resumed_at = dlm_now(dlm);
     if (!pulse->in_flight && pulse_lease_short(dlm)) {
         timer_stop(&pulse->timer);
         pulse->due = true;
@@ -97,16 +105,19 @@ void pulse_returned(struct dlm *dlm, uint64_t position)
     recovery_explain_stall(dlm);
 }
 
-static bool majority_reached(const struct dlm *dlm, uint64_t position)
+static bool is_confirmed(const struct dlm *dlm, const struct beat *beat)
 {
+    uint64_t calm_since = MAX(dlm->pulse.resumed_at, dlm->recovery.quorate_since);
     size_t voters = 0, votes = 0;
 
     for (size_t i = 0; i < dlm->roster.count; i++) {
         const struct member *member = &dlm->roster.members[i];
-        if (member->fate < FATE_STOPPED) {
-            voters++;
-            votes += member->seat == dlm->epoch.seat || member->acknowledged >= position;
-        }
+        if (member->fate >= FATE_STOPPED)
+            continue;
+        if (!member->present && beat->sent_at < calm_since + FENCING_PATIENCE)
+            return false;
+        voters++;
+        votes += member->seat == dlm->epoch.seat || member->acknowledged >= beat->position;
     }
     return 2 * votes > voters;
 }
@@ -119,7 +130,7 @@ void pulse_settle(struct dlm *dlm)
         return;
     for (size_t i = 0; i < BEATS_REMEMBERED && pulse->beats[i].position; i++) {
         uint64_t end = pulse->beats[i].sent_at + LEASE;
-        if (end <= pulse->lease_end || !majority_reached(dlm, pulse->beats[i].position))
+        if (end <= pulse->lease_end || !is_confirmed(dlm, &pulse->beats[i]))
             continue;
 
         uint64_t old_end = pulse->lease_end;

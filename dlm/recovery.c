@@ -73,9 +73,12 @@ void recovery_quorum_changed(struct dlm *dlm)
     struct recovery *recovery = &dlm->recovery;
     uint64_t now = dlm_now(dlm);
 
-    if (!dlm->quorate)
+    if (!dlm->quorate) {
         recovery->quorum_lost_at = now;
-    else if (recovery->quorum_lost_at)
+        return;
+    }
+    recovery->quorate_since = now;
+    if (recovery->quorum_lost_at)
         recovery->expel_after =
             MAX(recovery->expel_after, now + MIN(now - recovery->quorum_lost_at, HEALING_PATIENCE));
 }
@@ -130,7 +133,8 @@ static void forget_recovered(struct dlm *dlm)
 {
     for (size_t i = 0; i < dlm->roster.count; i++) {
         struct member *member = &dlm->roster.members[i];
-        uint64_t due = member->dead_since + LEASE + DLM_CACHE_GRACE + LEASE_MARGIN;
+        uint64_t renewed_until = MAX(member->dead_since, dlm->recovery.quorate_since);
+        uint64_t due = renewed_until + LEASE + DLM_CACHE_GRACE + LEASE_MARGIN;
         if (member->present || member->vacating)
             continue;
         if (dlm_now(dlm) < due) {
