@@ -35,10 +35,12 @@ target_start() {
     admin target bind --tid 1 --initiator-address "$SAN_NET.0/24"
 }
 
+# For shoal's programs, and for libiscsi's tools.
 export_secret() {
-    [[ -z ${setting[secret]} ]] ||
-        export LIBISCSI_CHAP_USERNAME=$CHAP_USER LIBISCSI_CHAP_PASSWORD=${setting[secret]} \
-            SHOAL_CHAP_USERNAME=$CHAP_USER SHOAL_CHAP_PASSWORD=${setting[secret]}
+    [[ -n ${setting[secret]} ]] || return 0
+    unset SHOAL_CREDENTIALS
+    export {SHOAL,LIBISCSI}_CHAP_USERNAME="$CHAP_USER"
+    export {SHOAL,LIBISCSI}_CHAP_PASSWORD="${setting[secret]}"
 }
 
 # sessions_of NODE: by address, so whatever initiator name they logged in with.
