@@ -1,6 +1,7 @@
 #!/bin/bash
 # shoal-bench on other filesystems: its trees, figures, verifying, quoting and cleaning up.
 # Also runs under sanitizers.
+# Runs alone: a starting lab briefly holds a copy of every mount, which keeps ext4's device busy.
 # shellcheck disable=SC2016 # the benchmark's shells expand these variables
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
