@@ -227,7 +227,7 @@ kill_tree() {
     for child in $(pgrep --parent "$1" || true); do
         kill_tree "$child"
     done
-    kill -KILL "$1"
+    kill -KILL "$1" 2>/dev/null || true
 }
 
 finish() {
@@ -278,7 +278,8 @@ harness=$(readlink -f "$(mktemp -d /var/tmp/shoal-test.XXXXXX)")
 scratch=$harness/scratch
 mkdir "$scratch"
 chmod 755 "$harness" "$scratch"
-touch "$harness"/{images,forgotten,loops,labs,formatted}
+touch "$harness"/{images,forgotten,loops,formatted}
+echo "$SHOAL_LAB" >"$harness/labs"
 (watchdog </dev/null >&2 &)
 export SHOAL_TEST=$harness
 # A daemon has no standard error, so sanitizers report to files.

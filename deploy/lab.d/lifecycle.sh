@@ -66,6 +66,7 @@ find_lacks() {
 
 start_everything() {
     local node
+    trap - HUP INT TERM
     save_settings
     network_create
     corosync_configure
@@ -83,6 +84,14 @@ start_everything() {
     fi
 }
 
+abandon_start() {
+    trap '' HUP INT TERM
+    { kill -KILL -- "-$starter" && wait "$starter"; } 2>/dev/null || true
+    remove_everything
+}
+
+# The starting is a job in a process group of its own. So a signal reaches only this shell, while
+# it does nothing but wait, and the undoing does not depend on how any step takes being interrupted.
 cmd_up() {
     local lacks
     parse_up "$@"
@@ -94,11 +103,15 @@ cmd_up() {
     [[ ! -e $state ]] || die "lab '$lab' is already up: take it down, or choose a name with -n"
     trap '' HUP INT TERM
     mkdir "$state"
-    trap remove_everything EXIT
+    set -m
+    start_everything </dev/null &
+    starter=$!
+    set +m
+    trap abandon_start EXIT
     trap 'exit 129' HUP
     trap 'exit 130' INT
     trap 'exit 143' TERM
-    start_everything
+    wait "$starter"
     trap - EXIT
     cmd_status
 }

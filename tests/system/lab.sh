@@ -63,13 +63,15 @@ SHOAL_BUILD=$scratch/broken assert_status 1 lab up 1
 assert_gone
 
 step "nor does an interruption"
-env --default-signal=INT setsid deploy/lab up 3 --bare &
-starting=$!
-eventually 20 lab pid 3 corosync &>/dev/null
-corosync=$(lab pid 1 corosync)
-kill -INT -- "-$starting"
-assert_status 130 wait "$starting"
-assert_gone "$corosync"
+for signal in INT TERM; do
+    env --default-signal=INT setsid deploy/lab up 3 --bare &
+    starting=$!
+    corosync=$(eventually 20 lab pid 3 corosync 2>/dev/null)
+    kill "-$signal" -- "-$starting"
+    eventually 60 test ! -e "/proc/$starting/cwd"
+    assert_status $((128 + $(kill -l "$signal"))) wait "$starting"
+    assert_gone "$corosync"
+done
 
 step "three nodes form a cluster and reach the LUN"
 mkdir held
