@@ -197,11 +197,13 @@ show_logs() {
     cat "$harness"/sanitizer.* 2>/dev/null
 }
 
-# Whatever the test starts inherits a mark in its environment, daemons too.
+# Whatever the test starts inherits a mark in its environment, daemons too. A daemon's watchdog
+# goes by itself, once it has tidied up.
 kill_marked() {
     local file pid
     while read -r file; do
         pid=${file//[^0-9]/}
+        ! grep -qsx shoald-watchdog "/proc/$pid/comm" || continue
         ! kill -KILL "$pid" 2>/dev/null || rm -rf "/dev/shm/qb-$pid-"*
     done < <(unset SHOAL_TEST && grep -lszxF "SHOAL_TEST=$harness" /proc/[0-9]*/environ)
 }

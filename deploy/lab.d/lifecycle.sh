@@ -120,6 +120,7 @@ cmd_up() {
 # unmounting gently.
 remove_everything() {
     trap '' HUP INT TERM
+    kill_daemons
     signal_all KILL || true
     abandon_mounts "$state"
     await 30 signal_all KILL || die "some processes of lab '$lab' cannot be killed"

@@ -18,12 +18,8 @@ pids_named() {
     done
 }
 
-# The daemon proper is the shoald that holds the FUSE device; its watchdog does not.
 daemon_pids() {
-    local pid
-    for pid in $(pids_named "$1" shoald); do
-        [[ -z $(find "/proc/$pid/fd" -lname /dev/fuse -print -quit 2>/dev/null) ]] || echo "$pid"
-    done
+    pids_named "$1" shoald
 }
 
 # process_pids NODE PROCESS
@@ -56,7 +52,7 @@ spawn() {
 
 # libqb names its files in /dev/shm after the server's process, and a killed one leaves them.
 remember_pids() {
-    printf '%s\n' "$@" >>"$state/pids"
+    [[ ! -d $state ]] || printf '%s\n' "$@" >>"$state/pids"
 }
 
 remove_shared_memory() {
@@ -73,6 +69,18 @@ have_exited() {
     for pid; do
         [[ ! -e /proc/$pid/ns/net ]] || return 1
     done
+}
+
+# Before the rest, because a daemon's watchdog must outlive it to remove its record from /run.
+kill_daemons() {
+    local host daemons=() watchdogs=()
+    for host in $(existing_hosts); do
+        mapfile -t -O "${#daemons[@]}" daemons < <(daemon_pids "$host")
+        mapfile -t -O "${#watchdogs[@]}" watchdogs < <(pids_named "$host" shoald-watchdog)
+    done
+    remember_pids "${daemons[@]}"
+    kill -KILL "${daemons[@]}" 2>/dev/null || true
+    await 5 have_exited "${watchdogs[@]}" || true
 }
 
 # signal_all SIGNAL: succeeds if no process was left to signal.
