@@ -171,13 +171,13 @@ void cache_apply_request(struct dlm *dlm, unsigned seat, struct reader *reader)
     struct table_request request = {.name = take_number(reader, UINT64_MAX), .seat = seat};
 
     request.id = take_number(reader, UINT32_MAX);
-    request.age = take_number(reader, INT64_MAX);
+    request.age = take_number(reader, UINT64_MAX);
     request.mode = take_number(reader, LOCK_EXCLUSIVE);
     request.need = take_set(reader);
     request.wish = take_set(reader);
     if (!reader_expect(reader, request.mode != LOCK_NONE))
         return;
-    dlm->cache.last_age = MAX(dlm->cache.last_age, request.age);
+    dlm->cache.last_age = MAX(dlm->cache.last_age, MIN(request.age, INT64_MAX)); /* cannot wrap */
     table_request(&dlm->table, &request);
 
     struct lock *lock = dlm_find_lock(dlm, request.name);

@@ -122,9 +122,15 @@ void lockers_granted(struct lock *lock, uint32_t request);
 void lockers_wake(struct dlm *dlm);
 void lockers_abandon(struct dlm *dlm);
 
-/* The members that parked lockers want above `keep`: all of them, or those older than a rival. */
-struct lock_set lockers_pins(const struct lock *lock, enum lock_mode keep,
-                             const struct table_request *rival);
+/* The members of a lock that parked lockers have acquired or asked for above some mode. */
+struct pins {
+    struct lock_set all;
+    struct lock_set older; /* by lockers older than the rival, if there is one */
+    struct lock_set busy;  /* by lockers that wait for no lock: for the disk, or for their turn */
+};
+
+struct pins lockers_pins(const struct lock *lock, enum lock_mode above,
+                         const struct table_request *rival);
 
 /* ---- surrender.c */
 

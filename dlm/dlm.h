@@ -154,7 +154,7 @@ struct locker {
     struct dlm *dlm;
     struct list link, wake_link;
     uint64_t age;
-    bool parked;
+    bool parked, asking;
     size_t use_count, use_capacity;
     struct lock_use *more_uses, first_uses[8];
 };

@@ -80,6 +80,7 @@ bool lock_acquire_set(struct locker *locker, struct lock *lock, const struct loc
     }
 
     locker->dlm = lock->dlm;
+    locker->asking = true;
     begin_waiting(locker);
     uint32_t request = lock_request(lock, need, mode, wish, age_of(locker));
     for (unsigned word = 0; word < ARRAY_SIZE(need->words); word++)
@@ -128,7 +129,7 @@ void locker_restart(struct locker *locker)
         dlm_settle_soon(locker->dlm);
     list_remove(&locker->link);
     list_remove(&locker->wake_link);
-    locker->parked = false;
+    locker->parked = locker->asking = false;
     locker->use_count = 0;
 }
 
@@ -172,6 +173,7 @@ void lockers_wake(struct dlm *dlm)
 {
     while (dlm->phase == PHASE_JOINED && !list_empty(&dlm->cache.woken)) {
         struct locker *locker = list_pop(&dlm->cache.woken, struct locker, wake_link);
+        locker->asking = false;
         locker->wake(locker);
     }
 }
@@ -184,19 +186,21 @@ void lockers_abandon(struct dlm *dlm)
     }
 }
 
-struct lock_set lockers_pins(const struct lock *lock, enum lock_mode keep,
-                             const struct table_request *rival)
+struct pins lockers_pins(const struct lock *lock, enum lock_mode above,
+                         const struct table_request *rival)
 {
     const struct dlm *dlm = lock->dlm;
-    struct lock_set pins = {0};
+    struct pins pins = {0};
 
     list_for_each (locker, &dlm->cache.lockers, struct locker, link) {
-        if (!locker->parked || (rival && !is_older(age_of(locker), dlm->epoch.seat, rival)))
-            continue;
-        for (size_t i = 0; i < locker->use_count; i++) {
+        bool older = rival && is_older(age_of(locker), dlm->epoch.seat, rival);
+        for (size_t i = 0; locker->parked && i < locker->use_count; i++) {
             const struct lock_use *use = &uses_of(locker)[i];
-            if (use->name == lock->link.key && use->mode > keep)
-                pins.words[use->word] |= use->mask;
+            if (use->name != lock->link.key || use->mode <= above)
+                continue;
+            pins.all.words[use->word] |= use->mask;
+            pins.older.words[use->word] |= older ? use->mask : 0;
+            pins.busy.words[use->word] |= locker->asking ? 0 : use->mask;
         }
     }
     return pins;

@@ -113,9 +113,9 @@ void tenure_use(struct lock *lock, unsigned word, uint64_t mask)
     }
 }
 
-/* A member is not idle while an operation that uses it waits, for the disk most likely. */
+/* A member is not idle while it is `busy`. */
 static uint64_t tenure_end(const struct lock *lock, const struct lock_set *members,
-                           const struct lock_set *pins)
+                           const struct lock_set *busy)
 {
     uint64_t latest = 0;
 
@@ -123,7 +123,7 @@ static uint64_t tenure_end(const struct lock *lock, const struct lock_set *membe
         uint64_t end = tenure->start + tenure->length;
         if (!lock_set_overlaps(&tenure->members, members))
             continue;
-        if (!lock_set_overlaps(&tenure->members, pins))
+        if (!lock_set_overlaps(&tenure->members, busy))
             end = MIN(end, tenure->last_use + TENURE_IDLE);
         latest = MAX(latest, end);
     }
@@ -146,13 +146,12 @@ static bool give_way(struct lock *lock, const struct table_request *rival,
 {
     struct dlm *dlm = lock->dlm;
     enum lock_mode keep = mode_tolerates(rival->mode);
-    struct lock_set older_pins = lockers_pins(lock, keep, rival);
+    struct pins pins = lockers_pins(lock, keep, rival);
 
-    if (lock_set_overlaps(&older_pins, needed) || grant_is_pending(lock, needed))
+    if (lock_set_overlaps(&pins.older, needed) || grant_is_pending(lock, needed))
         return false;
 
-    struct lock_set pins = lockers_pins(lock, keep, NULL);
-    uint64_t now = dlm_now(dlm), end = tenure_end(lock, needed, &pins);
+    uint64_t now = dlm_now(dlm), end = tenure_end(lock, needed, &pins.busy);
     if (now < end) {
         dlm_settle_at(dlm, end);
         return false;
@@ -161,7 +160,7 @@ static bool give_way(struct lock *lock, const struct table_request *rival,
     struct lock_set members = rival->wish, used = recent_members(&lock->used, now);
     lock_set_intersect(&members, holding_above(&lock->held, keep));
     lock_set_subtract(&members, &used);
-    lock_set_subtract(&members, &pins);
+    lock_set_subtract(&members, &pins.all);
     list_for_each (tenure, &lock->tenures, struct tenure, link)
         if (now < tenure->start + tenure->length)
             lock_set_subtract(&members, &tenure->members);
@@ -212,8 +211,8 @@ static struct lock *eviction_victim(struct dlm *dlm)
         if (now < lock->used_at + EVICTION_AGE)
             break;
 
-        struct lock_set pins = lockers_pins(lock, LOCK_NONE, NULL);
-        if (lock->state == LOCK_STEADY && list_empty(&lock->requests) && lock_set_empty(&pins))
+        struct pins pins = lockers_pins(lock, LOCK_NONE, NULL);
+        if (lock->state == LOCK_STEADY && list_empty(&lock->requests) && lock_set_empty(&pins.all))
             return lock;
     }
     return NULL;

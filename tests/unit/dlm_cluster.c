@@ -170,8 +170,10 @@ static unsigned writes_in_five_seconds(unsigned nodes)
 
     start(nodes);
     cluster.surrender_time = 10 * MILLISECOND;
-    for (uint32_t node = 1; node <= nodes; node++)
-        (users[node]->task_done = write_again)(users[node]);
+    for (uint32_t node = 1; node <= nodes; node++) {
+        users[node]->task_done = write_again;
+        write_again(users[node]);
+    }
     run(5 * SECOND);
     for (uint32_t node = 1; node <= nodes; node++)
         total += users[node]->tasks_done;
@@ -192,6 +194,21 @@ static void turns_do_not_wait_out_a_tenure(void)
     start(2);
     for (int turn = 0; turn < 200; turn++)
         CHECK(writes(1 + turn % 2, 0, 10 * MILLISECOND));
+    stop();
+}
+
+/* A reader that waits to upgrade is not using the lock, however dear a handover has been. */
+static void upgraders_do_not_wait_out_a_tenure(void)
+{
+    start(3);
+    CHECK(writes(3, 0, SECOND));
+    cluster.surrender_time = 100 * MILLISECOND;
+    for (uint32_t node = 1; node <= 2; node++)
+        user_start_task(users[node],
+                        &(struct task){.steps = {{0, LOCK_SHARED}, {0, LOCK_EXCLUSIVE}}});
+    run(40 * MILLISECOND);
+    cluster.surrender_time = 0;
+    CHECK(finishes(1, 90 * MILLISECOND) && finishes(2, 10 * MILLISECOND));
     stop();
 }
 
@@ -259,6 +276,25 @@ static void a_malformed_message_puts_its_sender_out(void)
     CHECK(writes(1, 0, 5 * SECOND));
     CHECK(user_cluster_logged("node 3 sent a malformed lock message"));
     CHECK_EQUAL(users[3]->failure, -ENOLINK);
+    stop();
+}
+
+static void random_changes_harm_only_their_sender(void)
+{
+    struct random random = {unit_seed()};
+
+    start(3);
+    for (int i = 0; i < 500; i++) {
+        struct writer *change =
+            epoch_change(users[3]->dlm, random_below(&random, CHANGE_VACATE + 2));
+        for (uint64_t count = random_below(&random, 12); count; count--)
+            put_number(change, random_next(&random) >> (random_one_in(&random, 8) ? 0 : 62));
+        run(20 * MILLISECOND);
+        if (users[3]->ended)
+            mount_node(3);
+    }
+    user_crash(users[3]);
+    CHECK(writes(1, 0, 10 * SECOND) && writes(2, 0, SECOND));
     stop();
 }
 
@@ -427,11 +463,13 @@ UNIT_MAIN(TEST(a_grant_costs_one_message_from_each), TEST(neighbours_settle_to_n
           TEST(a_wish_alone_takes_nothing), TEST(a_reader_leaves_the_writer_its_cache),
           TEST(a_pin_holds_off_the_young_but_not_the_urgent),
           TEST(a_claim_lasts_until_it_is_dropped), TEST(contenders_keep_most_of_the_rate),
-          TEST(turns_do_not_wait_out_a_tenure), TEST(the_largest_cluster_joins_at_once),
-          TEST(a_large_table_reaches_a_joiner), TEST(a_second_mount_on_one_node_is_refused),
-          TEST(another_version_is_refused), TEST(a_malformed_message_puts_its_sender_out),
-          TEST(histories_that_part_are_mended), TEST(a_killed_daemon_holds_up_only_its_own_locks),
-          TEST(a_frozen_daemon_is_put_out), TEST(stalls_put_nobody_out),
-          TEST(the_quorate_side_recovers_the_other), TEST(an_even_split_waits_and_heals_in_steps),
-          TEST(of_two_nodes_exactly_one_wins), TEST(held_locks_serve_while_fencing_fails),
-          TEST(recovery_outlives_the_recoverer), TEST(a_fenced_majority_gets_no_lease))
+          TEST(turns_do_not_wait_out_a_tenure), TEST(upgraders_do_not_wait_out_a_tenure),
+          TEST(the_largest_cluster_joins_at_once), TEST(a_large_table_reaches_a_joiner),
+          TEST(a_second_mount_on_one_node_is_refused), TEST(another_version_is_refused),
+          TEST(a_malformed_message_puts_its_sender_out),
+          TEST(random_changes_harm_only_their_sender), TEST(histories_that_part_are_mended),
+          TEST(a_killed_daemon_holds_up_only_its_own_locks), TEST(a_frozen_daemon_is_put_out),
+          TEST(stalls_put_nobody_out), TEST(the_quorate_side_recovers_the_other),
+          TEST(an_even_split_waits_and_heals_in_steps), TEST(of_two_nodes_exactly_one_wins),
+          TEST(held_locks_serve_while_fencing_fails), TEST(recovery_outlives_the_recoverer),
+          TEST(a_fenced_majority_gets_no_lease))
