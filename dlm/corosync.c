@@ -148,8 +148,11 @@ static void unwatch(struct corosync *corosync)
     loop_unwatch(corosync->loop, &corosync->sender_watch);
 }
 
+/* Before the start, it is left to the sender to find out. */
 static void lose(struct corosync *corosync, cs_error_t error)
 {
+    loop_unwatch(corosync->loop, &corosync->cpg_watch);
+    loop_unwatch(corosync->loop, &corosync->quorum_watch);
     if (!corosync->running)
         return;
     unwatch(corosync);
@@ -163,7 +166,7 @@ static void dispatch(struct corosync *corosync, uint64_t handle,
 {
     cs_error_t error = CS_OK;
 
-    for (int i = 0; i < DISPATCH_BATCH && error == CS_OK && corosync->running; i++)
+    for (int i = 0; i < DISPATCH_BATCH && error == CS_OK; i++)
         error = dispatch_one(handle, CS_DISPATCH_ONE_NONBLOCKING);
     if (error != CS_OK && error != CS_ERR_TRY_AGAIN)
         lose(corosync, error);

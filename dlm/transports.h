@@ -1,4 +1,4 @@
-/* The transports that the lock manager can run on. */
+/* The transports that the lock manager can run on. Each serves one dlm_join. */
 #pragma once
 
 #include "base/loop.h"

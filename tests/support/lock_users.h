@@ -98,7 +98,7 @@ void user_unmount(struct user *user);
 void user_crash(struct user *user);
 void user_freeze(struct user *user, bool frozen);
 
-void user_start_task(struct user *user, const struct task *task);
+void user_start_task(struct user *user, const struct task *model);
 void user_close(struct user *user, unsigned item);
 
 /* Takes the file lock, or drops it if it is held. */

@@ -23,6 +23,7 @@ enum {
     LOCKS = 2,
     MEMBERS = 2,
     COUNTERS = LOCKS * MEMBERS,
+    IDLE_LOCKS = 10000, /* of each node, so that a snapshot takes several messages */
     FENCES = 64,
     ROUNDS_PER_LINE = 10,
     EXIT_STALE = 3,
@@ -99,7 +100,11 @@ static void wake(struct locker *locker)
 
 static void on_joined(void *context)
 {
+    struct node *node = context;
+
     puts("joined");
+    for (uint64_t i = 0; i < IDLE_LOCKS; i++)
+        lock_prefetch(dlm_lock(node->dlm, node->incarnation + i), 0, LOCK_EXCLUSIVE);
     resume(context);
 }
 
@@ -120,6 +125,7 @@ static void on_surrender(void *context, struct lock *lock, const struct lock_set
 {
     struct node *node = context;
 
+    assert(lock_name(lock) < LOCKS);
     for (unsigned member = 0; member < MEMBERS; member++)
         if (keep == LOCK_NONE && lock_set_has(members, member))
             node->cache[lock_name(lock) * MEMBERS + member] = 0;
@@ -176,7 +182,7 @@ static void run(struct node *node, struct transport *transport)
 
     node->incarnation = clock_random(&node->loop.clock) | 1;
     node->dlm = dlm_join(&(struct dlm_config){&node->loop.clock, transport, node->incarnation,
-                                              LOCKS, &events, node});
+                                              SIZE_MAX, &events, node});
     while (node->status < 0) {
         loop_step(&node->loop, 100 * MILLISECOND);
         if (terminated) {

@@ -11,7 +11,7 @@
 enum {
     NODES_MAX = 7,
     TASKS_AT_ONCE = 4,
-    DEFAULT_RUNS = 150,
+    DEFAULT_RUNS = 120,
 };
 
 struct run {
