@@ -1,1 +1,1 @@
-shoal_library(alloc shoal_disk)
+shoal_library(alloc shoal_store)

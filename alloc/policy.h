@@ -14,7 +14,7 @@ enum alloc_mechanism {
     ALLOC_FREE_GROUPS = 1 << 3,
     /* Keep a directory by its parent. Without: spread every directory. */
     ALLOC_ORLOV = 1 << 4,
-    /* Place small files back to back, and large ones apart. Without: as they are written. */
+    /* Leave room after a growing file. Without: files written at once interleave. */
     ALLOC_STREAMS = 1 << 5,
     /* Read ahead across small neighbouring files. */
     ALLOC_READ_AHEAD = 1 << 6,

@@ -411,10 +411,9 @@ struct disk_inode {
             le64 next_cookie;
             le64 last_group; /* where last_slot last put a child, or 0 */
             le16 last_slot;
-            le16 directories_in_row; /* made here since the last file */
         } directory;
     };
-    uint8_t reserved[12];
+    uint8_t reserved[14];
 };
 
 #define INODE_NODE_OFFSET sizeof(struct disk_inode)

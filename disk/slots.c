@@ -42,6 +42,10 @@ static void update_view(struct slot_table *table, unsigned slot)
     view->alive = view->suspect && slot_is_mounted(view) &&
                   (get64(view->entry.beat) != get64(before.beat) ||
                    get64(view->entry.incarnation) != get64(before.incarnation));
+    if (view->alive && get32(view->entry.flags) & SLOT_LEAVING) {
+        view->alive = false;
+        table->watch_until = clock_now(table->clock) + HEARTBEAT_PATIENCE;
+    }
 }
 
 static bool worth_watching(const struct slot_table *table)

@@ -41,7 +41,7 @@ void slot_table_destroy(struct slot_table *table);
 void slot_table_read(struct slot_table *table, slot_table_done *done);
 
 /* After a read: reads on until a suspect slot shows life (a new beat, or a new mount), none is
- * mounted any more, or HEARTBEAT_PATIENCE has passed. */
+ * mounted any more, or HEARTBEAT_PATIENCE has passed. One that is leaving is waited for. */
 void slot_table_watch(struct slot_table *table, slot_table_done *done);
 
 static inline bool slot_is_mounted(const struct slot_view *slot)

@@ -29,13 +29,14 @@ struct op {
     /* Optional: it has to wait for a lock. May start no operation. */
     void (*blocked)(struct op *op);
 
-    /* The rest is the store's, and starts out zero. */
+    /* The rest is for the filesystem's own use, and starts out zero. */
     struct store *store;
     struct list link;       /* on a wait queue or the ready list */
     struct list store_link; /* among the unfinished operations */
     struct locker locker;
-    bool draining;         /* may use locks whose surrender is under way, and requests none */
-    bool passive;          /* its changes are access times only */
-    uint64_t space_round;  /* see alloc/provision.c */
+    bool leaseless;        /* answers nobody, so it may run while the lease has lapsed */
+    bool frees_space;      /* a search for space waits for it */
     uint32_t reading_tick; /* nonzero: what it has used since then stays cached */
+    unsigned shortages;    /* times in a row that it has found no space */
+    uint64_t space_round;  /* the search for space that it waits for */
 };

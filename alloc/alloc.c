@@ -1,0 +1,139 @@
+#include "alloc/alloc.h"
+
+#include "alloc/bitmap.h"
+#include "alloc/freelog.h"
+#include "alloc/window.h"
+
+void allocator_init(struct allocator *alloc)
+{
+    list_init(&alloc->search.waiters);
+    bitmap_init(alloc);
+    freelog_init(alloc);
+}
+
+void allocator_destroy(struct allocator *alloc)
+{
+    bitmap_destroy(alloc);
+}
+
+int allocator_open(struct txn *txn)
+{
+    struct allocator *alloc = allocator_of(txn);
+    struct lock_set all = lock_set_range(0, SLOT_MEMBERS);
+    const struct disk_slot_state *state;
+
+    TRY(txn_lock_set(txn, lock_of(txn, LOCK_SLOT, alloc->slot), &all, LOCK_EXCLUSIVE, &all));
+    TRY(slot_state_read(txn, &state));
+    alloc->blocks_used = get64(state->blocks_used);
+    alloc->inodes_used = get64(state->inodes_used);
+    alloc->has_freed = true;
+    return 0;
+}
+
+uint64_t allocator_free_blocks(const struct allocator *alloc)
+{
+    uint64_t total = alloc->store.geometry.blocks - get64(alloc->super->fixed_blocks);
+
+    /* Counts from different moments can sum to a little less than nothing. */
+    int64_t used = (int64_t)(alloc->blocks_used + alloc->others_blocks_used + alloc->promised);
+    return total - MIN((uint64_t)MAX(used, 0), total);
+}
+
+static enum slot_member member_of(unsigned area_block)
+{
+    return area_block == AREA_GROUPS    ? SLOT_GROUPS
+           : area_block == AREA_ORPHANS ? SLOT_ORPHANS
+                                        : SLOT_SPACE;
+}
+
+static void unpack_area(struct fetch *fetch)
+{
+    for (unsigned block = AREA_STATE; block < AREA_BLOCKS; block++) {
+        struct record_id id = area_id(fetch->id.owner, fetch->range.detail, block);
+        fetch_offer(fetch, member_of(block), &id);
+    }
+}
+
+int area_read(struct txn *txn, unsigned slot, unsigned area_block, struct record **record)
+{
+    uint64_t start = get64(allocator_of(txn)->super->slot_start[slot]);
+    struct lock *lock = lock_of(txn, LOCK_SLOT, slot);
+    struct record_id id = area_id(slot, start, area_block);
+    enum slot_member member = member_of(area_block);
+    struct read_ahead area = {(start + AREA_STATE) * BLOCK_BYTES,
+                              (start + AREA_BLOCKS) * BLOCK_BYTES, unpack_area, start};
+
+    TRY(lock_only(txn, lock, member, LOCK_EXCLUSIVE));
+    return txn_read(txn, lock, member, &id, member == SLOT_SPACE ? &area : NULL, record);
+}
+
+static int allocate_node(struct tree *tree, uint64_t *block)
+{
+    return window_take_block(tree->txn, block);
+}
+
+static int release_node(struct tree *tree, uint64_t block)
+{
+    return space_free(tree->txn, (struct run){block, 1});
+}
+
+int area_tree(struct txn *txn, unsigned slot, unsigned area_block, struct tree *tree)
+{
+    static const struct tree_ops ops = {allocate_node, release_node};
+
+    *tree = (struct tree){.txn = txn, .ops = &ops};
+    return area_read(txn, slot, area_block, &tree->root);
+}
+
+int slot_state_read(struct txn *txn, const struct disk_slot_state **state)
+{
+    struct record *record;
+
+    TRY(area_read(txn, allocator_of(txn)->slot, AREA_STATE, &record));
+    *state = record_data(record);
+    return 0;
+}
+
+int slot_state_modify(struct txn *txn, struct disk_slot_state **state)
+{
+    struct record *record;
+
+    TRY(area_read(txn, allocator_of(txn)->slot, AREA_STATE, &record));
+    *state = record_data(record);
+    return txn_modify(txn, record);
+}
+
+int usage_add(struct txn *txn, int64_t blocks, int64_t inodes)
+{
+    struct allocator *alloc = allocator_of(txn);
+    struct disk_slot_state *state;
+
+    TRY(slot_state_modify(txn, &state));
+    add64(&state->blocks_used, blocks);
+    add64(&state->inodes_used, inodes);
+    txn_assign(txn, &alloc->blocks_used, get64(state->blocks_used));
+    txn_assign(txn, &alloc->inodes_used, get64(state->inodes_used));
+    return 0;
+}
+
+int space_shortage(struct txn *txn)
+{
+    struct allocator *alloc = allocator_of(txn);
+    struct op *op = txn->op;
+
+    if (op->space_round <= alloc->search.ended) {
+        /* The search waits for operations that free space, so those cannot wait for it. */
+        if (op->shortages == 2 || op->frees_space)
+            return -ENOSPC;
+        alloc->search.everywhere |= ++op->shortages == 2;
+        op->space_round = alloc->search.begun + 1;
+        alloc->search.wanted(alloc);
+    }
+    return txn_yield(txn, &alloc->search.waiters);
+}
+
+int space_reclaim(struct txn *txn, unsigned slot)
+{
+    TRY(freelog_drain(txn, slot));
+    return window_return(txn, slot);
+}

@@ -1,0 +1,89 @@
+/* A mounted slot's allocator.
+ *
+ * Blocks go round: from the global bitmap into the slot's window, from there into files, into
+ * the free log of whichever slot frees them, and after a checkpoint back to the global bitmap.
+ * Only the first and the last step need a lock that other nodes want. Inode groups skip the
+ * window. Everything that must be right is in records; what is kept here is hints, and copies
+ * that change through txn_assign.
+ */
+#pragma once
+
+#include "alloc/locks.h"
+#include "alloc/policy.h"
+#include "store/tree.h"
+
+struct run {
+    uint64_t start, blocks;
+};
+
+struct region_hints;
+
+struct allocator {
+    struct store store;
+    const struct disk_super *super;
+    unsigned slot;
+    unsigned mechanisms;
+
+    /* The slot state's counts, and the sums of the other slots' as last seen. */
+    uint64_t blocks_used, inodes_used;
+    uint64_t others_blocks_used, others_inodes_used;
+
+    struct region_hints *regions;
+    struct list region_reads;
+
+    uint64_t promised;  /* blocks of the window that buffered writes count on */
+    uint64_t cursor;    /* where the window's next blocks are sought; 0 before the first */
+    uint64_t low_water; /* with less than this to spare, the window is refilled early */
+
+    uint64_t has_freed; /* nonzero: the free log may hold something */
+    struct op drain;
+    struct list drain_waiters;
+
+    uint64_t directories_in_row; /* made since the last file */
+    uint64_t spread_chunk;
+
+    /* Looking everywhere for space is the user's job (see space_shortage). */
+    struct {
+        void (*wanted)(struct allocator *alloc);
+        uint64_t begun, ended; /* rounds */
+        bool everywhere;       /* the next round is to take from other slots too */
+        struct list waiters;
+    } search;
+};
+
+static inline struct allocator *allocator_of(const struct txn *txn)
+{
+    return container_of(txn->store, struct allocator, store);
+}
+
+/* The store is initialised, and `super` and `mechanisms` are set. */
+void allocator_init(struct allocator *alloc);
+void allocator_destroy(struct allocator *alloc);
+
+/* Takes over `alloc->slot`. */
+int allocator_open(struct txn *txn);
+
+/* As far as this node knows, and counting promised blocks as used. */
+uint64_t allocator_free_blocks(const struct allocator *alloc);
+
+/* ---- Slot areas */
+
+/* Locks and reads a record of a slot's area, exclusively. */
+int area_read(struct txn *txn, unsigned slot, unsigned area_block, struct record **record);
+
+/* AREA_GROUPS or AREA_ORPHANS. */
+int area_tree(struct txn *txn, unsigned slot, unsigned area_block, struct tree *tree);
+
+int slot_state_read(struct txn *txn, const struct disk_slot_state **state);
+int slot_state_modify(struct txn *txn, struct disk_slot_state **state);
+int usage_add(struct txn *txn, int64_t blocks, int64_t inodes);
+
+/* ---- Running out */
+
+/* For an operation that found no space. It waits once for this slot's own leftovers to be
+ * gathered and once for every slot's; the third time, this returns -ENOSPC. */
+int space_shortage(struct txn *txn);
+
+/* Gives a slot's window and free log back to the global bitmap, in steps. Of this node's own
+ * log, only what a checkpoint has settled. No blocks of its own window may be promised. */
+int space_reclaim(struct txn *txn, unsigned slot);

@@ -1,0 +1,238 @@
+#include "alloc/bitmap.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* Other nodes' frees show only when a region is read again. */
+#define HINT_LIFETIME (30 * SECOND)
+
+enum { UNSURE = UINT16_MAX }; /* a hint that says to look */
+
+struct region_hints {
+    uint64_t fresh_until; /* 0: there are none */
+    uint16_t longest[REGION_CHUNKS], free[REGION_CHUNKS];
+};
+
+struct region_read {
+    struct allocator *alloc;
+    struct list link, waiters;
+    uint64_t region;
+    bool outdated;
+    struct batch batch;
+    struct disk_bitmap *bitmaps;
+};
+
+struct run bitmap_next_run(const struct disk_bitmap *bitmap, uint64_t from, uint64_t least)
+{
+    uint64_t base = bitmap_base(bitmap);
+    uint64_t start =
+        bits_find_run(bitmap->bits, clamp(from, base, base + CHUNK_BLOCKS) - base, CHUNK_BLOCKS, least);
+    uint64_t end = bits_find(bitmap->bits, start, CHUNK_BLOCKS, false);
+
+    return (struct run){base + start, end - start};
+}
+
+void bitmap_mark(struct disk_bitmap *bitmap, struct run run, bool free)
+{
+    uint64_t from = run.start - bitmap_base(bitmap), to = from + run.blocks;
+
+    assert(from < to && to <= CHUNK_BLOCKS && bits_find(bitmap->bits, from, to, free) == to);
+    bits_assign(bitmap->bits, from, to, free);
+    add32(&bitmap->free, free ? (int64_t)run.blocks : -(int64_t)run.blocks);
+}
+
+/* ---- Hints */
+
+static uint64_t region_count(const struct allocator *alloc)
+{
+    return div_round_up(alloc->store.geometry.blocks, REGION_BLOCKS);
+}
+
+static uint64_t chunks_in(const struct allocator *alloc, uint64_t region)
+{
+    return MIN(chunk_count(&alloc->store.geometry) - region * REGION_CHUNKS, REGION_CHUNKS);
+}
+
+static void set_hint(struct allocator *alloc, uint64_t chunk, unsigned longest, unsigned free)
+{
+    struct region_hints *hints = &alloc->regions[chunk / REGION_CHUNKS];
+
+    hints->longest[chunk % REGION_CHUNKS] = longest;
+    hints->free[chunk % REGION_CHUNKS] = free;
+}
+
+static void learn(struct allocator *alloc, const struct disk_bitmap *bitmap)
+{
+    set_hint(alloc, get64(bitmap->chunk), bits_longest_run(bitmap->bits, CHUNK_BLOCKS),
+             get32(bitmap->free));
+}
+
+/* The cached bitmap, which may be newer than the disk's. */
+static const struct disk_bitmap *cached_bitmap(const struct allocator *alloc, uint64_t chunk)
+{
+    struct record_id id = bitmap_id(chunk);
+    const struct record *record = cache_peek(&alloc->store, &id);
+
+    return record ? record_data(record) : NULL;
+}
+
+static void free_region_read(struct region_read *read)
+{
+    list_remove(&read->link);
+    batch_abandon(&read->batch);
+    free(read->bitmaps);
+    free(read);
+}
+
+static void region_was_read(struct batch *batch, int err)
+{
+    struct region_read *read = container_of(batch, struct region_read, batch);
+    struct allocator *alloc = read->alloc;
+
+    for (uint64_t i = 0; i < chunks_in(alloc, read->region); i++) {
+        uint64_t chunk = read->region * REGION_CHUNKS + i;
+        struct record_id id = bitmap_id(chunk);
+        const struct disk_bitmap *bitmap = cached_bitmap(alloc, chunk);
+        if (!bitmap && !err && !record_verify(&alloc->store.geometry, &read->bitmaps[i], &id))
+            bitmap = &read->bitmaps[i];
+        if (bitmap)
+            learn(alloc, bitmap);
+        else
+            set_hint(alloc, chunk, UNSURE, 0); /* damaged, or caught in mid-write */
+    }
+    if (!read->outdated)
+        alloc->regions[read->region].fresh_until = clock_now(alloc->store.clock) + HINT_LIFETIME;
+    store_wake(&alloc->store, &read->waiters);
+    free_region_read(read);
+}
+
+static int read_region(struct txn *txn, uint64_t region)
+{
+    struct allocator *alloc = allocator_of(txn);
+    size_t bytes = chunks_in(alloc, region) * BLOCK_BYTES;
+
+    list_for_each (read, &alloc->region_reads, struct region_read, link)
+        if (read->region == region)
+            return txn_wait(txn, &read->waiters);
+
+    struct region_read *read = xalloc(sizeof(*read));
+    *read = (struct region_read){.alloc = alloc, .region = region, .bitmaps = xalloc_io(bytes)};
+    list_init(&read->waiters);
+    list_append(&alloc->region_reads, &read->link);
+    batch_init(&read->batch, txn->store->device, IO_METADATA);
+    batch_read(&read->batch, bitmap_id(region * REGION_CHUNKS).address, read->bitmaps, bytes);
+    batch_run(&read->batch, region_was_read);
+    return txn_wait(txn, &read->waiters);
+}
+
+void bitmap_forget_hints(struct allocator *alloc)
+{
+    for (uint64_t region = 0; region < region_count(alloc); region++)
+        alloc->regions[region].fresh_until = 0;
+    list_for_each (read, &alloc->region_reads, struct region_read, link)
+        read->outdated = true;
+}
+
+void bitmap_init(struct allocator *alloc)
+{
+    alloc->regions = xalloc(region_count(alloc) * sizeof(*alloc->regions));
+    list_init(&alloc->region_reads);
+}
+
+void bitmap_destroy(struct allocator *alloc)
+{
+    list_for_each (read, &alloc->region_reads, struct region_read, link)
+        free_region_read(read);
+    free(alloc->regions);
+}
+
+/* ---- Under the lock */
+
+static int read_bitmap(struct txn *txn, uint64_t chunk, struct record **record)
+{
+    struct lock *lock = lock_of(txn, LOCK_REGION, chunk / REGION_CHUNKS);
+    struct record_id id = bitmap_id(chunk);
+
+    TRY(lock_only(txn, lock, chunk % REGION_CHUNKS, LOCK_EXCLUSIVE));
+    return txn_read(txn, lock, chunk % REGION_CHUNKS, &id, NULL, record);
+}
+
+/* Leaves the run empty if the chunk has none, or is damaged. */
+static int look_in(struct txn *txn, uint64_t chunk, uint64_t from, uint64_t least,
+                   struct record **bitmap, struct run *run)
+{
+    struct allocator *alloc = allocator_of(txn);
+    int err = read_bitmap(txn, chunk, bitmap);
+
+    if (err == -EUCLEAN) {
+        set_hint(alloc, chunk, 0, 0);
+        return 0;
+    }
+    TRY(err);
+    *run = bitmap_next_run(record_data(*bitmap), from, least);
+    if (!run->blocks && !(*bitmap)->saved) /* what a rollback may undo teaches nothing */
+        learn(alloc, record_data(*bitmap));
+    return 0;
+}
+
+int bitmap_find(struct txn *txn, uint64_t goal, uint64_t least, enum bitmap_reach reach,
+                struct record **bitmap, struct run *run)
+{
+    struct allocator *alloc = allocator_of(txn);
+    uint64_t chunks = chunk_count(&txn->store->geometry), now = clock_now(txn->store->clock);
+
+    goal %= txn->store->geometry.blocks;
+    *run = (struct run){0};
+
+    /* The goal's chunk comes first from the goal on, and last from its start. */
+    for (uint64_t step = 0; step <= chunks && !run->blocks; step++) {
+        uint64_t chunk = (goal / CHUNK_BLOCKS + step) % chunks;
+        const struct region_hints *hints = &alloc->regions[chunk / REGION_CHUNKS];
+        bool near = step <= REGION_CHUNKS, fresh = now < hints->fresh_until;
+
+        if (step && (near ? !fresh : !hints->fresh_until && reach == REACH_ALL))
+            return read_region(txn, chunk / REGION_CHUNKS);
+        if (hints->longest[chunk % REGION_CHUNKS] >= least || (!step && !fresh))
+            TRY(look_in(txn, chunk, step ? 0 : goal, least, bitmap, run));
+    }
+    return run->blocks ? 0 : -ENOSPC;
+}
+
+int bitmap_emptiest(struct txn *txn, uint64_t near, uint64_t *block)
+{
+    struct allocator *alloc = allocator_of(txn);
+    uint64_t region = near % txn->store->geometry.blocks / REGION_BLOCKS, most = 0;
+
+    if (clock_now(txn->store->clock) >= alloc->regions[region].fresh_until)
+        return read_region(txn, region);
+    *block = near;
+    for (uint64_t i = 0; i < chunks_in(alloc, region); i++) {
+        uint64_t chunk = region * REGION_CHUNKS + i;
+        const struct disk_bitmap *cached = cached_bitmap(alloc, chunk);
+        uint64_t free = cached ? get32(cached->free) : alloc->regions[region].free[i];
+        if (free > most) {
+            most = free;
+            *block = chunk * CHUNK_BLOCKS;
+        }
+    }
+    return 0;
+}
+
+int bitmap_give(struct txn *txn, struct run run)
+{
+    uint64_t chunk = run.start / CHUNK_BLOCKS, from = run.start % CHUNK_BLOCKS;
+    struct record *record;
+    int err = read_bitmap(txn, chunk, &record);
+
+    if (err)
+        return err == -EUCLEAN ? 0 : err; /* the blocks are lost until the bitmap is rebuilt */
+    struct disk_bitmap *bitmap = record_data(record);
+    if (bits_find(bitmap->bits, from, from + run.blocks, true) < from + run.blocks) {
+        corrupt(record, "blocks from %" PRIu64 " are freed twice", run.start);
+        return 0;
+    }
+    TRY(txn_modify(txn, record));
+    bitmap_mark(bitmap, run, true);
+    set_hint(allocator_of(txn), chunk, UNSURE, get32(bitmap->free));
+    return 0;
+}

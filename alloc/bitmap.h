@@ -1,0 +1,45 @@
+/* The global bitmap.
+ *
+ * To find space without locking every chunk on the way, a node keeps hints: the longest free run
+ * of each chunk, learnt by reading a whole region's bitmaps at once, without locks. A hint only
+ * says where to look; what is there is checked under the chunk's lock.
+ */
+#pragma once
+
+#include "alloc/alloc.h"
+
+void bitmap_init(struct allocator *alloc);
+void bitmap_destroy(struct allocator *alloc);
+
+/* Has the next search read every region again. */
+void bitmap_forget_hints(struct allocator *alloc);
+
+enum bitmap_reach {
+    REACH_NEAR, /* reads at most two regions; beyond them, goes by the hints that it has */
+    REACH_ALL,
+};
+
+/* The first free run of at least `least` blocks from `goal` on, wrapping around, and its
+ * chunk's bitmap. -ENOSPC if there is none within reach. */
+int bitmap_find(struct txn *txn, uint64_t goal, uint64_t least, enum bitmap_reach reach,
+                struct record **bitmap, struct run *run);
+
+/* The first block of the chunk with the most free blocks in `near`'s region. */
+int bitmap_emptiest(struct txn *txn, uint64_t near, uint64_t *block);
+
+/* Marks a run free that lies within one chunk. If part of it is free already, that is logged
+ * and none of it is marked, since something else may own the rest. */
+int bitmap_give(struct txn *txn, struct run run);
+
+/* ---- For any disk_bitmap, global or a pane */
+
+static inline uint64_t bitmap_base(const struct disk_bitmap *bitmap)
+{
+    return get64(bitmap->chunk) * CHUNK_BLOCKS;
+}
+
+/* The first free run of at least `least` blocks from block `from` on; empty if there is none. */
+struct run bitmap_next_run(const struct disk_bitmap *bitmap, uint64_t from, uint64_t least);
+
+/* The run must be wholly free, or wholly not. */
+void bitmap_mark(struct disk_bitmap *bitmap, struct run run, bool free);

@@ -1,0 +1,264 @@
+#include "alloc/group.h"
+
+#include <inttypes.h>
+
+#include "base/log.h"
+
+/* What is read before a group's size is known, and around an inode of a group that is changing
+ * hands, where most of a larger read would be thrown away again. */
+#define SMALL_READ (32 * KIB)
+
+uint64_t group_blocks(const struct geometry *geometry, const struct disk_group *group)
+{
+    return group_room_start(geometry, 0, get16(group->records)) + get16(group->room);
+}
+
+uint64_t full_group_blocks(const struct geometry *geometry)
+{
+    return group_room_start(geometry, 0, GROUP_RECORDS) + GROUP_ROOM_BLOCKS;
+}
+
+uint64_t least_group_blocks(const struct geometry *geometry)
+{
+    return div_round_up(2 * (uint64_t)geometry->inode_size, BLOCK_BYTES);
+}
+
+enum group_class group_true_class(const struct disk_group *group)
+{
+    unsigned free = get16(group->free);
+
+    /* By the measure of a full-size group: a tree put into small ones would be scattered. */
+    return free >= GROUP_RECORDS / 4 * 3 ? GROUP_ROOMY : free ? GROUP_HOLED : GROUP_FULL;
+}
+
+static uint64_t room_start(const struct store *store, const struct record *header)
+{
+    return group_room_start(&store->geometry, group_start(header),
+                            get16(group_data(header)->records));
+}
+
+/* ---- Reading */
+
+static void unpack_room(struct fetch *fetch, const struct record *header)
+{
+    const struct disk_group *group = group_data(header);
+
+    for (unsigned i = 0; i < get16(group->room); i++) {
+        uint64_t block = room_start(fetch->store, header) + i;
+        const struct record_header *node = fetch_at(fetch, block * BLOCK_BYTES, BLOCK_BYTES);
+        if (!node || !bit_test(group->room_used, i))
+            continue;
+        struct record_id id = node_id(block, get64(node->owner), get32(group->stamp));
+        if (inode_group(id.owner) == group_start(header) && inode_index(id.owner))
+            fetch_offer(fetch, inode_index(id.owner), &id);
+    }
+}
+
+static void unpack_group(struct fetch *fetch)
+{
+    uint64_t start = inode_group(fetch->id.owner);
+    struct record_id header_id = group_id(start);
+    const struct record *header = cache_peek(fetch->store, &header_id);
+
+    if (!header || !lock_set_has(&fetch->members, 0))
+        return;
+    const struct disk_group *group = group_data(header);
+    for (unsigned index = 1; index < get16(group->records); index++) {
+        if (!bit_test(group->used, index))
+            continue;
+        struct record_id id =
+            inode_id(&fetch->store->geometry, inode_number(start, index), get32(group->stamp));
+        fetch_offer(fetch, index, &id);
+    }
+    unpack_room(fetch, header);
+}
+
+static int absent(enum evidence evidence, const char *kind, uint64_t ino)
+{
+    if (evidence == MAY_BE_GONE)
+        return -ESTALE;
+    return fail(-EUCLEAN, "damaged volume: %s %" PRIu64 " is referred to but free; run fsck.shoal",
+                kind, ino);
+}
+
+int group_read(struct txn *txn, uint64_t start, enum lock_mode mode, enum evidence evidence,
+               struct record **header)
+{
+    const struct geometry *geometry = &txn->store->geometry;
+    struct record_id id = group_id(start);
+
+    if (!run_is_allocatable(geometry, start, 1))
+        return absent(evidence, "the group of inode", id.owner);
+    struct lock *lock = lock_of(txn, LOCK_GROUP, start);
+    struct read_ahead ahead = {
+        .from = id.address,
+        .to = MIN(id.address + SMALL_READ, geometry->blocks * BLOCK_BYTES),
+        .unpack = unpack_group,
+    };
+    TRY(lock_only(txn, lock, 0, mode));
+    TRY((evidence == MAY_BE_GONE ? txn_probe : txn_read)(txn, lock, 0, &id, &ahead, header));
+    if (!get16(group_data(*header)->records))
+        return absent(evidence, "the group of inode", id.owner);
+    return 0;
+}
+
+/* The span of the inodes that are held but not cached, and then of the room in use. */
+static struct read_ahead range_around(const struct store *store, const struct record *header,
+                                      uint64_t address)
+{
+    const struct disk_group *group = group_data(header);
+    struct lock *lock = header->holder->lock;
+    uint64_t base = record_address(header), size = store->geometry.inode_size;
+    uint64_t reach = lock_contended(lock) ? SMALL_READ / 2 : UINT32_MAX;
+    struct read_ahead range = {address, address + size, unpack_group, 0};
+
+    lock_set_for_each (index, lock_usable(lock, LOCK_SHARED)) {
+        uint64_t at = base + index * size;
+        if (bit_test(group->used, index) && at + reach >= address && at <= address + reach &&
+            !cache_find(store, at)) {
+            range.from = MIN(range.from, at);
+            range.to = MAX(range.to, at + size);
+        }
+    }
+    uint64_t room_blocks = bits_end(group->room_used, GROUP_MAX_ROOM);
+    uint64_t room_end = (room_start(store, header) + room_blocks) * BLOCK_BYTES;
+    if (room_blocks && room_end <= address + reach && !cache_find(store, room_end - BLOCK_BYTES))
+        range.to = room_end;
+    return range;
+}
+
+int group_read_inode(struct txn *txn, uint64_t ino, enum lock_mode mode, enum evidence evidence,
+                     struct record **inode)
+{
+    const struct geometry *geometry = &txn->store->geometry;
+    uint64_t start = inode_group(ino);
+    unsigned index = inode_index(ino);
+    struct record *header;
+
+    if (!index || !run_is_allocatable(geometry, start, 1))
+        return absent(evidence, "inode", ino);
+    struct lock *lock = lock_of(txn, LOCK_GROUP, start);
+    struct record_id id = inode_id(geometry, ino, 0);
+    TRY(txn_lock(txn, lock, index, mode, NULL));
+    *inode = txn_cached(txn, &id);
+    if (*inode)
+        return 0;
+
+    TRY(group_read(txn, start, LOCK_SHARED, evidence, &header));
+    if (!bit_test(group_data(header)->used, index))
+        return absent(evidence, "inode", ino);
+    id.seed = get32(group_data(header)->stamp);
+    struct read_ahead ahead = range_around(txn->store, header, id.address);
+    return txn_read(txn, lock, index, &id, &ahead, inode);
+}
+
+/* ---- Changing */
+
+int group_format(struct txn *txn, struct run run, struct record **header)
+{
+    const struct geometry *geometry = &txn->store->geometry;
+    struct lock *lock = lock_of(txn, LOCK_GROUP, run.start);
+    struct lock_set all = lock_set_range(0, LOCK_MEMBERS);
+    struct record_id id = group_id(run.start);
+    uint64_t room = run.blocks * GROUP_ROOM_BLOCKS / full_group_blocks(geometry);
+    uint64_t records = (run.blocks - room) * BLOCK_BYTES / geometry->inode_size;
+
+    assert(records >= 2 && records <= GROUP_RECORDS);
+    TRY(txn_lock_set(txn, lock, &all, LOCK_EXCLUSIVE, NULL));
+    TRY(txn_create(txn, lock, 0, &id, header));
+
+    struct disk_group *group = group_data(*header);
+    group->stamp = to_le32(clock_random(txn->store->clock) % UINT32_MAX + 1);
+    group->slot = to_le16(allocator_of(txn)->slot);
+    group->records = to_le16(records);
+    group->room = to_le16(room);
+    group->free = to_le16(records - 1);
+    group->class = to_le16(group_true_class(group));
+    bit_assign(group->used, 0, true);
+    return 0;
+}
+
+static struct lock_set free_inodes(const struct disk_group *group)
+{
+    struct lock_set free = lock_set_range(0, get16(group->records));
+
+    for (size_t i = 0; i < sizeof(free.bits); i++)
+        free.bits[i] &= ~group->used[i];
+    return free;
+}
+
+int group_take_inode(struct txn *txn, struct record *header, struct record **inode)
+{
+    struct disk_group *group = group_data(header);
+    struct lock *lock = header->holder->lock;
+    struct lock_set free = free_inodes(group), at_hand = free;
+
+    lock_set_intersect(&at_hand, lock_usable(lock, LOCK_EXCLUSIVE));
+    unsigned index =
+        bits_find(lock_set_empty(&at_hand) ? free.bits : at_hand.bits, 0, LOCK_MEMBERS, true);
+    struct record_id id = inode_id(&txn->store->geometry, inode_number(group_start(header), index),
+                                   get32(group->stamp));
+
+    TRY(txn_lock(txn, lock, index, LOCK_EXCLUSIVE, &free));
+    TRY(txn_modify(txn, header));
+    bit_assign(group->used, index, true);
+    add16(&group->free, -1);
+    TRY(usage_add(txn, 0, 1));
+    return txn_create(txn, lock, index, &id, inode);
+}
+
+int group_free_inode(struct txn *txn, struct record *inode, bool *review)
+{
+    uint64_t ino = record_owner(inode);
+    struct record *header;
+
+    TRY(group_read(txn, inode_group(ino), LOCK_EXCLUSIVE, KNOWN_TO_EXIST, &header));
+    struct disk_group *group = group_data(header);
+    if (!bit_test(group->used, inode_index(ino)))
+        return corrupt(header, "inode %" PRIu64 " is already free", ino);
+    TRY(txn_modify(txn, header));
+    bit_assign(group->used, inode_index(ino), false);
+    add16(&group->free, 1);
+    TRY(usage_add(txn, 0, -1));
+    txn_forget(txn, inode);
+    *review = group_is_empty(group) || group_true_class(group) < get16(group->class);
+    return 0;
+}
+
+int group_take_room(struct txn *txn, const struct record *directory, uint64_t *block)
+{
+    struct record *header;
+
+    if (!lock_set_has(lock_usable(directory->holder->lock, LOCK_EXCLUSIVE), 0))
+        return -ENOSPC;
+    TRY(group_read(txn, inode_group(record_owner(directory)), LOCK_EXCLUSIVE, KNOWN_TO_EXIST,
+                   &header));
+    struct disk_group *group = group_data(header);
+    unsigned index = bits_find(group->room_used, 0, get16(group->room), false);
+    if (index == get16(group->room))
+        return -ENOSPC;
+    TRY(txn_modify(txn, header));
+    bit_assign(group->room_used, index, true);
+    *block = room_start(txn->store, header) + index;
+    return 0;
+}
+
+int group_free_room(struct txn *txn, const struct record *directory, uint64_t block)
+{
+    uint64_t start = inode_group(record_owner(directory));
+    uint64_t furthest = group_room_start(&txn->store->geometry, start, GROUP_RECORDS) + GROUP_MAX_ROOM;
+    struct record *header;
+
+    if (block <= start || block >= furthest)
+        return -ENOENT;
+    TRY(group_read(txn, start, LOCK_EXCLUSIVE, KNOWN_TO_EXIST, &header));
+    struct disk_group *group = group_data(header);
+    if (block >= start + group_blocks(&txn->store->geometry, group))
+        return -ENOENT;
+    uint64_t room = room_start(txn->store, header);
+    if (block < room || !bit_test(group->room_used, block - room))
+        return corrupt(header, "block %" PRIu64 " is in use but not marked so", block);
+    TRY(txn_modify(txn, header));
+    bit_assign(group->room_used, block - room, false);
+    return 0;
+}

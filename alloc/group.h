@@ -1,0 +1,62 @@
+/* One inode group: its header, its inodes and its room.
+ *
+ * An inode is cached only while it exists, so using a cached one needs no lock but its own. The
+ * header is needed to read one in, and exclusively to allocate or free one.
+ */
+#pragma once
+
+#include "alloc/alloc.h"
+
+/* The room of a full-size group. */
+enum { GROUP_ROOM_BLOCKS = 64 };
+
+/* How the caller came by a group or an inode. */
+enum evidence {
+    KNOWN_TO_EXIST, /* its absence is damage */
+    MAY_BE_GONE,    /* its absence is -ESTALE */
+};
+
+int group_read(struct txn *txn, uint64_t start, enum lock_mode mode, enum evidence evidence,
+               struct record **header);
+
+/* Locks an inode, wishing for its whole group, and reads in as much of that as is held. */
+int group_read_inode(struct txn *txn, uint64_t ino, enum lock_mode mode, enum evidence evidence,
+                     struct record **inode);
+
+static inline struct disk_group *group_data(const struct record *header)
+{
+    return record_data(header);
+}
+
+static inline uint64_t group_start(const struct record *header)
+{
+    return record_address(header) / BLOCK_BYTES;
+}
+
+uint64_t group_blocks(const struct geometry *geometry, const struct disk_group *group);
+uint64_t full_group_blocks(const struct geometry *geometry);
+uint64_t least_group_blocks(const struct geometry *geometry);
+
+/* The class that the group's bitmap calls for. */
+enum group_class group_true_class(const struct disk_group *group);
+
+static inline bool group_is_empty(const struct disk_group *group)
+{
+    return get16(group->free) + 1 == get16(group->records);
+}
+
+/* Makes the header of a group of this slot's in blocks that the caller has taken. */
+int group_format(struct txn *txn, struct run run, struct record **header);
+
+/* The group has a free inode. The new record is blank but for its header. */
+int group_take_inode(struct txn *txn, struct record *header, struct record **inode);
+
+/* The inode's tree has no blocks. `review` says whether the group now wants group_review. */
+int group_free_inode(struct txn *txn, struct record *inode, bool *review);
+
+/* A block of the room of a directory's own group; -ENOSPC if there is none to be had without
+ * asking another node. */
+int group_take_room(struct txn *txn, const struct record *directory, uint64_t *block);
+
+/* -ENOENT if the block is not in that room. */
+int group_free_room(struct txn *txn, const struct record *directory, uint64_t block);

@@ -1,0 +1,199 @@
+#include "alloc/suballoc.h"
+
+#include "alloc/bitmap.h"
+#include "alloc/freelog.h"
+#include "alloc/window.h"
+
+#define LAST_START ((UINT64_C(1) << GROUP_CLASS_SHIFT) - 1)
+
+/* Groups that one search looks at and passes over before it gives up. */
+enum { SEARCH_PATIENCE = 8 };
+
+static int list_group(struct tree *list, const struct record *header)
+{
+    const struct disk_group *group = group_data(header);
+    struct disk_group_item item = {group->stamp, group->records, group->room};
+
+    return tree_put(list, group_key(get16(group->class), group_start(header)), &item, sizeof(item));
+}
+
+static int unlist_group(struct tree *list, const struct record *header)
+{
+    int err = tree_delete(list, group_key(get16(group_data(header)->class), group_start(header)));
+    return err == -ENOENT ? corrupt(header, "its slot does not list it") : err;
+}
+
+static int relist_group(struct tree *list, struct record *header)
+{
+    struct disk_group *group = group_data(header);
+
+    TRY(unlist_group(list, header));
+    TRY(txn_modify(list->txn, header));
+    group->class = to_le16(group_true_class(group));
+    return list_group(list, header);
+}
+
+static int take_from_bitmap(struct txn *txn, uint64_t goal, uint64_t least, struct run *run)
+{
+    struct disk_slot_state *state;
+    struct record *bitmap;
+
+    TRY(bitmap_find(txn, goal, least, REACH_NEAR, &bitmap, run));
+    run->blocks = MIN(run->blocks, full_group_blocks(&txn->store->geometry));
+    TRY(txn_modify(txn, bitmap));
+    bitmap_mark(record_data(bitmap), *run, false);
+    TRY(slot_state_modify(txn, &state));
+    state->group_goal = to_le64(run->start + run->blocks);
+    return usage_add(txn, (int64_t)run->blocks, 0);
+}
+
+static int take_from_window(struct txn *txn, uint64_t least, struct run *run)
+{
+    TRY(window_find(txn, least, full_group_blocks(&txn->store->geometry), run));
+    return window_take(txn, (struct window_request){run->start, run->blocks, 0}, run);
+}
+
+int suballoc_make_group(struct txn *txn, uint64_t goal, uint64_t least, struct record **header)
+{
+    struct tree list;
+    struct run run;
+
+    TRY(area_tree(txn, allocator_of(txn)->slot, AREA_GROUPS, &list));
+    int err = goal ? take_from_bitmap(txn, goal, least, &run) : take_from_window(txn, least, &run);
+    if (err)
+        return err == -ENOSPC ? -ENOENT : err;
+    TRY(group_format(txn, run, header));
+    return list_group(&list, *header);
+}
+
+/* A damaged group is passed over, so that it does not stop the slot from making inodes. */
+static int read_candidate(struct txn *txn, unsigned slot, uint64_t start, struct record **header)
+{
+    int err = group_read(txn, start, LOCK_EXCLUSIVE, KNOWN_TO_EXIST, header);
+
+    if (!err && get16(group_data(*header)->slot) != slot)
+        err = corrupt(*header, "slot %u lists it too", slot);
+    return err == -EUCLEAN ? -ENOENT : err;
+}
+
+static int is_listed(struct txn *txn, uint64_t start)
+{
+    struct tree list;
+    struct item item;
+    int err = -ENOENT;
+
+    TRY(area_tree(txn, allocator_of(txn)->slot, AREA_GROUPS, &list));
+    for (unsigned class = 0; class < GROUP_CLASSES && err == -ENOENT; class ++)
+        err = tree_get(&list, group_key(class, start), &item);
+    return err;
+}
+
+int suballoc_own_group(struct txn *txn, uint64_t start, struct record **header)
+{
+    unsigned slot = allocator_of(txn)->slot;
+
+    if (!run_is_allocatable(&txn->store->geometry, start, 1))
+        return -ENOENT;
+    struct record_id id = group_id(start);
+    const struct record *cached = cache_peek(txn->store, &id);
+    if (!cached)
+        TRY(is_listed(txn, start));
+    else if (!get16(group_data(cached)->records) || get16(group_data(cached)->slot) != slot)
+        return -ENOENT;
+    return read_candidate(txn, slot, start, header);
+}
+
+int suballoc_find(struct txn *txn, unsigned slot, enum group_class class, uint64_t from,
+                  unsigned needed, struct record **header)
+{
+    struct tree list;
+    struct item item;
+
+    TRY(area_tree(txn, slot, AREA_GROUPS, &list));
+    for (unsigned passed = 0; passed < SEARCH_PATIENCE; passed++) {
+        TRY(tree_first(&list, group_key(class, from), group_key(class, LAST_START), &item));
+        from = group_key_start(item.key) + 1;
+        int err = read_candidate(txn, slot, from - 1, header);
+        if (err == -ENOENT)
+            continue;
+        TRY(err);
+
+        const struct disk_group *group = group_data(*header);
+        if (get16(group->class) != class) {
+            corrupt(*header, "its slot lists it under another class");
+        } else if (group_true_class(group) > class) {
+            txn->freeing = true;
+            TRY(relist_group(&list, *header));
+            return OP_MORE;
+        } else if (get16(group->free) >= needed) {
+            return 0;
+        }
+    }
+    return -ENOENT;
+}
+
+int suballoc_emptiest(struct txn *txn, struct record **header)
+{
+    unsigned slot = allocator_of(txn)->slot, most = 0;
+    struct tree list;
+    struct tree_cursor cursor;
+    struct item item;
+    int err;
+
+    TRY(area_tree(txn, slot, AREA_GROUPS, &list));
+    for (err = tree_scan(&list, group_key(GROUP_ROOMY, 0), group_key(GROUP_HOLED, LAST_START),
+                         &cursor, &item);
+         !err; err = tree_next(&cursor, &item)) {
+        struct record *candidate;
+        err = read_candidate(txn, slot, group_key_start(item.key), &candidate);
+        if (err == -ENOENT)
+            continue;
+        TRY(err);
+        unsigned free = get16(group_data(candidate)->free);
+        if (!free) {
+            TRY(relist_group(&list, candidate));
+            return OP_MORE;
+        }
+        if (free > most) {
+            most = free;
+            *header = candidate;
+        }
+    }
+    return most ? tree_end(err) : err;
+}
+
+static int free_group(struct tree *list, struct record *header)
+{
+    struct txn *txn = list->txn;
+    struct disk_group *group = group_data(header);
+    struct run run = {group_start(header), group_blocks(&txn->store->geometry, group)};
+
+    if (bits_end(group->room_used, GROUP_MAX_ROOM))
+        return corrupt(header, "it has no inodes, but its room is in use");
+    TRY(unlist_group(list, header));
+    TRY(txn_modify(txn, header));
+    group->records = to_le16(0);
+    return space_free(txn, run);
+}
+
+int group_review(struct txn *txn, uint64_t start, bool leaving)
+{
+    struct allocator *alloc = allocator_of(txn);
+    const struct disk_slot_state *state;
+    struct record *header;
+    struct tree list;
+
+    int err = group_read(txn, start, LOCK_EXCLUSIVE, MAY_BE_GONE, &header);
+    if (err)
+        return err == -ESTALE ? 0 : err;
+    TRY(slot_state_read(txn, &state));
+
+    const struct disk_group *group = group_data(header);
+    bool unwanted = group_is_empty(group) && alloc->mechanisms & ALLOC_FREE_GROUPS &&
+                    (leaving || start != get64(state->current_group));
+    if (!unwanted && group_true_class(group) >= get16(group->class))
+        return 0;
+    txn->freeing = true;
+    TRY(area_tree(txn, get16(group->slot), AREA_GROUPS, &list));
+    return unwanted ? free_group(&list, header) : relist_group(&list, header);
+}

@@ -1,0 +1,245 @@
+#include "alloc/window.h"
+
+#include "alloc/bitmap.h"
+
+enum {
+    /* Left for transactions that need a tree node in order to free space. */
+    SPARE_BLOCKS = 16,
+
+    LEAST_REFILL = 256,
+    LONG_RUN = 2048,
+    SHORT_RUN = 16,
+};
+
+struct window {
+    struct record *panes[WINDOW_PANES];
+    uint64_t free;
+};
+
+static struct disk_bitmap *pane(const struct window *window, unsigned index)
+{
+    return record_data(window->panes[index]);
+}
+
+static int load(struct txn *txn, unsigned slot, struct window *window)
+{
+    TRY(area_read(txn, slot, AREA_PANES, &window->panes[0]));
+    struct record_id id = {MAGIC_PANE, record_address(window->panes[0]), slot, 0};
+
+    window->free = get32(pane(window, 0)->free);
+    for (unsigned i = 1; i < WINDOW_PANES; i++) {
+        id.address += BLOCK_BYTES;
+        window->panes[i] = txn_cached(txn, &id);
+        if (!window->panes[i])
+            TRY(area_read(txn, slot, AREA_PANES + i, &window->panes[i]));
+        window->free += get32(pane(window, i)->free);
+    }
+    return 0;
+}
+
+/* The pane that has blocks of this block's chunk, or -1. */
+static int pane_covering(const struct window *window, uint64_t block)
+{
+    for (int i = 0; i < WINDOW_PANES; i++)
+        if (get32(pane(window, i)->free) && get64(pane(window, i)->chunk) == block / CHUNK_BLOCKS)
+            return i;
+    return -1;
+}
+
+static int empty_pane(const struct window *window)
+{
+    for (int i = 0; i < WINDOW_PANES; i++)
+        if (!get32(pane(window, i)->free))
+            return i;
+    return -1;
+}
+
+static int fullest_pane(const struct window *window)
+{
+    int fullest = 0;
+
+    for (int i = 1; i < WINDOW_PANES; i++)
+        if (get32(pane(window, i)->free) > get32(pane(window, fullest)->free))
+            fullest = i;
+    return fullest;
+}
+
+/* Long runs are used before short ones, so holes are left to grow while there is room. */
+static int find_space(struct txn *txn, uint64_t goal, struct record **bitmap, struct run *run,
+                      uint64_t *least)
+{
+    const struct disk_super *super = allocator_of(txn)->super;
+    uint64_t directory = (uint64_t)get32(super->expected_files) * get32(super->expected_file_size);
+    uint64_t lengths[] = {LONG_RUN, clamp(directory / BLOCK_BYTES, SHORT_RUN, LONG_RUN), SHORT_RUN, 1};
+    int err = -ENOSPC;
+
+    for (size_t i = 0; i < ARRAY_SIZE(lengths) && err == -ENOSPC; i++) {
+        *least = lengths[i];
+        err = bitmap_find(txn, goal, *least, *least == 1 ? REACH_ALL : REACH_NEAR, bitmap, run);
+    }
+    return err;
+}
+
+/* Windows shrink as the volume fills, so that little is out of others' reach. */
+static uint64_t fair_share(const struct allocator *alloc)
+{
+    return MAX(allocator_free_blocks(alloc) / (4 * alloc->store.geometry.slot_count), LEAST_REFILL);
+}
+
+/* Moves blocks of one chunk into the window. -ENOSPC if there are none, or no pane for them. */
+static int refill(struct txn *txn, struct window *window, uint64_t shortfall)
+{
+    struct allocator *alloc = allocator_of(txn);
+    const struct disk_slot_state *seen;
+    struct disk_slot_state *state;
+    struct record *bitmap;
+    struct run run;
+    uint64_t least, taken = 0, quota = MAX(shortfall, fair_share(alloc));
+
+    TRY(slot_state_read(txn, &seen));
+    TRY(find_space(txn, get64(seen->window_goal), &bitmap, &run, &least));
+    int index = pane_covering(window, run.start);
+    if (index < 0 && (index = empty_pane(window)) < 0)
+        return -ENOSPC;
+    TRY(slot_state_modify(txn, &state));
+    TRY(txn_modify(txn, bitmap));
+    TRY(txn_modify(txn, window->panes[index]));
+
+    struct disk_bitmap *from = record_data(bitmap), *to = pane(window, index);
+    to->chunk = from->chunk;
+    for (; run.blocks && taken < quota; run = bitmap_next_run(from, run.start, least)) {
+        run.blocks = MIN(run.blocks, quota - taken);
+        if (bitmap_next_run(to, run.start, 1).start < run.start + run.blocks)
+            return corrupt(bitmap, "it shares free blocks with slot %u's window", alloc->slot);
+        bitmap_mark(from, run, false);
+        bitmap_mark(to, run, true);
+        state->window_goal = to_le64(run.start + run.blocks);
+        taken += run.blocks;
+    }
+    window->free += taken;
+    txn_assign(txn, &alloc->low_water, taken / 2);
+    return 0;
+}
+
+static int provide(struct txn *txn, struct window *window, uint64_t least, uint64_t wanted,
+                   uint64_t *available)
+{
+    struct allocator *alloc = allocator_of(txn);
+    uint64_t withheld = alloc->promised + (txn->freeing ? 0 : SPARE_BLOCKS);
+    uint64_t needed = withheld + wanted;
+
+    TRY(load(txn, alloc->slot, window));
+    for (uint64_t aim = needed + (txn->freeing ? 0 : alloc->low_water); window->free < aim;
+         aim = needed) {
+        int err = refill(txn, window, needed - MIN(window->free, needed));
+        if (err == -ENOSPC) {
+            txn_assign(txn, &alloc->low_water, 0);
+            break;
+        }
+        TRY(err);
+    }
+    *available = MIN(window->free - MIN(window->free, withheld), wanted);
+    return *available < least ? space_shortage(txn) : 0;
+}
+
+int window_provide(struct txn *txn, uint64_t least, uint64_t wanted, uint64_t *available)
+{
+    struct window window;
+    return provide(txn, &window, least, wanted, available);
+}
+
+void window_promise(struct txn *txn, int64_t blocks)
+{
+    struct allocator *alloc = allocator_of(txn);
+    txn_assign(txn, &alloc->promised, alloc->promised + blocks);
+}
+
+/* The window's first run from `from` to the end of that chunk. */
+static struct run run_from(const struct window *window, uint64_t from, uint64_t least)
+{
+    int index = pane_covering(window, from);
+    return index < 0 ? (struct run){0} : bitmap_next_run(pane(window, index), from, least);
+}
+
+static struct run run_at_cursor(const struct allocator *alloc, const struct window *window,
+                                uint64_t least)
+{
+    struct run run = run_from(window, alloc->cursor, least);
+    return run.blocks ? run : bitmap_next_run(pane(window, fullest_pane(window)), 0, least);
+}
+
+int window_take(struct txn *txn, struct window_request request, struct run *run)
+{
+    struct allocator *alloc = allocator_of(txn);
+    struct window window;
+
+    if (txn->draining)
+        TRY(load(txn, alloc->slot, &window));
+    else
+        TRY(provide(txn, &window, 1, MIN(request.blocks, CHUNK_BLOCKS), &request.blocks));
+    if (!window.free)
+        return -ENOSPC;
+
+    *run = run_from(&window, request.goal, 1);
+    bool at_goal = run->blocks && run->start == request.goal;
+    if (!at_goal)
+        *run = run_at_cursor(alloc, &window, 1);
+    run->blocks = MIN(run->blocks, request.blocks);
+
+    int index = pane_covering(&window, run->start);
+    TRY(txn_modify(txn, window.panes[index]));
+    bitmap_mark(pane(&window, index), *run, false);
+
+    /* A file that grows into its headroom leaves the cursor alone until it gets there. */
+    uint64_t end = run->start + run->blocks;
+    if (!at_goal || !alloc->cursor || (alloc->cursor >= run->start && alloc->cursor <= end))
+        txn_assign(txn, &alloc->cursor,
+                   end + (alloc->mechanisms & ALLOC_STREAMS ? request.headroom : 0));
+    return usage_add(txn, (int64_t)run->blocks, 0);
+}
+
+int window_take_block(struct txn *txn, uint64_t *block)
+{
+    struct run run;
+
+    TRY(window_take(txn, (struct window_request){.blocks = 1}, &run));
+    *block = run.start;
+    return 0;
+}
+
+int window_find(struct txn *txn, uint64_t least, uint64_t most, struct run *run)
+{
+    struct window window;
+    uint64_t available;
+
+    TRY(provide(txn, &window, 0, most, &available));
+    *run = run_at_cursor(allocator_of(txn), &window, least);
+    for (unsigned i = 0; i < WINDOW_PANES && !run->blocks; i++)
+        *run = bitmap_next_run(pane(&window, i), 0, least);
+    run->blocks = MIN(run->blocks, available);
+    return run->blocks < least ? -ENOSPC : 0;
+}
+
+int window_return(struct txn *txn, unsigned slot)
+{
+    struct allocator *alloc = allocator_of(txn);
+    struct window window;
+
+    TRY(load(txn, slot, &window));
+    if (!window.free)
+        return 0;
+    int index = fullest_pane(&window);
+    struct disk_bitmap *bitmap = pane(&window, index);
+    TRY(txn_modify(txn, window.panes[index]));
+    for (struct run run = {0}; (run = bitmap_next_run(bitmap, run.start, 1)).blocks;) {
+        TRY(bitmap_give(txn, run));
+        bitmap_mark(bitmap, run, false);
+    }
+    if (slot == alloc->slot && alloc->cursor) {
+        struct disk_slot_state *state;
+        assert(!alloc->promised);
+        TRY(slot_state_modify(txn, &state));
+        state->window_goal = to_le64(alloc->cursor); /* the next mount carries on from here */
+    }
+    return OP_MORE;
+}

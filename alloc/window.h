@@ -1,0 +1,33 @@
+/* The slot's window: blocks taken from the global bitmap, and handed out with no cluster traffic.
+ *
+ * Blocks are handed out in disk order from a cursor, so what is written together lies together.
+ * Buffered writes are promised their blocks beforehand, so write-back (txn->draining) takes what
+ * it needs with no check, and never refills.
+ */
+#pragma once
+
+#include "alloc/alloc.h"
+
+/* Tries to have `wanted` blocks that are promised to nobody, and says how many it has. Fewer
+ * than `least` is a space_shortage. */
+int window_provide(struct txn *txn, uint64_t least, uint64_t wanted, uint64_t *available);
+
+/* Promises blocks that were just provided, or with a negative count takes a promise back. */
+void window_promise(struct txn *txn, int64_t blocks);
+
+struct window_request {
+    uint64_t goal;     /* where the run would continue a file, or 0 */
+    uint64_t blocks;   /* the most */
+    uint64_t headroom; /* blocks after the run that others should stay out of */
+};
+
+/* Takes at least one block, and counts the run as used. */
+int window_take(struct txn *txn, struct window_request request, struct run *run);
+int window_take_block(struct txn *txn, uint64_t *block);
+
+/* For an inode group: a run of `least` to `most` blocks, or -ENOSPC at once. It is not taken
+ * until window_take is given it as a goal. */
+int window_find(struct txn *txn, uint64_t least, uint64_t most, struct run *run);
+
+/* Gives a slot's window back to the global bitmap, in steps. */
+int window_return(struct txn *txn, unsigned slot);

@@ -1,0 +1,1 @@
+shoal_library(store shoal_disk shoal_dlm)

@@ -1,0 +1,152 @@
+/* The metadata cache: records by address, each under a member of a lock. */
+#pragma once
+
+#include "base/hash.h"
+#include "disk/batch.h"
+#include "disk/record.h"
+#include "dlm/dlm.h"
+
+struct store;
+
+/* Each has a list in the cache. */
+enum record_state {
+    RECORD_CLEAN,  /* as at home; evicted least recently used first */
+    RECORD_DIRTY,  /* changed since the last commit began */
+    RECORD_LOGGED, /* as in the journal */
+    RECORD_HOMING, /* as the running checkpoint writes it */
+    RECORD_BAD,    /* could not be read; remembered briefly, so that its readers fail */
+    RECORD_STATES,
+};
+
+/* What the store keeps for one lock. */
+struct holder {
+    struct lock *lock;
+    struct list records, fetches;
+
+    /* Members changed by commits up to `touched_sequence`, unless the tail has passed it. */
+    struct lock_set touched;
+    uint64_t touched_sequence;
+};
+
+/* Millions of these are cached, so every byte counts. */
+struct record {
+    struct hash_link by_address;
+    struct list state_link, holder_link;
+    struct holder *holder;
+    uint32_t seed;
+    uint32_t tick; /* of the last transaction to use it */
+    uint16_t member;
+    uint16_t size;
+    uint8_t state;
+    bool saved; /* the running transaction can undo changes to it */
+    uint64_t data[];
+};
+
+/* The content of a RECORD_BAD. */
+struct bad_record {
+    struct record_id id;
+    const char *fault;
+    bool reported;
+};
+
+static inline void *record_data(const struct record *record)
+{
+    return (void *)record->data;
+}
+
+static inline const struct record_header *record_header(const struct record *record)
+{
+    return record_data(record);
+}
+
+static inline uint64_t record_address(const struct record *record)
+{
+    return record->by_address.key;
+}
+
+static inline uint64_t record_owner(const struct record *record)
+{
+    return get64(record_header(record)->owner);
+}
+
+struct fetch;
+
+/* A wider range to read along with a record that is missing. */
+struct read_ahead {
+    uint64_t from, to; /* byte addresses */
+
+    /* Calls fetch_offer for each record that is known to exist in the range. */
+    void (*unpack)(struct fetch *fetch);
+    uint64_t detail; /* for `unpack` */
+};
+
+/* A read in flight. */
+struct fetch {
+    struct store *store;
+    struct record_id id; /* of the record that was missing */
+    unsigned member;
+    struct read_ahead range;
+    char *buffer;
+    struct lock_set members; /* those of whose records the buffer will have current copies */
+
+    struct holder *holder; /* NULL once the lock is gone */
+    struct list link;      /* on the holder's list, or else the cache's */
+    struct list waiters;
+    struct batch batch;
+};
+
+struct cache {
+    struct hash records;
+    struct list lists[RECORD_STATES];
+    uint64_t state_bytes[RECORD_STATES]; /* of the records themselves */
+    uint64_t bytes, budget;              /* overhead included */
+    struct list abandoned_fetches;
+    struct timer forgive_timer;
+    uint32_t tick;
+    uint64_t hits, misses, evictions;
+};
+
+void cache_init(struct store *store, uint64_t budget);
+void cache_destroy(struct store *store);
+
+struct holder *holder_of(struct lock *lock);
+
+/* What is cached at the address, whatever it is. */
+struct record *cache_find(const struct store *store, uint64_t address);
+
+/* The record if it is cached and good. */
+struct record *cache_peek(const struct store *store, const struct record_id *id);
+
+/* A record with undefined content, in the table and under its lock. */
+struct record *cache_add(struct store *store, struct holder *holder, unsigned member,
+                         const struct record_id *id, size_t size, enum record_state state);
+void cache_set_state(struct store *store, struct record *record, enum record_state state);
+void cache_move_all(struct store *store, enum record_state from, enum record_state to);
+
+/* Takes a record out of the table but not off its lists, and puts it back. */
+void cache_hide(struct store *store, struct record *record);
+void cache_unhide(struct store *store, struct record *record);
+void cache_free_hidden(struct store *store, struct record *record);
+void cache_drop(struct store *store, struct record *record);
+
+/* Evicts down to the budget. */
+void cache_trim(struct store *store);
+
+/* The members are about to be given up; none is touched. */
+void cache_release(struct store *store, struct lock *lock, const struct lock_set *members);
+
+/* The lock is about to be freed. */
+void cache_discard(struct store *store, struct lock *lock);
+
+/* The read that will bring the record: one in flight, or else a new one. */
+struct fetch *fetch_start(struct store *store, struct lock *lock, unsigned member,
+                          const struct record_id *id, const struct read_ahead *ahead);
+
+/* The buffer's copy of what is at an address, or NULL if that is out of range. */
+const void *fetch_at(const struct fetch *fetch, uint64_t address, size_t size);
+
+/* Caches the buffer's copy of a record, if it is in range, current, new and good. */
+void fetch_offer(struct fetch *fetch, unsigned member, const struct record_id *id);
+
+/* For a fetch whose device has been closed. */
+void fetch_free(struct fetch *fetch);

@@ -1,0 +1,306 @@
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "disk/replay.h"
+#include "store/store.h"
+
+static uint64_t dirty_bytes(const struct store *store)
+{
+    return store->cache.state_bytes[RECORD_DIRTY];
+}
+
+bool journal_cannot_go_on(struct store *store, int err)
+{
+    if (err && !store->stopped) {
+        log_error("%s: cannot write metadata: %s", store->device->name, strerror(-err));
+        store->events->failed(store, err);
+    }
+    return store->stopped;
+}
+
+void journal_progressed(struct store *store)
+{
+    struct journal *journal = &store->journal;
+
+    store_wake(store, &journal->waiters);
+    if (journal->want_commit || journal->want_checkpoint)
+        timer_start_within(store->clock, &journal->start_timer, 0);
+}
+
+static struct store *store_of(struct batch *batch)
+{
+    return container_of(batch, struct store, journal.commit.batch);
+}
+
+static void commit_is_durable(struct batch *batch, int err)
+{
+    struct store *store = store_of(batch);
+    struct journal *journal = &store->journal;
+
+    if (journal_cannot_go_on(store, err))
+        return;
+    free(journal->commit.buffer);
+    journal->commit.buffer = NULL;
+    journal->commit.running = false;
+    journal->durable_sequence = journal->sequence;
+    journal_progressed(store);
+    if (journal->commit.leads_checkpoint)
+        checkpoint_write(store);
+}
+
+static void data_is_durable(struct batch *batch, int err)
+{
+    struct store *store = store_of(batch);
+    struct journal *journal = &store->journal;
+
+    if (journal_cannot_go_on(store, err))
+        return;
+    journal_transfer(batch, IO_WRITE, journal->header, journal->commit.offset,
+                     journal->commit.buffer, journal->commit.bytes);
+    batch_run(batch, commit_is_durable);
+}
+
+static void flush_data_once_written(struct store *store)
+{
+    struct journal *journal = &store->journal;
+
+    if (!journal->commit.awaits_data || journal->data_in_flight[(journal->sequence - 1) % 2])
+        return;
+    journal->commit.awaits_data = false;
+    if (journal->commit.flushes)
+        batch_flush(&journal->commit.batch);
+    batch_run(&journal->commit.batch, data_is_durable);
+}
+
+/* Seals the dirty records and copies them after each other. */
+static int copy_dirty_records(struct store *store, char *copy)
+{
+    list_for_each (record, &store->cache.lists[RECORD_DIRTY], struct record, state_link) {
+        const char *fault = record_verify_content(&store->geometry, record->data);
+        if (fault)
+            return corrupt(record, "about to be written, but %s", fault);
+        record_seal(&store->geometry, record->data, record->seed);
+        copy = mempcpy(copy, record->data, record->size);
+    }
+    return 0;
+}
+
+static int prepare_commit(struct store *store)
+{
+    struct journal *journal = &store->journal;
+    const struct geometry *geometry = &store->geometry;
+    uint64_t record_bytes = dirty_bytes(store), bytes = commit_bytes(geometry, record_bytes);
+    struct disk_commit *commit = xalloc_io(bytes);
+    char *records = (char *)commit + geometry->inode_size;
+
+    assert(journal->used + bytes <= journal->size);
+    journal->commit.buffer = (char *)commit;
+    TRY(copy_dirty_records(store, records));
+    memset(records + record_bytes, 0, bytes - geometry->inode_size - record_bytes);
+    cache_move_all(store, RECORD_DIRTY, RECORD_LOGGED);
+
+    struct record_id id = {MAGIC_COMMIT, journal->head, get64(journal->header->header.owner), 0};
+    record_init(geometry, commit, &id);
+    commit->epoch = journal->header->epoch;
+    commit->sequence = to_le64(journal->sequence++);
+    commit->record_bytes = to_le32(record_bytes);
+    commit->record_crc = to_le32(checksum(0, records, record_bytes));
+    record_seal(geometry, commit, 0);
+
+    journal->commit.offset = journal->head;
+    journal->commit.bytes = bytes;
+    journal->head = (journal->head + bytes) % journal->size;
+    journal->used += bytes;
+    return 0;
+}
+
+static void begin_commit(struct store *store, bool leads_checkpoint)
+{
+    struct journal *journal = &store->journal;
+
+    if (prepare_commit(store)) {
+        store->events->failed(store, -EUCLEAN);
+        return;
+    }
+    if (leads_checkpoint)
+        checkpoint_prepare(store);
+    journal->commit.running = journal->commit.awaits_data = true;
+    journal->commit.leads_checkpoint = leads_checkpoint;
+    journal->commit.flushes = journal->data_unflushed;
+    journal->commit.batch.purpose = journal->active_since_commit ? IO_JOURNAL : IO_ATIME;
+    journal->changed = journal->data_unflushed = journal->active_since_commit = false;
+    journal->commits++;
+    store_wake(store, &journal->waiters); /* those that wanted room */
+    flush_data_once_written(store);
+}
+
+/* A plain commit leaves half of the journal free, so one that leads a checkpoint always fits. */
+static void start_what_is_wanted(struct timer *timer)
+{
+    struct store *store = container_of(timer, struct store, journal.start_timer);
+    struct journal *journal = &store->journal;
+
+    if (store->stopped || journal->commit.running)
+        return;
+    uint64_t used = journal->used + commit_bytes(&store->geometry, dirty_bytes(store));
+    bool filling = used > journal->size / 4 ||
+                   store->cache.state_bytes[RECORD_LOGGED] + dirty_bytes(store) > journal->limit;
+    bool checkpoint = !journal->checkpoint.running &&
+                      (journal->want_checkpoint || (journal->want_commit && filling));
+    if (!checkpoint && (!journal->want_commit || used > journal->size / 2))
+        return;
+
+    journal->want_commit = false;
+    journal->want_checkpoint &= !checkpoint;
+    if (journal->changed) {
+        begin_commit(store, checkpoint);
+    } else if (checkpoint && journal->used) {
+        checkpoint_prepare(store);
+        checkpoint_write(store);
+    }
+}
+
+void journal_commit(struct store *store)
+{
+    store->journal.want_commit = true;
+    timer_start_within(store->clock, &store->journal.start_timer, 0);
+}
+
+void journal_checkpoint(struct store *store)
+{
+    store->journal.want_checkpoint = true;
+    timer_start_within(store->clock, &store->journal.start_timer, 0);
+}
+
+uint64_t journal_last_change(const struct store *store)
+{
+    return store->journal.sequence - !store->journal.changed;
+}
+
+uint64_t journal_last_change_of(const struct store *store, struct lock *lock,
+                                const struct lock_set *members)
+{
+    const struct holder *holder = holder_of(lock);
+
+    if (holder->touched_sequence < store->journal.tail_sequence ||
+        !lock_set_overlaps(&holder->touched, members))
+        return 0;
+    return holder->touched_sequence;
+}
+
+int journal_await_durable(struct txn *txn, uint64_t sequence)
+{
+    struct journal *journal = &txn->store->journal;
+
+    if (sequence < journal->durable_sequence)
+        return 0;
+    if (sequence == journal->sequence)
+        journal_commit(txn->store);
+    return txn_wait(txn, &journal->waiters);
+}
+
+int journal_await_retired(struct txn *txn, uint64_t sequence)
+{
+    struct journal *journal = &txn->store->journal;
+
+    if (sequence < journal->tail_sequence)
+        return 0;
+    if (!journal->checkpoint.running || sequence >= journal->checkpoint.sequence)
+        journal_checkpoint(txn->store);
+    return txn_wait(txn, &journal->waiters);
+}
+
+uint64_t journal_begin_data(struct store *store)
+{
+    struct journal *journal = &store->journal;
+
+    journal->data_in_flight[journal->sequence % 2]++;
+    journal->data_unflushed = true;
+    return journal->sequence;
+}
+
+void journal_end_data(struct store *store, uint64_t ticket)
+{
+    store->journal.data_in_flight[ticket % 2]--;
+    if (!store->stopped)
+        flush_data_once_written(store);
+}
+
+bool journal_is_crowded(const struct store *store)
+{
+    return dirty_bytes(store) >= store->journal.limit;
+}
+
+int journal_wait_for_room(struct txn *txn)
+{
+    journal_commit(txn->store);
+    return txn_wait(txn, &txn->store->journal.waiters);
+}
+
+void journal_touch(struct store *store, const struct record *record)
+{
+    struct holder *holder = record->holder;
+
+    if (holder->touched_sequence < store->journal.tail_sequence)
+        holder->touched = (struct lock_set){0};
+    lock_set_add(&holder->touched, record->member);
+    holder->touched_sequence = store->journal.sequence;
+}
+
+void journal_note_change(struct store *store, bool passive)
+{
+    struct journal *journal = &store->journal;
+
+    if (!passive)
+        journal->active_since_commit = journal->active_since_checkpoint = true;
+    if (!journal->changed) {
+        journal->changed = true;
+        store->events->dirtied(store);
+    }
+    /* Early, so that it is written while work goes on. */
+    if (!journal->want_commit && dirty_bytes(store) >= journal->limit / 4 * 3)
+        journal_commit(store);
+}
+
+void journal_init(struct store *store)
+{
+    struct journal *journal = &store->journal;
+
+    *journal = (struct journal){
+        .sequence = 1,
+        .durable_sequence = 1,
+        .tail_sequence = 1,
+        .start_timer.fire = start_what_is_wanted,
+    };
+    list_init(&journal->waiters);
+    batch_init(&journal->commit.batch, store->device, IO_JOURNAL);
+    journal->commit.batch.durable = true;
+    batch_init(&journal->checkpoint.batch, store->device, IO_METADATA);
+}
+
+void journal_open(struct store *store, struct disk_journal *header)
+{
+    struct journal *journal = &store->journal;
+
+    static_assert(TXN_MAX_BYTES + 2 * BLOCK_BYTES <= MIN_JOURNAL_BYTES / 4, "a commit must fit");
+    assert(get64(header->sequence));
+    journal->header = header;
+    journal->size = journal_bytes(header);
+    journal->limit = MIN(journal->size / 4, store->cache.budget / 8);
+    journal->head = get64(header->tail);
+    journal->sequence = journal->durable_sequence = journal->tail_sequence =
+        get64(header->sequence);
+}
+
+void journal_destroy(struct store *store)
+{
+    struct journal *journal = &store->journal;
+
+    timer_stop(&journal->start_timer);
+    batch_abandon(&journal->commit.batch);
+    batch_abandon(&journal->checkpoint.batch);
+    free(journal->commit.buffer);
+    free(journal->checkpoint.buffer);
+    free(journal->header);
+}

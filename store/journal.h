@@ -1,0 +1,95 @@
+/* The slot's redo journal.
+ *
+ * A commit copies every dirty record at one instant, between transactions. It waits for the
+ * file data that was submitted before that instant, flushes it, and writes the copies to the
+ * journal durably. One commit runs at a time; all who ask meanwhile share the next.
+ *
+ * A checkpoint starts as a commit that also copies the records that earlier commits logged.
+ * Once that is durable it writes the copies home, flushes, and moves the journal's tail past
+ * them. Moving the tail is the only way in which an image is retired, so there are no revoke
+ * records: a lock is given up, and a freed block reused, only after a checkpoint.
+ *
+ * Neither needs a lock or an allocation, so anything may wait for them.
+ */
+#pragma once
+
+#include "disk/batch.h"
+#include "store/cache.h"
+
+struct txn;
+
+struct journal {
+    struct disk_journal *header; /* an I/O buffer; NULL until opened */
+    uint64_t size;
+    uint64_t head, used; /* bytes: where the next commit goes, and how much is live */
+    uint64_t limit;      /* of dirty records, and of those that await a checkpoint */
+
+    /* Of the next commit to begin, the first that is not yet durable, and the oldest live. */
+    uint64_t sequence, durable_sequence, tail_sequence;
+
+    /* Data writes, by the parity of the commit that must follow them. */
+    unsigned data_in_flight[2];
+    bool data_unflushed;
+
+    /* Whether anything has changed since the last commit began, and whether more than access
+     * times have since each last did. */
+    bool changed, active_since_commit, active_since_checkpoint;
+
+    bool want_commit, want_checkpoint;
+    struct timer start_timer;
+    struct list waiters;
+
+    struct {
+        bool running, awaits_data, flushes, leads_checkpoint;
+        char *buffer;
+        uint64_t offset, bytes;
+        struct batch batch;
+    } commit;
+
+    struct {
+        bool running;
+        char *buffer;
+        uint64_t tail, sequence, used; /* as its commit left the journal */
+        struct batch batch;
+    } checkpoint;
+
+    uint64_t commits, checkpoints;
+};
+
+void journal_init(struct store *store);
+void journal_destroy(struct store *store);
+
+/* Takes over an empty journal, whose header block is in `header` and is already durable with
+ * this mount's epoch. */
+void journal_open(struct store *store, struct disk_journal *header);
+
+/* Asks for one, soon. */
+void journal_commit(struct store *store);
+void journal_checkpoint(struct store *store);
+
+/* The last commit, begun or not, that holds a change made so far. */
+uint64_t journal_last_change(const struct store *store);
+
+/* The same for changes to some members of a lock; 0 if they have all been retired. */
+uint64_t journal_last_change_of(const struct store *store, struct lock *lock,
+                                const struct lock_set *members);
+
+/* Return 0 if that commit is durable, or has been retired; else hasten it and wait. */
+int journal_await_durable(struct txn *txn, uint64_t sequence);
+int journal_await_retired(struct txn *txn, uint64_t sequence);
+
+/* Brackets a write of file data, begun by a transaction that also changes the file's inode. */
+uint64_t journal_begin_data(struct store *store);
+void journal_end_data(struct store *store, uint64_t ticket);
+
+/* For txn.c. */
+bool journal_is_crowded(const struct store *store);
+int journal_wait_for_room(struct txn *txn);
+void journal_touch(struct store *store, const struct record *record);
+void journal_note_change(struct store *store, bool passive);
+
+/* For journal.c and checkpoint.c. */
+void checkpoint_prepare(struct store *store);
+void checkpoint_write(struct store *store);
+bool journal_cannot_go_on(struct store *store, int err);
+void journal_progressed(struct store *store);

@@ -1,0 +1,142 @@
+/* Running operations. */
+#include "store/store.h"
+
+#include <stdlib.h>
+
+/* Steps of a chain that run before other work gets a turn. */
+enum { STEPS_IN_A_ROW = 8 };
+
+void store_wake(struct store *store, struct list *queue)
+{
+    if (list_empty(queue))
+        return;
+    list_splice(&store->ready, queue);
+    timer_start_within(store->clock, &store->run_timer, 0);
+}
+
+static void make_ready(struct op *op)
+{
+    list_move_to_end(&op->store->ready, &op->link);
+    timer_start_within(op->store->clock, &op->store->run_timer, 0);
+}
+
+static void lock_granted(struct locker *locker)
+{
+    make_ready(container_of(locker, struct op, locker));
+}
+
+static void finish(struct op *op, int err)
+{
+    list_remove(&op->link);
+    list_remove(&op->store_link);
+    locker_finish(&op->locker);
+    op->done(op, err);
+}
+
+static int run_step(struct store *store, struct op *op)
+{
+    struct txn *txn = &store->txn;
+
+    locker_restart(&op->locker);
+    op->reading_tick = 0;
+    txn_begin(txn, op);
+    int result = op->leaseless || dlm_lease_valid(store->dlm)
+                     ? op->run(op, txn)
+                     : txn_yield(txn, &store->lease_waiters);
+    assert(result == OP_WAIT || !(txn->blocked || list_linked(&op->link)));
+    if (!result || result == OP_MORE)
+        txn_commit(txn);
+    else
+        txn_roll_back(txn);
+    return result;
+}
+
+static bool run(struct store *store, struct op *op)
+{
+    int result = store->stopped ? -EIO : OP_MORE;
+
+    for (unsigned step = 0; result == OP_MORE && step < STEPS_IN_A_ROW; step++) {
+        result = run_step(store, op);
+        if (result == OP_MORE)
+            op->shortages = 0;
+    }
+    if (result <= 0) {
+        finish(op, result);
+        return false;
+    }
+    if (store->txn.yielding)
+        locker_restart(&op->locker);
+    locker_park(&op->locker);
+    if (result == OP_MORE)
+        make_ready(op);
+    else
+        store->retries++;
+    if (store->txn.blocked && op->blocked)
+        op->blocked(op);
+    return true;
+}
+
+static void adopt(struct store *store, struct op *op)
+{
+    assert(!op_under_way(op));
+    op->store = store;
+    op->locker = (struct locker){.wake = lock_granted};
+    op->shortages = 0;
+    op->space_round = 0;
+    op->reading_tick = 0;
+    list_append(&store->ops, &op->store_link);
+}
+
+bool op_start(struct store *store, struct op *op)
+{
+    adopt(store, op);
+    return run(store, op);
+}
+
+void op_schedule(struct store *store, struct op *op)
+{
+    if (op_under_way(op) || store->stopped)
+        return;
+    adopt(store, op);
+    make_ready(op);
+}
+
+static void run_ready(struct timer *timer)
+{
+    struct store *store = container_of(timer, struct store, run_timer);
+    struct list turn;
+
+    list_init(&turn);
+    list_splice(&turn, &store->ready);
+    for (struct op *op; (op = list_pop(&turn, struct op, link));)
+        run(store, op);
+    cache_trim(store);
+}
+
+void store_init(struct store *store, uint64_t cache_bytes)
+{
+    store->txn = (struct txn){.store = store};
+    store->run_timer.fire = run_ready;
+    list_init(&store->ops);
+    list_init(&store->ready);
+    list_init(&store->lease_waiters);
+    cache_init(store, cache_bytes);
+    journal_init(store);
+}
+
+void store_stop(struct store *store)
+{
+    assert(!store->txn.op);
+    store->stopped = true;
+    for (struct op *op; (op = list_first(&store->ops, struct op, store_link));)
+        finish(op, -EIO);
+}
+
+void store_destroy(struct store *store)
+{
+    timer_stop(&store->run_timer);
+    journal_destroy(store);
+    cache_destroy(store);
+    free(store->txn.undo);
+    free(store->txn.images);
+}

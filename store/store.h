@@ -1,0 +1,60 @@
+/* A node's store: its cache of metadata records, the transactions that change them, and the
+ * journal that makes the changes durable.
+ *
+ * 1. A record is cached only while its lock member is held, and was held throughout the read.
+ * 2. A record differs from its home on disk only while the member is held exclusively.
+ * 3. A changed record reaches its home only after a durable commit holds it.
+ * 4. A member is given up only when the journal holds no live image of any of its records.
+ */
+#pragma once
+
+#include "store/cache.h"
+#include "store/journal.h"
+#include "store/txn.h"
+
+struct store_events {
+    void (*dirtied)(struct store *store);      /* there is something to commit */
+    void (*checkpointed)(struct store *store); /* the journal's tail has moved */
+    void (*failed)(struct store *store, int err);
+};
+
+struct store {
+    struct clock *clock;
+    struct device *device;
+    struct dlm *dlm;
+    struct geometry geometry;
+    const struct store_events *events;
+
+    struct cache cache;
+    struct journal journal;
+    struct txn txn; /* the only one: its `op` is set while it runs */
+
+    struct list ops, ready, lease_waiters;
+    struct timer run_timer;
+    uint64_t retries;
+    bool stopped;
+};
+
+/* The caller has set the fields above `cache`. */
+void store_init(struct store *store, uint64_t cache_bytes);
+
+/* Once the device is closed and the lock manager gone. */
+void store_destroy(struct store *store);
+
+/* Ends every operation, now and later, with -EIO, and writes nothing more. Not within a run. */
+void store_stop(struct store *store);
+
+/* Returns true if the operation is still under way, and false if its `done` has been called.
+ * Not within a run. */
+bool op_start(struct store *store, struct op *op);
+
+/* Has the operation start soon, unless it is under way. Safe anywhere. */
+void op_schedule(struct store *store, struct op *op);
+
+static inline bool op_under_way(const struct op *op)
+{
+    return list_linked(&op->store_link);
+}
+
+/* Has every operation on the queue run again soon. Safe anywhere. */
+void store_wake(struct store *store, struct list *queue);
