@@ -127,8 +127,9 @@ int space_shortage(struct txn *txn)
             return -ENOSPC;
         alloc->search.everywhere |= ++op->shortages == 2;
         op->space_round = alloc->search.begun + 1;
-        alloc->search.wanted(alloc);
     }
+    if (op->space_round > alloc->search.begun)
+        alloc->search.wanted(alloc); /* if a round is running, this is said again after it */
     return txn_yield(txn, &alloc->search.waiters);
 }
 

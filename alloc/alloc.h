@@ -31,7 +31,7 @@ struct allocator {
     struct region_hints *regions;
     struct list region_reads;
 
-    uint64_t promised;  /* blocks of the window that buffered writes count on */
+    uint64_t promised;  /* blocks of the window that dirty pages count on */
     uint64_t cursor;    /* where the window's next blocks are sought; 0 before the first */
     uint64_t low_water; /* with less than this to spare, the window is refilled early */
 

@@ -64,6 +64,19 @@ static int fullest_pane(const struct window *window)
     return fullest;
 }
 
+/* The window's first run from `from` to the end of that chunk. */
+static struct run run_from(const struct window *window, uint64_t from, uint64_t least)
+{
+    int index = pane_covering(window, from);
+    return index < 0 ? (struct run){0} : bitmap_next_run(pane(window, index), from, least);
+}
+
+static bool has_blocks_from(const struct window *window, uint64_t from)
+{
+    int index = pane_covering(window, from);
+    return index >= 0 && bits_find(pane(window, index)->bits, from % CHUNK_BLOCKS, CHUNK_BLOCKS, true) < CHUNK_BLOCKS;
+}
+
 /* Long runs are used before short ones, so holes are left to grow while there is room. */
 static int find_space(struct txn *txn, uint64_t goal, struct record **bitmap, struct run *run,
                       uint64_t *least)
@@ -105,6 +118,9 @@ static int refill(struct txn *txn, struct window *window, uint64_t shortfall)
     TRY(txn_modify(txn, bitmap));
     TRY(txn_modify(txn, window->panes[index]));
 
+    if (!has_blocks_from(window, alloc->cursor))
+        txn_assign(txn, &alloc->cursor, run.start);
+
     struct disk_bitmap *from = record_data(bitmap), *to = pane(window, index);
     to->chunk = from->chunk;
     for (; run.blocks && taken < quota; run = bitmap_next_run(from, run.start, least)) {
@@ -121,6 +137,16 @@ static int refill(struct txn *txn, struct window *window, uint64_t shortfall)
     return 0;
 }
 
+/* How much more than it needs the window should have. Once the cursor has passed it all, what
+ * is left is mostly growing files' headroom, so the margin is wider. */
+static uint64_t margin(const struct allocator *alloc, const struct window *window, uint64_t needed)
+{
+    uint64_t wide = 4 * alloc->low_water;
+    bool passed = window->free < needed + wide && !has_blocks_from(window, alloc->cursor);
+
+    return passed ? wide : alloc->low_water;
+}
+
 static int provide(struct txn *txn, struct window *window, uint64_t least, uint64_t wanted,
                    uint64_t *available)
 {
@@ -129,7 +155,7 @@ static int provide(struct txn *txn, struct window *window, uint64_t least, uint6
     uint64_t needed = withheld + wanted;
 
     TRY(load(txn, alloc->slot, window));
-    for (uint64_t aim = needed + (txn->freeing ? 0 : alloc->low_water); window->free < aim;
+    for (uint64_t aim = needed + (txn->freeing ? 0 : margin(alloc, window, needed)); window->free < aim;
          aim = needed) {
         int err = refill(txn, window, needed - MIN(window->free, needed));
         if (err == -ENOSPC) {
@@ -146,19 +172,6 @@ int window_provide(struct txn *txn, uint64_t least, uint64_t wanted, uint64_t *a
 {
     struct window window;
     return provide(txn, &window, least, wanted, available);
-}
-
-void window_promise(struct txn *txn, int64_t blocks)
-{
-    struct allocator *alloc = allocator_of(txn);
-    txn_assign(txn, &alloc->promised, alloc->promised + blocks);
-}
-
-/* The window's first run from `from` to the end of that chunk. */
-static struct run run_from(const struct window *window, uint64_t from, uint64_t least)
-{
-    int index = pane_covering(window, from);
-    return index < 0 ? (struct run){0} : bitmap_next_run(pane(window, index), from, least);
 }
 
 static struct run run_at_cursor(const struct allocator *alloc, const struct window *window,
@@ -192,9 +205,10 @@ int window_take(struct txn *txn, struct window_request request, struct run *run)
 
     /* A file that grows into its headroom leaves the cursor alone until it gets there. */
     uint64_t end = run->start + run->blocks;
-    if (!at_goal || !alloc->cursor || (alloc->cursor >= run->start && alloc->cursor <= end))
-        txn_assign(txn, &alloc->cursor,
-                   end + (alloc->mechanisms & ALLOC_STREAMS ? request.headroom : 0));
+    if (!at_goal && request.goal && alloc->mechanisms & ALLOC_STREAMS)
+        txn_assign(txn, &alloc->cursor, end + request.headroom);
+    else if (!at_goal || (alloc->cursor >= run->start && alloc->cursor < end))
+        txn_assign(txn, &alloc->cursor, end);
     return usage_add(txn, (int64_t)run->blocks, 0);
 }
 

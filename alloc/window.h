@@ -9,16 +9,13 @@
 #include "alloc/alloc.h"
 
 /* Tries to have `wanted` blocks that are promised to nobody, and says how many it has. Fewer
- * than `least` is a space_shortage. */
+ * than `least` is a space_shortage. The caller may add them to `promised`. */
 int window_provide(struct txn *txn, uint64_t least, uint64_t wanted, uint64_t *available);
-
-/* Promises blocks that were just provided, or with a negative count takes a promise back. */
-void window_promise(struct txn *txn, int64_t blocks);
 
 struct window_request {
     uint64_t goal;     /* where the run would continue a file, or 0 */
     uint64_t blocks;   /* the most */
-    uint64_t headroom; /* blocks after the run that others should stay out of */
+    uint64_t headroom; /* if the goal is taken, blocks to leave after the run for the file */
 };
 
 /* Takes at least one block, and counts the run as used. */

@@ -168,7 +168,7 @@ int fs_unlink(struct txn *txn, struct fs_name name, uint64_t *orphan);
 int fs_rmdir(struct txn *txn, struct fs_name name, uint64_t *orphan);
 
 /* `flags` is 0, RENAME_NOREPLACE or RENAME_EXCHANGE. */
-int fs_rename(struct txn *txn, struct fs_name from, struct fs_name to, unsigned flags,
+int fs_rename(struct txn *txn, struct fs_name old_name, struct fs_name new_name, unsigned flags,
               uint64_t *orphan);
 
 struct fs_dirent {

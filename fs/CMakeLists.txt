@@ -1,0 +1,1 @@
+shoal_library(fs shoal_alloc)

@@ -1,0 +1,163 @@
+/* Preallocating, punching and zeroing, and finding holes. Each step starts with the file written
+ * back, so that its extents tell the whole truth. */
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "fs/edit.h"
+#include "fs/resize.h"
+#include "fs/volume.h"
+#include "fs/xattr.h"
+
+enum stage {
+    ZERO_EDGES,
+    FREE_MIDDLE,
+    ALLOCATE,
+    GROW,
+};
+
+static int check_request(const struct fs_fallocate *request)
+{
+    int kind = request->mode & ~FALLOC_FL_KEEP_SIZE;
+    bool punches = kind == FALLOC_FL_PUNCH_HOLE && request->mode & FALLOC_FL_KEEP_SIZE;
+
+    if (kind && kind != FALLOC_FL_ZERO_RANGE && !punches)
+        return -EOPNOTSUPP;
+    if (!request->length)
+        return -EINVAL;
+    return request->offset > MAX_FILE_BYTES || request->length > MAX_FILE_BYTES - request->offset
+               ? -EFBIG
+               : 0;
+}
+
+static int zero_body(struct inode *inode, uint64_t from, uint64_t to)
+{
+    char bytes[MAX_VALUE_BYTES];
+    struct item body;
+
+    TRY(body_find(inode, &body));
+    if (to >= body.length)
+        return body_shorten(inode, from);
+    memcpy(bytes, body.value, body.length);
+    memset(bytes + from, 0, to - from);
+    return tree_put(&inode->tree, body.key, bytes, body.length);
+}
+
+static int zero_edges(struct inode *inode, uint64_t from, uint64_t to)
+{
+    uint64_t size = inode_size(inode);
+    uint64_t head_end = MIN(round_up(from, BLOCK_BYTES), to);
+    uint64_t tail_start = MAX(to - to % BLOCK_BYTES, head_end);
+    struct edit head, tail;
+
+    TRY(zero_body(inode, from, to));
+    TRY(edit_plan_zeros(inode, &head, from, MIN(head_end, size)));
+    TRY(edit_plan_zeros(inode, &tail, tail_start, MIN(to, size)));
+    edit_apply(inode, &head, size);
+    edit_apply(inode, &tail, size);
+    return 0;
+}
+
+/* Each of these two does a step of the blocks from `*next` up to `end`, and advances `*next`. */
+
+static int free_middle(struct inode *inode, uint64_t *next, uint64_t end)
+{
+    uint64_t reached = *next;
+    struct file *file = file_find(inode->fs, inode->ino);
+
+    TRY(extent_free_range(inode, &reached, end));
+    if (file)
+        file_drop_pages(inode->fs, file, *next, reached);
+    *next = reached;
+    return 0;
+}
+
+static int allocate(struct inode *inode, uint64_t *next, uint64_t end)
+{
+    struct extent extent;
+
+    TRY(extent_find(inode, *next, &extent));
+    if (extent.index > *next)
+        TRY(extent_allocate(inode, *next, MIN(extent.index, end) - *next, true, &extent));
+    *next = extent_end(extent);
+    return 0;
+}
+
+static int begin_stage(struct fs_fallocate *request, enum stage stage, uint64_t first_block)
+{
+    request->stage = stage;
+    request->next_block = first_block;
+    return OP_MORE;
+}
+
+static int run_stage(struct inode *inode, struct fs_fallocate *request)
+{
+    uint64_t from = request->offset, to = from + request->length;
+
+    switch ((enum stage)request->stage) {
+    case ZERO_EDGES:
+        if (!(request->mode & ~FALLOC_FL_KEEP_SIZE))
+            return begin_stage(request, ALLOCATE, from / BLOCK_BYTES);
+        TRY(zero_edges(inode, from, to));
+        return begin_stage(request, FREE_MIDDLE, div_round_up(from, BLOCK_BYTES));
+    case FREE_MIDDLE:
+        if (request->next_block < to / BLOCK_BYTES) {
+            TRY(free_middle(inode, &request->next_block, to / BLOCK_BYTES));
+            return OP_MORE;
+        }
+        return request->mode & FALLOC_FL_PUNCH_HOLE ? 0
+                                                    : begin_stage(request, ALLOCATE, from / BLOCK_BYTES);
+    case ALLOCATE:
+        if (request->next_block < div_round_up(to, BLOCK_BYTES)) {
+            TRY(allocate(inode, &request->next_block, div_round_up(to, BLOCK_BYTES)));
+            return OP_MORE;
+        }
+        return begin_stage(request, GROW, 0);
+    case GROW:
+        break;
+    }
+    bool grows = !(request->mode & FALLOC_FL_KEEP_SIZE) && to > inode_size(inode);
+    return grows ? file_resize(inode, to) : 0;
+}
+
+int fs_fallocate(struct txn *txn, struct fs_ref ref, struct fs_fallocate *request)
+{
+    struct inode inode;
+
+    TRY(check_request(request));
+    TRY(inode_get_file(txn, ref, LOCK_EXCLUSIVE, &inode));
+    TRY(file_finish_trimming(&inode));
+    TRY(file_write_back(&inode));
+    TRY(inode_touch(&inode, TOUCH_CONTENT));
+    if (request->kill_setid)
+        inode_kill_setid(&inode);
+    TRY(xattr_drop_capability(&inode));
+    return run_stage(&inode, request);
+}
+
+int fs_seek(struct txn *txn, struct fs_ref ref, int whence, uint64_t *offset)
+{
+    struct inode inode;
+    struct item body;
+
+    TRY(inode_get_file(txn, ref, LOCK_SHARED, &inode));
+    TRY(file_write_back(&inode));
+    TRY(body_find(&inode, &body));
+    uint64_t size = inode_size(&inode), at = *offset;
+    if (at >= size)
+        return -ENXIO;
+
+    while (at < size) {
+        uint64_t index = at / BLOCK_BYTES;
+        struct extent extent = {.blocks = 1};
+        if (index || !body.length)
+            TRY(extent_find(&inode, index, &extent));
+        if (extent_has_data(extent, index) == (whence == SEEK_DATA))
+            break;
+        at = (extent.index > index ? extent.index : extent_end(extent)) * BLOCK_BYTES;
+    }
+    if (at >= size && whence == SEEK_DATA)
+        return -ENXIO;
+    *offset = MIN(at, size);
+    return 0;
+}

@@ -1,0 +1,185 @@
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "fs/volume.h"
+
+static void schedule(struct fs *fs)
+{
+    struct heartbeat *heartbeat = &fs->heartbeat;
+    uint64_t now = clock_now(fs->config.clock);
+    bool urgent = heartbeat->stopping || heartbeat->read_wanted > heartbeat->reads_begun;
+
+    if (!heartbeat->busy)
+        timer_start(fs->config.clock, &heartbeat->timer,
+                    urgent ? 0 : MAX(heartbeat->next_beat, now) - now);
+}
+
+static void entry_was_written(struct batch *batch, int err)
+{
+    struct fs *fs = container_of(batch, struct fs, heartbeat.batch);
+    struct heartbeat *heartbeat = &fs->heartbeat;
+    heartbeat_done *done = batch->durable ? heartbeat->done : NULL;
+
+    heartbeat->busy = false;
+    if (fs->phase == FS_ENDED)
+        return;
+    if (err) {
+        fs_fail(fs, fail(err, "%s: cannot write the heartbeat: %s", batch->device->name,
+                         err == -ENOLINK ? "this mount has been fenced" : strerror(-err)));
+        return;
+    }
+    if (get32(heartbeat->entry.status) == SLOT_MOUNTED)
+        schedule(fs);
+    if (done)
+        done(fs);
+}
+
+static void write_entry(struct fs *fs, bool durable)
+{
+    struct heartbeat *heartbeat = &fs->heartbeat;
+    struct disk_slot_entry *entry = &heartbeat->entry;
+
+    if (fs->phase != FS_MOUNTING) {
+        entry->blocks_used = to_le64(fs->alloc.blocks_used);
+        entry->inodes_used = to_le64(fs->alloc.inodes_used);
+    }
+    add64(&entry->beat, 1);
+    heartbeat->busy = true;
+    heartbeat->next_beat = clock_now(fs->config.clock) + HEARTBEAT_SECONDS * SECOND;
+    heartbeat->batch.durable = durable;
+    slot_entry_write(&heartbeat->batch, &fs_store(fs)->geometry, fs->alloc.slot, entry,
+                     heartbeat->block);
+    batch_run(&heartbeat->batch, entry_was_written);
+}
+
+void heartbeat_take_usage(struct fs *fs, const struct slot_table *table)
+{
+    uint64_t blocks = 0, inodes = 0;
+
+    for (unsigned slot = 0; slot < fs_store(fs)->geometry.slot_count; slot++) {
+        if (table->slots[slot].fault)
+            return;
+        if (slot != fs->alloc.slot) {
+            blocks += get64(table->slots[slot].entry.blocks_used);
+            inodes += get64(table->slots[slot].entry.inodes_used);
+        }
+    }
+    fs->alloc.others_blocks_used = blocks;
+    fs->alloc.others_inodes_used = inodes;
+}
+
+static bool slot_is_ours(const struct fs *fs, const struct slot_view *view)
+{
+    return view->fault ||
+           (slot_is_mounted(view) && get64(view->entry.incarnation) == fs->incarnation);
+}
+
+static void table_was_read(struct slot_table *table, int err)
+{
+    struct fs *fs = container_of(table, struct fs, heartbeat.table);
+    struct heartbeat *heartbeat = &fs->heartbeat;
+
+    heartbeat->busy = false;
+    heartbeat->reads_ended++;
+    store_wake(fs_store(fs), &heartbeat->readers);
+    if (fs->phase == FS_ENDED)
+        return;
+    if (!err && !slot_is_ours(fs, &table->slots[fs->alloc.slot])) {
+        fs_fail(fs, fail(-ENOLINK, "%s: slot %u has been taken from this mount; mount again",
+                         fs->config.device->name, fs->alloc.slot));
+        return;
+    }
+    if (!err) {
+        heartbeat_take_usage(fs, table);
+        reaper_look_at_slots(fs, table);
+    }
+    if (fs->phase == FS_UNMOUNTING && !heartbeat->stopping)
+        heartbeat->entry.flags = to_le32(get32(heartbeat->entry.flags) | SLOT_LEAVING);
+    if (!heartbeat->stopping && clock_now(fs->config.clock) >= heartbeat->next_beat)
+        write_entry(fs, false);
+    else
+        schedule(fs);
+}
+
+static void beat(struct timer *timer)
+{
+    struct fs *fs = container_of(timer, struct fs, heartbeat.timer);
+    struct heartbeat *heartbeat = &fs->heartbeat;
+
+    if (fs->phase == FS_ENDED)
+        return;
+    if (heartbeat->stopping) {
+        heartbeat->entry.status = to_le32(SLOT_FREE);
+        write_entry(fs, true);
+        return;
+    }
+    heartbeat->busy = true;
+    heartbeat->reads_begun++;
+    slot_table_read(&heartbeat->table, table_was_read);
+}
+
+void heartbeat_start(struct fs *fs, const struct disk_slot_entry *former, heartbeat_done *done)
+{
+    struct disk_slot_entry *entry = &fs->heartbeat.entry;
+
+    *entry = (struct disk_slot_entry){
+        .status = to_le32(SLOT_MOUNTED),
+        .flags = to_le32(fs->config.read_only ? SLOT_READ_ONLY : 0),
+        .incarnation = to_le64(fs->incarnation),
+        .mounted = to_le64(clock_wall(fs->config.clock).tv_sec),
+        .blocks_used = former->blocks_used,
+        .inodes_used = former->inodes_used,
+        .node_id = to_le32(dlm_node_id(fs_dlm(fs))),
+    };
+    snprintf(entry->host, sizeof(entry->host), "%s", fs->config.host);
+    snprintf(entry->cluster, sizeof(entry->cluster), "%s", fs->config.cluster);
+
+    /* A read-only mount leaves the slot as it finds it. */
+    fs->untidy = fs->config.read_only && get32(former->flags) & SLOT_UNTIDY;
+    fs->heartbeat.done = done;
+    write_entry(fs, true);
+}
+
+void heartbeat_stop(struct fs *fs, bool untidy, heartbeat_done *done)
+{
+    fs->heartbeat.entry.flags = to_le32(untidy ? SLOT_UNTIDY : 0);
+    fs->heartbeat.stopping = true;
+    fs->heartbeat.done = done;
+    schedule(fs);
+}
+
+int heartbeat_await_read(struct txn *txn, uint64_t *progress)
+{
+    struct fs *fs = fs_of(txn);
+    struct heartbeat *heartbeat = &fs->heartbeat;
+
+    if (!*progress) {
+        *progress = heartbeat->read_wanted = heartbeat->reads_begun + 1;
+        schedule(fs);
+    }
+    return heartbeat->reads_ended >= *progress ? 0 : txn_yield(txn, &heartbeat->readers);
+}
+
+void heartbeat_init(struct fs *fs)
+{
+    struct heartbeat *heartbeat = &fs->heartbeat;
+    struct store *store = fs_store(fs);
+
+    slot_table_init(&heartbeat->table, store->clock, store->device, &store->geometry);
+    batch_init(&heartbeat->batch, store->device, IO_HEARTBEAT);
+    heartbeat->block = xalloc_io(BLOCK_BYTES);
+    heartbeat->timer.fire = beat;
+    list_init(&heartbeat->readers);
+}
+
+void heartbeat_destroy(struct fs *fs)
+{
+    struct heartbeat *heartbeat = &fs->heartbeat;
+
+    timer_stop(&heartbeat->timer);
+    slot_table_destroy(&heartbeat->table);
+    batch_abandon(&heartbeat->batch);
+    free(heartbeat->block);
+}

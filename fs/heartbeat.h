@@ -1,0 +1,40 @@
+/* This mount's entry in the slot table. Each beat reads the table, which brings the other slots'
+ * usage and shows whether the slot is still ours, and then rewrites the entry. */
+#pragma once
+
+#include "disk/slots.h"
+
+struct fs;
+struct txn;
+
+typedef void heartbeat_done(struct fs *fs); /* a failure goes to fs_fail instead */
+
+struct heartbeat {
+    struct disk_slot_entry entry;
+    struct slot_table table;
+    struct batch batch;
+    void *block;
+    struct timer timer;
+    bool busy;         /* a read or a write is in flight */
+    uint64_t next_beat;
+    heartbeat_done *done;
+    bool stopping;
+
+    uint64_t reads_begun, reads_ended, read_wanted;
+    struct list readers;
+};
+
+void heartbeat_init(struct fs *fs);
+void heartbeat_destroy(struct fs *fs);
+
+/* Marks the slot mounted, durably, and beats from then on. */
+void heartbeat_start(struct fs *fs, const struct disk_slot_entry *former, heartbeat_done *done);
+
+/* Marks the slot free, durably. */
+void heartbeat_stop(struct fs *fs, bool untidy, heartbeat_done *done);
+
+/* Notes the other slots' usage. */
+void heartbeat_take_usage(struct fs *fs, const struct slot_table *table);
+
+/* Waits for a read of the table that begins after the first call. `progress` starts at 0. */
+int heartbeat_await_read(struct txn *txn, uint64_t *progress);

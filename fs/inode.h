@@ -1,0 +1,61 @@
+/* An inode within one transaction. */
+#pragma once
+
+#include "alloc/group.h"
+#include "fs/fs.h"
+
+struct inode {
+    struct tree tree; /* its root is the inode's record */
+    struct fs *fs;
+    struct disk_inode *disk;
+    uint64_t ino;
+};
+
+int inode_read(struct txn *txn, uint64_t ino, enum lock_mode mode, enum evidence evidence,
+               struct inode *inode);
+
+/* For a caller's reference. Exclusive on a read-only mount is -EROFS. */
+int inode_get(struct txn *txn, struct fs_ref ref, enum lock_mode mode, struct inode *inode);
+
+/* The same for a regular file: -EISDIR or -EINVAL for anything else. */
+int inode_get_file(struct txn *txn, struct fs_ref ref, enum lock_mode mode, struct inode *inode);
+
+/* For a record that is held already. */
+void inode_wrap(struct txn *txn, struct record *record, struct inode *inode);
+
+static inline mode_t inode_mode(const struct inode *inode)
+{
+    return get32(inode->disk->mode);
+}
+
+static inline bool inode_has_flag(const struct inode *inode, enum inode_flag flag)
+{
+    return get32(inode->disk->flags) & flag;
+}
+
+/* Of a file, this includes what has not been written back. */
+uint64_t inode_size(const struct inode *inode);
+
+void inode_describe(const struct inode *inode, struct fs_attr *attr);
+
+/* ---- Changing. The functions that return nothing come after one that does. */
+
+enum touch {
+    TOUCH_CHANGE = 1 << TIME_CHANGE,
+    TOUCH_CONTENT = TOUCH_CHANGE | 1 << TIME_MODIFY,
+    TOUCH_ALL = (1 << INODE_TIMES) - 1,
+};
+
+/* Readies the inode for a change, and sets those times to now. */
+int inode_touch(struct inode *inode, enum touch times);
+
+/* Brings the access time up to date if the mount wants that. Comes last in its transaction. */
+int inode_note_access(struct inode *inode);
+
+int inode_add_blocks(struct inode *inode, int64_t blocks);
+void inode_set_time(struct inode *inode, enum inode_time which, struct timespec time);
+void inode_set_flag(struct inode *inode, enum inode_flag flag, bool value);
+void inode_renew_generation(struct inode *inode);
+
+/* Returns whether the mode had such a bit. */
+bool inode_kill_setid(struct inode *inode);

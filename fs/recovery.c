@@ -1,0 +1,234 @@
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "fs/volume.h"
+
+#define FIRST_RETRY SECOND
+#define SLOWEST_RETRY (30 * SECOND)
+
+static void start_soon(struct fs *fs, uint64_t delay)
+{
+    timer_start_within(fs->config.clock, &fs->recovery.timer, delay);
+}
+
+static void end(struct fs *fs, int err)
+{
+    struct recovery *recovery = &fs->recovery;
+    struct recovery_job *job = recovery->current;
+    uint64_t incarnation = job->incarnation;
+
+    replay_destroy(&recovery->replay);
+    recovery->current = NULL;
+    store_wake(fs_store(fs), &fs->waiters);
+    if (err == -ENOLINK) {
+        fs_fail(fs, fail(err, "another node has fenced this one; mount again"));
+    } else if (err && job == &recovery->member) {
+        log_error("cannot recover node %u yet; its locks stay taken, and this is tried again",
+                  job->node_id);
+        recovery->retry_delay = clamp(2 * recovery->retry_delay, FIRST_RETRY, SLOWEST_RETRY);
+        start_soon(fs, recovery->retry_delay);
+    } else {
+        job->incarnation = recovery->retry_delay = 0;
+        start_soon(fs, 0);
+        if (job == &recovery->member)
+            dlm_recovered(fs_dlm(fs), incarnation);
+        else
+            recovery->stranger_done(fs, err);
+    }
+}
+
+/* Returns true if the recovery is over, by `err` or because this mount is. */
+static bool stopped_by(struct fs *fs, int err)
+{
+    if (fs->phase == FS_ENDED)
+        return true;
+    if (err)
+        end(fs, err);
+    return err != 0;
+}
+
+static uint64_t slot_start(const struct fs *fs)
+{
+    return get64(fs->config.super.slot_start[fs->recovery.slot]);
+}
+
+static void slot_was_freed(struct batch *batch, int err)
+{
+    struct fs *fs = container_of(batch, struct fs, recovery.batch);
+    struct recovery *recovery = &fs->recovery;
+
+    if (err)
+        log_error("cannot mark slot %d free: %s", recovery->slot, strerror(-err));
+    if (stopped_by(fs, err))
+        return;
+    log_notice("recovered slot %d of %s (node %u): replayed %llu commits", recovery->slot,
+               recovery->table.slots[recovery->slot].entry.host, recovery->current->node_id,
+               (unsigned long long)recovery->replay.commits);
+    end(fs, 0);
+}
+
+static void state_was_read(struct batch *batch, int err)
+{
+    struct fs *fs = container_of(batch, struct fs, recovery.batch);
+    struct recovery *recovery = &fs->recovery;
+    const struct geometry *geometry = &fs_store(fs)->geometry;
+    struct disk_slot_entry entry = recovery->table.slots[recovery->slot].entry;
+    struct record_id id = area_id(recovery->slot, slot_start(fs), AREA_STATE);
+    const struct disk_slot_state *state = recovery->block;
+
+    if (stopped_by(fs, 0))
+        return;
+    if (!err && !record_verify(geometry, state, &id)) { /* else its last beat's counts must do */
+        entry.blocks_used = state->blocks_used;
+        entry.inodes_used = state->inodes_used;
+    }
+    entry.status = to_le32(SLOT_FREE);
+    entry.flags = to_le32(SLOT_UNTIDY);
+    slot_entry_write(batch, geometry, recovery->slot, &entry, recovery->block);
+    batch_run(batch, slot_was_freed);
+}
+
+static void journal_was_applied(struct replay *replay, int err)
+{
+    struct fs *fs = container_of(replay, struct fs, recovery.replay);
+    struct recovery *recovery = &fs->recovery;
+
+    if (stopped_by(fs, err))
+        return;
+    batch_read(&recovery->batch, area_id(recovery->slot, slot_start(fs), AREA_STATE).address,
+               recovery->block, BLOCK_BYTES);
+    batch_run(&recovery->batch, state_was_read);
+}
+
+static void journal_was_read(struct replay *replay, int err)
+{
+    struct fs *fs = container_of(replay, struct fs, recovery.replay);
+
+    if (!stopped_by(fs, err))
+        replay_apply(replay, journal_was_applied);
+}
+
+/* Sets `slot`. A damaged entry might be the one, so nothing can be concluded from the rest. */
+static int find_slot(struct fs *fs)
+{
+    struct recovery *recovery = &fs->recovery;
+    int damaged = -1;
+
+    recovery->slot = -1;
+    for (int slot = 0; slot < (int)fs_store(fs)->geometry.slot_count; slot++) {
+        const struct slot_view *view = &recovery->table.slots[slot];
+        if (get64(view->entry.incarnation) == recovery->current->incarnation) {
+            recovery->slot = slot_is_mounted(view) ? slot : -1;
+            return 0;
+        }
+        damaged = view->fault ? slot : damaged;
+    }
+    return damaged < 0 ? 0 : fail(-EUCLEAN, "the entry of slot %d is damaged: run fsck.shoal", damaged);
+}
+
+static void table_was_read_again(struct slot_table *table, int err)
+{
+    struct fs *fs = container_of(table, struct fs, recovery.table);
+    struct recovery *recovery = &fs->recovery;
+    struct store *store = fs_store(fs);
+
+    if (stopped_by(fs, err) || stopped_by(fs, find_slot(fs)))
+        return;
+    if (recovery->slot < 0)
+        end(fs, 0);
+    else
+        replay_read(&recovery->replay, store->device, &store->geometry, recovery->slot,
+                    slot_start(fs), journal_was_read);
+}
+
+static void was_fenced(void *context, int err)
+{
+    struct fs *fs = context;
+    struct recovery *recovery = &fs->recovery;
+
+    if (stopped_by(fs, err))
+        return;
+    if (recovery->current == &recovery->member)
+        dlm_fenced(fs_dlm(fs), recovery->member.incarnation);
+
+    /* Only now can it no longer take a slot, or free one. */
+    slot_table_read(&recovery->table, table_was_read_again);
+}
+
+static void table_was_read(struct slot_table *table, int err)
+{
+    struct fs *fs = container_of(table, struct fs, recovery.table);
+    struct recovery *recovery = &fs->recovery;
+
+    if (stopped_by(fs, err) || stopped_by(fs, find_slot(fs)))
+        return;
+    struct fence_target target = {
+        .incarnation = recovery->current->incarnation,
+        .node_id = recovery->current->node_id,
+        .host = recovery->slot < 0 ? "" : table->slots[recovery->slot].entry.host,
+    };
+    fs->config.fence->ops->expel(fs->config.fence, &target, was_fenced, fs);
+}
+
+static void start_next(struct timer *timer)
+{
+    struct fs *fs = container_of(timer, struct fs, recovery.timer);
+    struct recovery *recovery = &fs->recovery;
+    struct recovery_job *job = recovery->stranger.incarnation ? &recovery->stranger : &recovery->member;
+
+    if (recovery->current || !job->incarnation || recovery->closed || fs_store(fs)->stopped)
+        return;
+    recovery->current = job;
+    slot_table_read(&recovery->table, table_was_read);
+}
+
+void recovery_of_member(void *context, uint64_t incarnation, uint32_t node_id)
+{
+    struct fs *fs = context;
+
+    assert(!fs->recovery.member.incarnation);
+    fs->recovery.member = (struct recovery_job){incarnation, node_id};
+    start_soon(fs, 0);
+}
+
+void recovery_of_stranger(struct fs *fs, uint64_t incarnation, uint32_t node_id,
+                          recovery_done *done)
+{
+    fs->recovery.stranger = (struct recovery_job){incarnation, node_id};
+    fs->recovery.stranger_done = done;
+    start_soon(fs, 0);
+}
+
+bool recovery_is_busy(const struct fs *fs)
+{
+    return fs->recovery.current != NULL;
+}
+
+void recovery_close(struct fs *fs)
+{
+    fs->recovery.closed = true;
+}
+
+void recovery_init(struct fs *fs)
+{
+    struct recovery *recovery = &fs->recovery;
+    struct store *store = fs_store(fs);
+
+    slot_table_init(&recovery->table, store->clock, store->device, &store->geometry);
+    batch_init(&recovery->batch, store->device, IO_JOURNAL);
+    recovery->batch.durable = true;
+    recovery->block = xalloc_io(BLOCK_BYTES);
+    recovery->timer.fire = start_next;
+}
+
+void recovery_destroy(struct fs *fs)
+{
+    struct recovery *recovery = &fs->recovery;
+
+    timer_stop(&recovery->timer);
+    slot_table_destroy(&recovery->table);
+    replay_destroy(&recovery->replay);
+    batch_abandon(&recovery->batch);
+    free(recovery->block);
+}

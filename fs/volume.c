@@ -1,0 +1,176 @@
+/* A mount's life from creation to destruction, and its ties to the layers below. */
+#include "fs/volume.h"
+
+#include <stdlib.h>
+
+#include "alloc/freelog.h"
+#include "disk/superblock.h"
+
+/* Data has a part of the cache to itself, so that it cannot push metadata out. It need not be
+ * large, because the kernel caches what has been read. */
+#define LEAST_DATA_CACHE (8 * MIB)
+#define MOST_DATA_CACHE (32 * MIB)
+
+/* A lock is worth keeping for about this much of the cache. */
+#define BYTES_PER_LOCK (32 * KIB)
+
+void fs_fail(struct fs *fs, int err)
+{
+    struct store *store = fs_store(fs);
+
+    if (fs->phase == FS_ENDED)
+        return;
+    fs->phase = FS_ENDED;
+    store_stop(store);
+    if (store->dlm)
+        dlm_abandon(store->dlm);
+    fs->config.events->failed(fs->config.context, err);
+}
+
+static void store_dirtied(struct store *store)
+{
+    commit_later(fs_of_store(store));
+}
+
+static void store_checkpointed(struct store *store)
+{
+    if (!fs_of_store(store)->config.read_only)
+        freelog_checkpointed(&fs_of_store(store)->alloc);
+}
+
+static void store_failed(struct store *store, int err)
+{
+    fs_fail(fs_of_store(store), err);
+}
+
+struct fs *fs_mount(const struct fs_config *config)
+{
+    static const struct store_events events = {store_dirtied, store_checkpointed, store_failed};
+    struct fs *fs = xalloc(sizeof(*fs));
+    struct store *store = fs_store(fs);
+    uint64_t data_bytes = clamp(config->cache_bytes / 4, LEAST_DATA_CACHE, MOST_DATA_CACHE);
+
+    assert(config->cache_bytes >= FS_MIN_CACHE_BYTES);
+    fs->config = *config;
+    while (!fs->incarnation)
+        fs->incarnation = clock_random(config->clock);
+    list_init(&fs->surrenders);
+    list_init(&fs->waiters);
+
+    store->clock = config->clock;
+    store->device = config->device;
+    store->geometry = super_geometry(&config->super);
+    store->events = &events;
+    store_init(store, config->cache_bytes - data_bytes);
+
+    fs->alloc.super = &fs->config.super;
+    fs->alloc.mechanisms = config->mechanisms;
+    allocator_init(&fs->alloc);
+    data_cache_init(fs, data_bytes);
+    reaper_init(fs);
+    heartbeat_init(fs);
+    recovery_init(fs);
+    chores_init(fs);
+    mount_begin(fs);
+    return fs;
+}
+
+static void cluster_failed(void *context, int err)
+{
+    struct fs *fs = context;
+
+    if (fs->phase == FS_MOUNTING && !fs->mounting.has_slot && !recovery_is_busy(fs)) {
+        fs->refusal = err;
+        depart_left(fs);
+    } else {
+        fs_fail(fs, err);
+    }
+}
+
+static void lock_discarded(void *context, struct lock *lock)
+{
+    cache_discard(fs_store(context), lock);
+}
+
+static void lease_renewed(void *context)
+{
+    struct store *store = fs_store(context);
+    store_wake(store, &store->lease_waiters);
+}
+
+void fs_join_cluster(struct fs *fs)
+{
+    static const struct dlm_events events = {
+        .joined = mount_joined,
+        .failed = cluster_failed,
+        .left = depart_left,
+        .surrender = surrender_begin,
+        .discard = lock_discarded,
+        .claims_dropped = reaper_claims_dropped,
+        .recover = recovery_of_member,
+        .lease_renewed = lease_renewed,
+    };
+
+    fs_store(fs)->dlm = dlm_join(&(struct dlm_config){
+        .clock = fs->config.clock,
+        .transport = fs->config.transport,
+        .incarnation = fs->incarnation,
+        .cached_locks = fs->config.cache_bytes / BYTES_PER_LOCK,
+        .events = &events,
+        .context = fs,
+    });
+}
+
+void fs_destroy(struct fs *fs)
+{
+    struct store *store = fs_store(fs);
+
+    fs->phase = FS_ENDED;
+    store_stop(store);
+    if (store->dlm)
+        dlm_destroy(store->dlm);
+    timer_stop(&fs->commit_timer);
+    surrenders_destroy(fs);
+    mount_destroy(fs);
+    recovery_destroy(fs);
+    heartbeat_destroy(fs);
+    reaper_destroy(fs);
+    data_cache_destroy(fs);
+    allocator_destroy(&fs->alloc);
+    store_destroy(store);
+    free(fs);
+}
+
+bool fs_submit(struct fs *fs, struct op *op)
+{
+    return op_start(fs_store(fs), op);
+}
+
+struct dlm *fs_dlm(struct fs *fs)
+{
+    return fs_store(fs)->dlm;
+}
+
+struct fs_ref fs_root(const struct fs *fs)
+{
+    return (struct fs_ref){get64(fs->config.super.root), 0};
+}
+
+struct fs_stats fs_stats(const struct fs *fs)
+{
+    const struct store *store = &fs->alloc.store;
+
+    return (struct fs_stats){
+        .slot = fs->alloc.slot,
+        .metadata_bytes = store->cache.bytes,
+        .data_bytes = (fs->data.capacity - fs->data.counts[PAGE_FREE]) * BLOCK_BYTES,
+        .dirty_data_bytes = fs->data.counts[PAGE_DIRTY] * BLOCK_BYTES,
+        .records = store->cache.records.count,
+        .cache_hits = store->cache.hits,
+        .cache_misses = store->cache.misses,
+        .evictions = store->cache.evictions,
+        .commits = store->journal.commits,
+        .checkpoints = store->journal.checkpoints,
+        .retries = store->retries,
+    };
+}

@@ -1,0 +1,118 @@
+/* The state of a mount, shared by the files of fs/. */
+#pragma once
+
+#include "alloc/alloc.h"
+#include "fs/fs.h"
+#include "fs/heartbeat.h"
+#include "fs/orphan.h"
+#include "fs/page.h"
+#include "fs/recovery.h"
+
+enum fs_phase {
+    FS_MOUNTING,
+    FS_MOUNTED,
+    FS_UNMOUNTING,
+    FS_DEPARTING, /* has no slot, or no longer, and is leaving the cluster */
+    FS_ENDED,     /* `unmounted` or `failed` has been reported */
+};
+
+/* An operation that goes through stages. */
+struct procedure {
+    struct op op;
+    unsigned stage;
+    uint64_t awaited; /* what the stage waits for, or works on */
+};
+
+/* Moves on; the result is for `run` to return. */
+static inline int next_stage(struct procedure *procedure, uint64_t awaited)
+{
+    procedure->stage++;
+    procedure->awaited = awaited;
+    return OP_MORE;
+}
+
+enum { RECENT_WRITES = 64 };
+
+struct fs {
+    struct allocator alloc; /* with the store in it */
+    struct fs_config config;
+    uint64_t incarnation;
+    enum fs_phase phase;
+
+    struct data_cache data;
+    struct reaper reaper;
+    struct heartbeat heartbeat;
+    struct recovery recovery;
+
+    /* mount.c */
+    struct {
+        struct op op;
+        struct slot_table table;
+        struct batch batch;
+        struct timer timer;
+        struct disk_journal *journal;
+        bool choosing; /* holds LOCK_MOUNT and may not give it up */
+        bool has_slot;
+        uint64_t crowded_until; /* how long to wait for a slot to come free */
+        uint64_t first_beats[MAX_SLOTS];
+        uint64_t incarnations[MAX_SLOTS]; /* of the strangers, or of all as the slot was chosen */
+    } mounting;
+
+    /* unmount.c */
+    struct procedure unmounting;
+    bool untidy;
+    int refusal; /* why the mount failed */
+
+    /* chores.c */
+    struct procedure periodic_commit, space_search;
+    struct timer commit_timer;
+    bool searches_everywhere;
+
+    /* surrender.c */
+    struct list surrenders;
+
+    /* Operations that wait for a mount, recovery, surrender or search to be over. */
+    struct list waiters;
+
+    /* inode.c */
+    struct recent_write {
+        uint64_t ino, until;
+    } recent_writes[RECENT_WRITES];
+};
+
+static inline struct store *fs_store(struct fs *fs)
+{
+    return &fs->alloc.store;
+}
+
+static inline struct fs *fs_of_store(const struct store *store)
+{
+    return container_of(store, struct fs, alloc.store);
+}
+
+static inline struct fs *fs_of(const struct txn *txn)
+{
+    return fs_of_store(txn->store);
+}
+
+/* Stops the mount for good, as if it had crashed. The cause has been logged. Not within a run. */
+void fs_fail(struct fs *fs, int err);
+void fs_join_cluster(struct fs *fs);
+
+/* mount.c */
+void mount_begin(struct fs *fs);
+void mount_joined(void *context);
+void mount_destroy(struct fs *fs);
+
+/* unmount.c: leaves the cluster in good order and reports `refusal`, or else an unmount. */
+void depart(struct fs *fs, int refusal);
+void depart_left(void *context);
+
+/* chores.c */
+void chores_init(struct fs *fs);
+void commit_later(struct fs *fs);
+
+/* surrender.c */
+void surrender_begin(void *context, struct lock *lock, const struct lock_set *members,
+                     enum lock_mode keep);
+void surrenders_destroy(struct fs *fs);

@@ -1,0 +1,66 @@
+/* write(). */
+#include "fs/edit.h"
+#include "fs/resize.h"
+#include "fs/volume.h"
+#include "fs/xattr.h"
+
+static int await_disk(struct inode *inode, const struct fs_write *write)
+{
+    TRY(file_write_back(inode));
+    const struct file *file = file_find(inode->fs, inode->ino);
+    uint64_t end = div_round_up(write->offset + write->length, BLOCK_BYTES);
+
+    for (uint64_t index = write->offset / BLOCK_BYTES; index < end; index++) {
+        const struct page *page = page_find(file, index);
+        if (page && page->state == PAGE_WRITING)
+            return txn_wait(inode->tree.txn, &page->flight->waiters);
+    }
+    return 0;
+}
+
+static int write_step(struct inode *inode, struct fs_write *write)
+{
+    uint64_t size = inode_size(inode);
+    bool from_mapping = write->flags & FS_IO_WRITEBACK, mode_changed = false;
+    struct edit gap, edit;
+
+    if (write->flags & FS_IO_APPEND && !from_mapping && !write->written)
+        write->offset = size;
+    edit.offset = write->offset + write->written;
+    edit.data = (const char *)write->data + write->written;
+    uint64_t limit = from_mapping ? size : MAX_FILE_BYTES;
+    if (edit.offset >= limit) {
+        write->written = from_mapping ? write->length : write->written;
+        return from_mapping ? 0 : -EFBIG;
+    }
+    edit.length = MIN(MIN(write->length - write->written, FS_MAX_IO), limit - edit.offset);
+
+    /* A write is one step, and so atomic, unless the slot is short of space. */
+    TRY(edit_plan_growth(inode, &gap, edit.offset));
+    TRY(edit_plan(inode, &edit, write->written || inode->tree.txn->op->shortages));
+    TRY(inode_touch(inode, TOUCH_CONTENT));
+    if (!from_mapping) {
+        mode_changed = write->flags & FS_IO_KILL_SETID && inode_kill_setid(inode);
+        TRY(xattr_drop_capability(inode));
+    }
+
+    if (gap.length)
+        edit_apply(inode, &gap, size);
+    edit_apply(inode, &edit, MAX(size, edit.offset + edit.length));
+    write->written += edit.length;
+    write->mode_changed |= mode_changed;
+    return 0;
+}
+
+int fs_write(struct txn *txn, struct fs_ref ref, struct fs_write *write)
+{
+    bool direct = write->flags & FS_IO_DIRECT;
+    struct inode inode;
+
+    TRY(inode_get_file(txn, ref, LOCK_EXCLUSIVE, &inode));
+    if (write->written == write->length)
+        return direct ? await_disk(&inode, write) : 0;
+    TRY(file_finish_trimming(&inode));
+    TRY(write_step(&inode, write));
+    return write->written < write->length || direct ? OP_MORE : 0;
+}
