@@ -6,7 +6,9 @@
 /* Other nodes' frees show only when a region is read again. */
 #define HINT_LIFETIME (30 * SECOND)
 
-enum { UNSURE = UINT16_MAX }; /* a hint that says to look */
+enum {
+    UNSURE = UINT16_MAX
+}; /* a hint that says to look */
 
 struct region_hints {
     uint64_t fresh_until; /* 0: there are none */
@@ -25,8 +27,8 @@ struct region_read {
 struct run bitmap_next_run(const struct disk_bitmap *bitmap, uint64_t from, uint64_t least)
 {
     uint64_t base = bitmap_base(bitmap);
-    uint64_t start =
-        bits_find_run(bitmap->bits, clamp(from, base, base + CHUNK_BLOCKS) - base, CHUNK_BLOCKS, least);
+    uint64_t start = bits_find_run(bitmap->bits, clamp(from, base, base + CHUNK_BLOCKS) - base,
+                                   CHUNK_BLOCKS, least);
     uint64_t end = bits_find(bitmap->bits, start, CHUNK_BLOCKS, false);
 
     return (struct run){base + start, end - start};

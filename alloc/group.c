@@ -246,7 +246,8 @@ int group_take_room(struct txn *txn, const struct record *directory, uint64_t *b
 int group_free_room(struct txn *txn, const struct record *directory, uint64_t block)
 {
     uint64_t start = inode_group(record_owner(directory));
-    uint64_t furthest = group_room_start(&txn->store->geometry, start, GROUP_RECORDS) + GROUP_MAX_ROOM;
+    uint64_t furthest =
+        group_room_start(&txn->store->geometry, start, GROUP_RECORDS) + GROUP_MAX_ROOM;
     struct record *header;
 
     if (block <= start || block >= furthest)

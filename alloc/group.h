@@ -8,7 +8,9 @@
 #include "alloc/alloc.h"
 
 /* The room of a full-size group. */
-enum { GROUP_ROOM_BLOCKS = 64 };
+enum {
+    GROUP_ROOM_BLOCKS = 64
+};
 
 /* How the caller came by a group or an inode. */
 enum evidence {

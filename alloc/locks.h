@@ -17,7 +17,9 @@ enum slot_member {
     SLOT_MEMBERS,
 };
 
-enum { LOCK_KIND_SHIFT = 56 };
+enum {
+    LOCK_KIND_SHIFT = 56
+};
 
 static inline uint64_t lock_name_of(enum lock_kind kind, uint64_t number)
 {

@@ -7,7 +7,9 @@
 #define LAST_START ((UINT64_C(1) << GROUP_CLASS_SHIFT) - 1)
 
 /* Groups that one search looks at and passes over before it gives up. */
-enum { SEARCH_PATIENCE = 8 };
+enum {
+    SEARCH_PATIENCE = 8
+};
 
 static int list_group(struct tree *list, const struct record *header)
 {

@@ -74,7 +74,8 @@ static struct run run_from(const struct window *window, uint64_t from, uint64_t 
 static bool has_blocks_from(const struct window *window, uint64_t from)
 {
     int index = pane_covering(window, from);
-    return index >= 0 && bits_find(pane(window, index)->bits, from % CHUNK_BLOCKS, CHUNK_BLOCKS, true) < CHUNK_BLOCKS;
+    return index >= 0 && bits_find(pane(window, index)->bits, from % CHUNK_BLOCKS, CHUNK_BLOCKS,
+                                   true) < CHUNK_BLOCKS;
 }
 
 /* Long runs are used before short ones, so holes are left to grow while there is room. */
@@ -83,7 +84,8 @@ static int find_space(struct txn *txn, uint64_t goal, struct record **bitmap, st
 {
     const struct disk_super *super = allocator_of(txn)->super;
     uint64_t directory = (uint64_t)get32(super->expected_files) * get32(super->expected_file_size);
-    uint64_t lengths[] = {LONG_RUN, clamp(directory / BLOCK_BYTES, SHORT_RUN, LONG_RUN), SHORT_RUN, 1};
+    uint64_t lengths[] = {LONG_RUN, clamp(directory / BLOCK_BYTES, SHORT_RUN, LONG_RUN), SHORT_RUN,
+                          1};
     int err = -ENOSPC;
 
     for (size_t i = 0; i < ARRAY_SIZE(lengths) && err == -ENOSPC; i++) {
@@ -155,8 +157,8 @@ static int provide(struct txn *txn, struct window *window, uint64_t least, uint6
     uint64_t needed = withheld + wanted;
 
     TRY(load(txn, alloc->slot, window));
-    for (uint64_t aim = needed + (txn->freeing ? 0 : margin(alloc, window, needed)); window->free < aim;
-         aim = needed) {
+    for (uint64_t aim = needed + (txn->freeing ? 0 : margin(alloc, window, needed));
+         window->free < aim; aim = needed) {
         int err = refill(txn, window, needed - MIN(window->free, needed));
         if (err == -ENOSPC) {
             txn_assign(txn, &alloc->low_water, 0);

@@ -114,8 +114,10 @@ enum slot_status {
     SLOT_MOUNTED, /* or was, by a node that died: its journal may hold commits */
 };
 
-enum {
-    SLOT_READ_ONLY = 1
+enum slot_flag {
+    SLOT_READ_ONLY = 1,
+    SLOT_LEAVING = 2, /* mounted, but will be free once it has written everything back */
+    SLOT_UNTIDY = 4,  /* free, but may have a window, a free log or orphans to clean up */
 };
 
 struct disk_slot_entry {

@@ -244,6 +244,12 @@ void dlm_leave(struct dlm *dlm)
         announce_leave(dlm);
 }
 
+void dlm_abandon(struct dlm *dlm)
+{
+    dlm_drop_out(dlm, 0);
+    dlm->left = false;
+}
+
 void dlm_destroy(struct dlm *dlm)
 {
     dlm_drop_out(dlm, 0);

@@ -80,6 +80,10 @@ struct dlm *dlm_join(const struct dlm_config *config);
 /* Gives up everything without a surrender: the user's changes are all on disk. */
 void dlm_leave(struct dlm *dlm);
 
+/* Drops out with everything still held, so that the others recover this node as a dead one. No
+ * event follows, and file lock requests fail. */
+void dlm_abandon(struct dlm *dlm);
+
 /* Without dlm_leave first, the others see a death. Calls `discard` for every lock. */
 void dlm_destroy(struct dlm *dlm);
 

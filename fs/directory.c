@@ -7,12 +7,18 @@
 #include "fs/volume.h"
 
 /* Up to here a search in order costs about what the index would, and takes half the blocks. */
-enum { MOST_UNINDEXED = 256 };
+enum {
+    MOST_UNINDEXED = 256
+};
 
 /* What one transaction can index. Only repair leaves a larger directory without an index. */
-enum { MOST_TO_INDEX = 8 * MOST_UNINDEXED };
+enum {
+    MOST_TO_INDEX = 8 * MOST_UNINDEXED
+};
 
-enum { MAX_COOKIES = MAX_VALUE_BYTES / sizeof(le64) };
+enum {
+    MAX_COOKIES = MAX_VALUE_BYTES / sizeof(le64)
+};
 
 int directory_get(struct txn *txn, struct fs_ref ref, enum lock_mode mode, struct inode *directory)
 {
@@ -96,10 +102,11 @@ static int index_find(struct inode *directory, const char *name, size_t length, 
     TRY(bucket_read(directory, hash_key(directory, name, length), &bucket));
     for (unsigned i = 0; i < bucket.count; i++) {
         struct item item;
-        int err =
-            tree_get(&directory->tree, make_key(KEY_ENTRY, key_number(get64(bucket.cookies[i]))), &item);
+        int err = tree_get(&directory->tree,
+                           make_key(KEY_ENTRY, key_number(get64(bucket.cookies[i]))), &item);
         if (err)
-            return err == -ENOENT ? corrupt(directory->tree.root, "its index has a stray item") : err;
+            return err == -ENOENT ? corrupt(directory->tree.root, "its index has a stray item")
+                                  : err;
         if (matches(item, name, length, entry))
             return 0;
     }
@@ -149,8 +156,8 @@ int directory_child(struct inode *directory, const struct entry *entry, enum loc
     if (IFTODT(inode_mode(child)) != entry->type || !get32(child->disk->nlink) ||
         child->ino == directory->ino ||
         (entry->type == DT_DIR && get64(child->disk->directory.parent) != directory->ino))
-        return corrupt(directory->tree.root, "its entry for inode %" PRIu64 " does not fit that inode",
-                       entry->ino);
+        return corrupt(directory->tree.root,
+                       "its entry for inode %" PRIu64 " does not fit that inode", entry->ino);
     return 0;
 }
 
@@ -163,7 +170,8 @@ static int put_entry(struct inode *directory, uint64_t cookie, const char *name,
     stored->ino = to_le64(child->ino);
     stored->type = IFTODT(inode_mode(child));
     memcpy(stored->name, name, length);
-    return tree_put(&directory->tree, make_key(KEY_ENTRY, cookie), stored, sizeof(*stored) + length);
+    return tree_put(&directory->tree, make_key(KEY_ENTRY, cookie), stored,
+                    sizeof(*stored) + length);
 }
 
 /* Notes a change in the numbers of entries and of subdirectories. */

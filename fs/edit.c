@@ -6,10 +6,14 @@
 #include "fs/volume.h"
 
 /* So many extents in a row split at most one leaf. */
-enum { PAGES_PER_SPLIT = 32 };
+enum {
+    PAGES_PER_SPLIT = 32
+};
 
 /* A transaction has at most this many more pages to edit. */
-enum { OTHER_PAGES = 2 };
+enum {
+    OTHER_PAGES = 2
+};
 
 static uint64_t first_index(const struct edit *edit)
 {
@@ -18,7 +22,8 @@ static uint64_t first_index(const struct edit *edit)
 
 static uint64_t end_index(const struct edit *edit)
 {
-    return edit->length ? div_round_up(edit->offset + edit->length, BLOCK_BYTES) : first_index(edit);
+    return edit->length ? div_round_up(edit->offset + edit->length, BLOCK_BYTES)
+                        : first_index(edit);
 }
 
 /* Whether the page has bytes of the file that the edit leaves. */
@@ -28,8 +33,8 @@ static bool keeps_bytes(const struct edit *edit, uint64_t index, uint64_t size)
     return start < end && (edit->offset > start || edit->offset + edit->length < end);
 }
 
-/* Brings in a page that is to be partly overwritten, unless it is all zeros. */
-static int load_page(struct inode *inode, uint64_t index, struct extent extent)
+/* Brings in what a page holds that is to be partly overwritten. */
+static int load_page(struct inode *inode, struct edit *edit, uint64_t index, struct extent extent)
 {
     struct fs *fs = inode->fs;
     struct item body = {0};
@@ -40,12 +45,12 @@ static int load_page(struct inode *inode, uint64_t index, struct extent extent)
         flight_submit_read(flight);
         return txn_wait(inode->tree.txn, &flight->waiters);
     }
-    if (!index)
-        TRY(body_find(inode, &body));
-    if (body.length) {
-        char *data = page_data(fs, page_add(fs, inode->ino, 0, PAGE_CLEAN));
-        memset(mempcpy(data, body.value, body.length), 0, BLOCK_BYTES - body.length);
-    }
+    if (index)
+        return 0;
+    TRY(body_find(inode, &body));
+    edit->body_length = body.length;
+    if (body.length)
+        memcpy(edit->body, body.value, body.length);
     return 0;
 }
 
@@ -81,7 +86,7 @@ static int plan_pages(struct inode *inode, struct edit *edit)
         if (page)
             TRY(page_use(inode->tree.txn, page));
         else if (keeps_bytes(edit, index, size))
-            TRY(load_page(inode, index, extent));
+            TRY(load_page(inode, edit, index, extent));
 
         enum page_mapping mapping = extent.index > index ? PAGE_HOLE
                                     : extent.unwritten   ? PAGE_UNWRITTEN
@@ -121,6 +126,7 @@ static int plan_space(struct txn *txn, struct edit *edit, bool may_shorten)
 int edit_plan(struct inode *inode, struct edit *edit, bool may_shorten)
 {
     assert(edit->length <= FS_MAX_IO);
+    edit->body_length = 0;
     TRY(pages_await(inode->tree.txn, end_index(edit) - first_index(edit) + OTHER_PAGES));
     TRY(plan_pages(inode, edit));
     return plan_space(inode->tree.txn, edit, may_shorten);
@@ -152,7 +158,8 @@ int edit_plan_growth(struct inode *inode, struct edit *edit, uint64_t to)
 }
 
 /* A page that may be changed, holding what the file has there unless all of it will be. */
-static struct page *writable_page(struct inode *inode, uint64_t index, bool whole)
+static struct page *writable_page(struct inode *inode, const struct edit *edit, uint64_t index,
+                                  bool whole)
 {
     struct fs *fs = inode->fs;
     struct page *old = page_find(file_find(fs, inode->ino), index);
@@ -162,10 +169,11 @@ static struct page *writable_page(struct inode *inode, uint64_t index, bool whol
     if (old)
         page_drop(fs, old);
     struct page *page = page_add(fs, inode->ino, index, PAGE_CLEAN);
+    size_t kept = index ? 0 : edit->body_length;
     if (old && !whole)
         memcpy(page_data(fs, page), page_data(fs, old), BLOCK_BYTES);
     else if (!whole)
-        memset(page_data(fs, page), 0, BLOCK_BYTES);
+        memset(mempcpy(page_data(fs, page), edit->body, kept), 0, BLOCK_BYTES - kept);
     return page;
 }
 
@@ -177,7 +185,7 @@ void edit_apply(struct inode *inode, const struct edit *edit, uint64_t size)
     for (uint64_t index = first; index < end_index(edit); index++) {
         uint64_t from = MAX(edit->offset, index * BLOCK_BYTES);
         uint64_t length = MIN(end, (index + 1) * BLOCK_BYTES) - from;
-        struct page *page = writable_page(inode, index, length == BLOCK_BYTES);
+        struct page *page = writable_page(inode, edit, index, length == BLOCK_BYTES);
         char *target = page_data(fs, page) + from % BLOCK_BYTES;
 
         if (edit->data)

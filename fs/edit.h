@@ -4,7 +4,9 @@
 
 #include "fs/page.h"
 
-enum { EDIT_PAGES = FS_MAX_IO / BLOCK_BYTES + 1 };
+enum {
+    EDIT_PAGES = FS_MAX_IO / BLOCK_BYTES + 1
+};
 
 struct edit {
     uint64_t offset, length;
@@ -13,6 +15,8 @@ struct edit {
     struct {
         uint8_t mapping, promise;
     } pages[EDIT_PAGES];
+    char body[MAX_VALUE_BYTES]; /* what page 0 starts out with */
+    unsigned body_length;
 };
 
 /* With `may_shorten`, shortens the edit to the space that there is, down to one page. Of the

@@ -105,8 +105,9 @@ static int run_stage(struct inode *inode, struct fs_fallocate *request)
             TRY(free_middle(inode, &request->next_block, to / BLOCK_BYTES));
             return OP_MORE;
         }
-        return request->mode & FALLOC_FL_PUNCH_HOLE ? 0
-                                                    : begin_stage(request, ALLOCATE, from / BLOCK_BYTES);
+        return request->mode & FALLOC_FL_PUNCH_HOLE
+                   ? 0
+                   : begin_stage(request, ALLOCATE, from / BLOCK_BYTES);
     case ALLOCATE:
         if (request->next_block < div_round_up(to, BLOCK_BYTES)) {
             TRY(allocate(inode, &request->next_block, div_round_up(to, BLOCK_BYTES)));

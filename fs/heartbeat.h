@@ -15,7 +15,7 @@ struct heartbeat {
     struct batch batch;
     void *block;
     struct timer timer;
-    bool busy;         /* a read or a write is in flight */
+    bool busy; /* a read or a write is in flight */
     uint64_t next_beat;
     heartbeat_done *done;
     bool stopping;

@@ -110,7 +110,8 @@ static bool has_body(const struct inode *inode)
     const struct node *root = record_node(inode->disk);
     unsigned index = node_rank(root, make_key(KEY_BODY, 0));
 
-    return !node_level(root) && index < node_count(root) && key_type(node_key(root, index)) == KEY_BODY;
+    return !node_level(root) && index < node_count(root) &&
+           key_type(node_key(root, index)) == KEY_BODY;
 }
 
 void inode_describe(const struct inode *inode, struct fs_attr *attr)

@@ -5,7 +5,9 @@
 #include "fs/directory.h"
 
 /* Groups that one listing fetches at once. */
-enum { PARALLEL_GROUPS = 4 };
+enum {
+    PARALLEL_GROUPS = 4
+};
 
 static void add(struct fs_listing *listing, struct entry entry, const char *name, size_t length)
 {
@@ -97,7 +99,8 @@ int fs_readdir(struct txn *txn, struct fs_ref dir, struct fs_listing *listing)
         return 0;
 
     const uint64_t dots[] = {directory.ino, get64(directory.disk->directory.parent)};
-    for (uint64_t i = listing->cookie; i < ARRAY_SIZE(dots) && listing->count < listing->capacity; i++)
+    for (uint64_t i = listing->cookie; i < ARRAY_SIZE(dots) && listing->count < listing->capacity;
+         i++)
         add(listing, (struct entry){i + 1, dots[i], DT_DIR}, "..", i + 1);
     size_t first = listing->count;
     TRY(gather(&directory, listing));

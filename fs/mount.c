@@ -52,8 +52,10 @@ static int in_use_by(struct fs *fs, const struct slot_view *slot)
     const char *device = fs->config.device->name;
 
     if (get32(fs->config.super.flags) & SUPER_LOCAL)
-        return fail(-EBUSY, "%s is in use: it is mounted on %s, and a volume made with -M local "
-                            "takes one mount at a time", device, slot->entry.host);
+        return fail(-EBUSY,
+                    "%s is in use: it is mounted on %s, and a volume made with -M local "
+                    "takes one mount at a time",
+                    device, slot->entry.host);
     return fail(-EBUSY,
                 "%s is in use by %s (node %u of cluster '%s'), which is not in this node's "
                 "corosync membership: unmount it there, or join that cluster",

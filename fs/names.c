@@ -43,7 +43,7 @@ static int get_vacancy(struct txn *txn, struct fs_name name, struct inode *direc
 
 static int check_new(const struct fs_new *new)
 {
-    switch (new->mode & S_IFMT) {
+    switch (new->mode &S_IFMT) {
     case S_IFLNK:
         return !*new->target ? -ENOENT : strlen(new->target) > MAX_TARGET_BYTES ? -ENAMETOOLONG : 0;
     case S_IFREG:
@@ -61,7 +61,7 @@ static int check_new(const struct fs_new *new)
 static int fill_in(struct inode *child, const struct inode *directory, const struct fs_new *new)
 {
     struct disk_inode *disk = child->disk;
-    mode_t mode = new->mode & (S_IFMT | ALLPERMS);
+    mode_t mode = new->mode &(S_IFMT | ALLPERMS);
     bool inherits_group = inode_mode(directory) & S_ISGID;
 
     disk->mode = to_le32(mode | (inherits_group && S_ISDIR(mode) ? S_ISGID : 0));

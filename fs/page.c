@@ -5,7 +5,9 @@
 #include "fs/volume.h"
 
 /* Gaps of up to this many blocks are read through, to save a command. */
-enum { LONGEST_GAP = 8 };
+enum {
+    LONGEST_GAP = 8
+};
 
 #define CAUTION SECOND
 
@@ -272,7 +274,8 @@ static void was_written(struct batch *batch, int err)
 
     /* The commit that points to these blocks must never be written. */
     if (err && fs->phase != FS_ENDED)
-        fs_fail(fs, fail(err, "%s: cannot write file data: %s", batch->device->name, strerror(-err)));
+        fs_fail(fs,
+                fail(err, "%s: cannot write file data: %s", batch->device->name, strerror(-err)));
     journal_end_data(fs_store(fs), flight->ticket);
     land(flight, PAGE_CLEAN);
 }

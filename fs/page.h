@@ -77,7 +77,9 @@ struct trail {
     uint64_t pages;                /* by how much */
 };
 
-enum { TRAILS = 4 };
+enum {
+    TRAILS = 4
+};
 
 struct data_cache {
     struct page *pages;

@@ -7,7 +7,7 @@ enum {
     FIRST_WINDOW = 32,
     STREAM_COMMAND = 256, /* a large file's come in this size, several at once */
     WIDEST_TRAIL = 512,
-    TRAIL_SLACK = 256,  /* how far from a trail's end a read still counts as following it */
+    TRAIL_SLACK = 256,   /* how far from a trail's end a read still counts as following it */
     TRAIL_PATIENCE = 64, /* inodes in a row that lie elsewhere */
 };
 
@@ -46,7 +46,8 @@ static bool find_cached(const struct store *store, const struct record *inode, u
 
 /* Adds a file's missing pages from `from` on, and returns where it stopped: at `to`, or where
  * it knows of no data. */
-static uint64_t add_pages(struct flight *flight, const struct record *inode, uint64_t from, uint64_t to)
+static uint64_t add_pages(struct flight *flight, const struct record *inode, uint64_t from,
+                          uint64_t to)
 {
     struct fs *fs = flight->fs;
     uint64_t ino = record_owner(inode);
@@ -89,8 +90,8 @@ static void follow_stream(struct inode *inode, struct flight *flight, uint64_t f
     if (file->read_ahead_to > end + file->read_ahead_pages / 2)
         return;
 
-    uint64_t window = clamp(2 * MAX(file->read_ahead_pages, end - first), FIRST_WINDOW,
-                            fs->data.capacity / 4);
+    uint64_t window =
+        clamp(2 * MAX(file->read_ahead_pages, end - first), FIRST_WINDOW, fs->data.capacity / 4);
     uint64_t at = MAX(file->read_ahead_to, end), to = MIN(end + window, pages_of(inode->tree.root));
     at = add_pages(flight, inode->tree.root, at, MIN(to, end + FIRST_WINDOW));
     for (uint64_t before = 0; at < to && at != before;) {
@@ -128,8 +129,8 @@ static void extend_trail(struct inode *inode, struct flight *flight, struct trai
 
     trail->pages = clamp(2 * trail->pages, FIRST_WINDOW, WIDEST_TRAIL);
     trail->trigger = 0;
-    for (unsigned passed = 0; trail->next_ino <= last_ino && taken < trail->pages &&
-                              passed++ < TRAIL_PATIENCE;
+    for (unsigned passed = 0;
+         trail->next_ino <= last_ino && taken < trail->pages && passed++ < TRAIL_PATIENCE;
          trail->next_ino++) {
         const struct record *record = next_on_disk(inode, trail->next_ino, trail->next_block);
         if (!record)

@@ -124,7 +124,8 @@ static int find_slot(struct fs *fs)
         }
         damaged = view->fault ? slot : damaged;
     }
-    return damaged < 0 ? 0 : fail(-EUCLEAN, "the entry of slot %d is damaged: run fsck.shoal", damaged);
+    return damaged < 0 ? 0
+                       : fail(-EUCLEAN, "the entry of slot %d is damaged: run fsck.shoal", damaged);
 }
 
 static void table_was_read_again(struct slot_table *table, int err)
@@ -175,7 +176,8 @@ static void start_next(struct timer *timer)
 {
     struct fs *fs = container_of(timer, struct fs, recovery.timer);
     struct recovery *recovery = &fs->recovery;
-    struct recovery_job *job = recovery->stranger.incarnation ? &recovery->stranger : &recovery->member;
+    struct recovery_job *job =
+        recovery->stranger.incarnation ? &recovery->stranger : &recovery->member;
 
     if (recovery->current || !job->incarnation || recovery->closed || fs_store(fs)->stopped)
         return;

@@ -31,7 +31,9 @@ static inline int next_stage(struct procedure *procedure, uint64_t awaited)
     return OP_MORE;
 }
 
-enum { RECENT_WRITES = 64 };
+enum {
+    RECENT_WRITES = 64
+};
 
 struct fs {
     struct allocator alloc; /* with the store in it */

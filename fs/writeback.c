@@ -49,7 +49,8 @@ static struct flight *open_flight(struct fs *fs)
 
 static int by_index(const void *left, const void *right)
 {
-    uint64_t a = page_index(*(struct page *const *)left), b = page_index(*(struct page *const *)right);
+    uint64_t a = page_index(*(struct page *const *)left),
+             b = page_index(*(struct page *const *)right);
     return a < b ? -1 : a > b;
 }
 

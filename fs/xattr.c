@@ -51,8 +51,8 @@ int xattr_find(struct inode *inode, const char *name, struct xattr *xattr)
 
 int xattr_read(struct inode *inode, const struct xattr *xattr, void *value)
 {
-    return blob_read(&inode->tree, xattr->key, sizeof(struct disk_xattr) + xattr->name_length, value,
-                     xattr->value_length);
+    return blob_read(&inode->tree, xattr->key, sizeof(struct disk_xattr) + xattr->name_length,
+                     value, xattr->value_length);
 }
 
 /* Finds the key for an attribute, and empties it. */

@@ -10,7 +10,7 @@ static void forgive_bad_records(struct timer *timer)
         cache_drop(store, record);
 }
 
-void cache_init(struct store *store, uint64_t budget)
+void record_cache_init(struct store *store, uint64_t budget)
 {
     struct cache *cache = &store->cache;
 
@@ -20,7 +20,7 @@ void cache_init(struct store *store, uint64_t budget)
     list_init(&cache->abandoned_fetches);
 }
 
-void cache_destroy(struct store *store)
+void record_cache_destroy(struct store *store)
 {
     struct cache *cache = &store->cache;
 

@@ -106,8 +106,8 @@ struct cache {
     uint64_t hits, misses, evictions;
 };
 
-void cache_init(struct store *store, uint64_t budget);
-void cache_destroy(struct store *store);
+void record_cache_init(struct store *store, uint64_t budget);
+void record_cache_destroy(struct store *store);
 
 struct holder *holder_of(struct lock *lock);
 

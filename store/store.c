@@ -4,7 +4,9 @@
 #include <stdlib.h>
 
 /* Steps of a chain that run before other work gets a turn. */
-enum { STEPS_IN_A_ROW = 8 };
+enum {
+    STEPS_IN_A_ROW = 8
+};
 
 void store_wake(struct store *store, struct list *queue)
 {
@@ -120,7 +122,7 @@ void store_init(struct store *store, uint64_t cache_bytes)
     list_init(&store->ops);
     list_init(&store->ready);
     list_init(&store->lease_waiters);
-    cache_init(store, cache_bytes);
+    record_cache_init(store, cache_bytes);
     journal_init(store);
 }
 
@@ -136,7 +138,7 @@ void store_destroy(struct store *store)
 {
     timer_stop(&store->run_timer);
     journal_destroy(store);
-    cache_destroy(store);
+    record_cache_destroy(store);
     free(store->txn.undo);
     free(store->txn.images);
 }

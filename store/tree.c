@@ -4,7 +4,9 @@
 #include "store/store.h"
 
 /* Later siblings are read along with a node if they lie this close after it. */
-enum { READ_AHEAD_BLOCKS = 64 };
+enum {
+    READ_AHEAD_BLOCKS = 64
+};
 
 static void unpack_siblings(struct fetch *fetch)
 {
