@@ -230,7 +230,7 @@ int bitmap_give(struct txn *txn, struct run run)
         return err == -EUCLEAN ? 0 : err; /* the blocks are lost until the bitmap is rebuilt */
     struct disk_bitmap *bitmap = record_data(record);
     if (bits_find(bitmap->bits, from, from + run.blocks, true) < from + run.blocks) {
-        corrupt(record, "blocks from %" PRIu64 " are freed twice", run.start);
+        log_damage(record, "blocks from %" PRIu64 " are freed twice", run.start);
         return 0;
     }
     TRY(txn_modify(txn, record));

@@ -122,7 +122,7 @@ int suballoc_find(struct txn *txn, unsigned slot, enum group_class class, uint64
 
         const struct disk_group *group = group_data(*header);
         if (get16(group->class) != class) {
-            corrupt(*header, "its slot lists it under another class");
+            log_damage(*header, "its slot lists it under another class");
         } else if (group_true_class(group) > class) {
             txn->freeing = true;
             TRY(relist_group(&list, *header));

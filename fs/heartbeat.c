@@ -5,6 +5,11 @@
 #include "base/log.h"
 #include "fs/volume.h"
 
+static uint64_t next_beat(const struct heartbeat *heartbeat)
+{
+    return heartbeat->last_beat + HEARTBEAT_SECONDS * SECOND;
+}
+
 static void schedule(struct fs *fs)
 {
     struct heartbeat *heartbeat = &fs->heartbeat;
@@ -13,7 +18,7 @@ static void schedule(struct fs *fs)
 
     if (!heartbeat->busy)
         timer_start(fs->config.clock, &heartbeat->timer,
-                    urgent ? 0 : MAX(heartbeat->next_beat, now) - now);
+                    urgent ? 0 : MAX(next_beat(heartbeat), now) - now);
 }
 
 static void entry_was_written(struct batch *batch, int err)
@@ -30,6 +35,8 @@ static void entry_was_written(struct batch *batch, int err)
                          err == -ENOLINK ? "this mount has been fenced" : strerror(-err)));
         return;
     }
+    fs_store(fs)->disk_lease = heartbeat->last_beat + HEARTBEAT_PATIENCE - DLM_CACHE_GRACE;
+    store_wake(fs_store(fs), &fs_store(fs)->lease_waiters);
     if (get32(heartbeat->entry.status) == SLOT_MOUNTED)
         schedule(fs);
     if (done)
@@ -47,7 +54,7 @@ static void write_entry(struct fs *fs, bool durable)
     }
     add64(&entry->beat, 1);
     heartbeat->busy = true;
-    heartbeat->next_beat = clock_now(fs->config.clock) + HEARTBEAT_SECONDS * SECOND;
+    heartbeat->last_beat = clock_now(fs->config.clock);
     heartbeat->batch.durable = durable;
     slot_entry_write(&heartbeat->batch, &fs_store(fs)->geometry, fs->alloc.slot, entry,
                      heartbeat->block);
@@ -97,7 +104,7 @@ static void table_was_read(struct slot_table *table, int err)
     }
     if (fs->phase == FS_UNMOUNTING && !heartbeat->stopping)
         heartbeat->entry.flags = to_le32(get32(heartbeat->entry.flags) | SLOT_LEAVING);
-    if (!heartbeat->stopping && clock_now(fs->config.clock) >= heartbeat->next_beat)
+    if (!heartbeat->stopping && clock_now(fs->config.clock) >= next_beat(heartbeat))
         write_entry(fs, false);
     else
         schedule(fs);

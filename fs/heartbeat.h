@@ -1,5 +1,8 @@
 /* This mount's entry in the slot table. Each beat reads the table, which brings the other slots'
- * usage and shows whether the slot is still ours, and then rewrites the entry. */
+ * usage and shows whether the slot is still ours, and then rewrites the entry.
+ *
+ * A mount that shares no lock manager with this one fences it once the beat has stood still for
+ * HEARTBEAT_PATIENCE. So each beat is also a lease on answering from the caches. */
 #pragma once
 
 #include "disk/slots.h"
@@ -15,8 +18,8 @@ struct heartbeat {
     struct batch batch;
     void *block;
     struct timer timer;
-    bool busy; /* a read or a write is in flight */
-    uint64_t next_beat;
+    bool busy;          /* a read or a write is in flight */
+    uint64_t last_beat; /* when its write was submitted */
     heartbeat_done *done;
     bool stopping;
 

@@ -35,6 +35,11 @@ static void finish(struct op *op, int err)
     op->done(op, err);
 }
 
+static bool may_answer(struct store *store)
+{
+    return dlm_lease_valid(store->dlm) && clock_now(store->clock) < store->disk_lease;
+}
+
 static int run_step(struct store *store, struct op *op)
 {
     struct txn *txn = &store->txn;
@@ -42,9 +47,8 @@ static int run_step(struct store *store, struct op *op)
     locker_restart(&op->locker);
     op->reading_tick = 0;
     txn_begin(txn, op);
-    int result = op->leaseless || dlm_lease_valid(store->dlm)
-                     ? op->run(op, txn)
-                     : txn_yield(txn, &store->lease_waiters);
+    int result = op->leaseless || may_answer(store) ? op->run(op, txn)
+                                                    : txn_yield(txn, &store->lease_waiters);
     assert(result == OP_WAIT || !(txn->blocked || list_linked(&op->link)));
     if (!result || result == OP_MORE)
         txn_commit(txn);
@@ -118,6 +122,7 @@ static void run_ready(struct timer *timer)
 void store_init(struct store *store, uint64_t cache_bytes)
 {
     store->txn = (struct txn){.store = store};
+    store->disk_lease = NEVER;
     store->run_timer.fire = run_ready;
     list_init(&store->ops);
     list_init(&store->ready);

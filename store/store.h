@@ -31,6 +31,7 @@ struct store {
 
     struct list ops, ready, lease_waiters;
     struct timer run_timer;
+    uint64_t disk_lease; /* until when the heartbeat on disk keeps strangers from fencing us */
     uint64_t retries;
     bool stopped;
 };

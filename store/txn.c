@@ -58,18 +58,18 @@ int txn_lock_set(struct txn *txn, struct lock *lock, const struct lock_set *need
     return lock_acquire_set(&txn->op->locker, lock, need, mode, wish) ? 0 : block(txn);
 }
 
-static int report(enum record_magic magic, uint64_t address, uint64_t owner, const char *fault)
+static void report(enum record_magic magic, uint64_t address, uint64_t owner, const char *fault)
 {
     const char *owner_kind = magic == MAGIC_INODE || magic == MAGIC_GROUP ? "inode"
                              : magic == MAGIC_BITMAP                      ? "chunk"
                              : magic == MAGIC_NODE && owner >= MAX_SLOTS  ? "inode"
                                                                           : "slot";
 
-    return fail(-EUCLEAN, "damaged %s at byte %" PRIu64 " (%s %" PRIu64 "): %s; run fsck.shoal",
-                record_kind(magic), address, owner_kind, owner, fault);
+    log_error("damaged %s at byte %" PRIu64 " (%s %" PRIu64 "): %s; run fsck.shoal",
+              record_kind(magic), address, owner_kind, owner, fault);
 }
 
-int corrupt(const struct record *record, const char *format, ...)
+void log_damage(const struct record *record, const char *format, ...)
 {
     char fault[128];
     va_list arguments;
@@ -77,8 +77,8 @@ int corrupt(const struct record *record, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(fault, sizeof(fault), format, arguments);
     va_end(arguments);
-    return report(get32(record_header(record)->magic), record_address(record), record_owner(record),
-                  fault);
+    report(get32(record_header(record)->magic), record_address(record), record_owner(record),
+           fault);
 }
 
 struct record *txn_cached(struct txn *txn, const struct record_id *id)

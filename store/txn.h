@@ -69,9 +69,10 @@ static inline bool txn_is_large(const struct txn *txn)
 int txn_wait(struct txn *txn, struct list *queue);
 int txn_yield(struct txn *txn, struct list *queue);
 
-/* Logs what is wrong with a record, and returns -EUCLEAN. */
-int corrupt(const struct record *record, const char *format, ...)
+/* Logs what is wrong with a record; the second also yields -EUCLEAN. */
+void log_damage(const struct record *record, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+#define corrupt(record, ...) (log_damage(record, __VA_ARGS__), -EUCLEAN)
 
 /* For store.c. */
 void txn_begin(struct txn *txn, struct op *op);
