@@ -1,6 +1,6 @@
 pkg_check_modules(CUNIT REQUIRED IMPORTED_TARGET cunit)
 
-foreach(library base disk dlm store alloc fs mkfs fsck bench)
+foreach(library base disk dlm store alloc fs mkfs fsck ctl daemon bench)
     if(TARGET shoal_${library})
         list(APPEND libraries shoal_${library})
     endif()

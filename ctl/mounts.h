@@ -1,0 +1,23 @@
+/* Finding shoal mounts without sending them a request, since one may be dead or stuck. */
+#pragma once
+
+#include <limits.h>
+#include <sys/types.h>
+
+#include "base/util.h"
+
+#define MOUNT_TYPE "fuse.shoal"
+
+struct place {
+    char path[PATH_MAX]; /* absolute, without symlinks */
+    dev_t dev;           /* of its filesystem */
+    bool is_directory;
+    bool on_shoal;
+    bool is_mount_root;
+};
+
+/* Logs the cause of a failure. */
+int place_identify(const char *path, struct place *place);
+
+/* How often that shoal filesystem is mounted in the caller's mount namespace. */
+unsigned mounts_of(dev_t dev);

@@ -1,0 +1,10 @@
+/* The daemon's end of ctl/protocol.h. libqb's callbacks carry no context, so a process has one. */
+#pragma once
+
+#include "daemon/volume.h"
+
+/* Logs the cause of a failure. */
+int control_start(const char *name, struct volume *volume);
+
+/* Harmless if it never started. */
+void control_stop(void);

@@ -1,0 +1,329 @@
+/* The connection to the kernel: setting it up, reading requests from it, and ending it. */
+#include <fcntl.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "daemon/front/request.h"
+
+#ifndef FUSE_DIRECT_IO_ALLOW_MMAP
+#define FUSE_DIRECT_IO_ALLOW_MMAP (UINT64_C(1) << 36) /* since Linux 6.6 */
+#endif
+
+/* A program's next request mostly comes sooner than a sleeping thread wakes. */
+#define POLL_TIME (50 * MICROSECOND)
+
+/* The longest that requests keep the loop from its other work. */
+#define TIME_SLICE (200 * MICROSECOND)
+
+/* A yield that lasts this long shows that others want the core. A sleeper would have been woken
+ * ahead of them, so polling then stops for a multiple of the time that it lost. */
+#define BUSY_YIELD (500 * MICROSECOND)
+#define LONGEST_BACK_OFF SECOND
+
+enum {
+    BACK_OFF_FACTOR = 50,
+    MOST_BACKGROUND_REQUESTS = 128,
+    MOST_WORKERS = 32, /* of each kind */
+};
+
+static const char *const opcode_names[FRONT_OPCODES] = {
+    [FUSE_LOOKUP] = "lookup",
+    [FUSE_FORGET] = "forget",
+    [FUSE_GETATTR] = "getattr",
+    [FUSE_SETATTR] = "setattr",
+    [FUSE_READLINK] = "readlink",
+    [FUSE_SYMLINK] = "symlink",
+    [FUSE_MKNOD] = "mknod",
+    [FUSE_MKDIR] = "mkdir",
+    [FUSE_UNLINK] = "unlink",
+    [FUSE_RMDIR] = "rmdir",
+    [FUSE_RENAME] = "rename",
+    [FUSE_LINK] = "link",
+    [FUSE_OPEN] = "open",
+    [FUSE_READ] = "read",
+    [FUSE_WRITE] = "write",
+    [FUSE_STATFS] = "statfs",
+    [FUSE_RELEASE] = "release",
+    [FUSE_FSYNC] = "fsync",
+    [FUSE_SETXATTR] = "setxattr",
+    [FUSE_GETXATTR] = "getxattr",
+    [FUSE_LISTXATTR] = "listxattr",
+    [FUSE_REMOVEXATTR] = "removexattr",
+    [FUSE_FLUSH] = "flush",
+    [FUSE_INIT] = "init",
+    [FUSE_OPENDIR] = "opendir",
+    [FUSE_READDIR] = "readdir",
+    [FUSE_RELEASEDIR] = "releasedir",
+    [FUSE_FSYNCDIR] = "fsyncdir",
+    [FUSE_GETLK] = "getlk",
+    [FUSE_SETLK] = "setlk",
+    [FUSE_SETLKW] = "setlkw",
+    [FUSE_CREATE] = "create",
+    [FUSE_INTERRUPT] = "interrupt",
+    [FUSE_IOCTL] = "ioctl",
+    [FUSE_POLL] = "poll",
+    [FUSE_BATCH_FORGET] = "batch_forget",
+    [FUSE_FALLOCATE] = "fallocate",
+    [FUSE_READDIRPLUS] = "readdirplus",
+    [FUSE_RENAME2] = "rename2",
+    [FUSE_LSEEK] = "lseek",
+    [FUSE_COPY_FILE_RANGE] = "copy_file_range",
+};
+
+const char *front_opcode_name(unsigned opcode)
+{
+    return opcode_names[opcode] ? opcode_names[opcode] : "other";
+}
+
+struct front_stats front_stats(const struct front *front)
+{
+    struct front_stats stats = front->counts;
+
+    stats.inodes = front->vnodes.count;
+    stats.leases = front->leases.count;
+    return stats;
+}
+
+/* ---- Reading requests */
+
+static void disconnect(struct front *front)
+{
+    if (front->connected)
+        loop_unwatch(front->loop, &front->device);
+    front->connected = false;
+}
+
+/* Returns false if there was none. */
+static bool serve_one(struct front *front)
+{
+    struct request *request = request_incoming(front);
+    ssize_t length = read(front->device.fd, request->message, sizeof(request->message));
+
+    if (length < 0) {
+        if (errno == EAGAIN || errno == EINTR || errno == ENOENT)
+            return false;
+        if (errno != ENODEV)
+            log_error("cannot read from the kernel: %m");
+        disconnect(front);
+        return false;
+    }
+
+    uint32_t opcode = request_header(request)->opcode;
+    front->counts.requests[opcode < FRONT_OPCODES ? opcode : 0]++;
+    fuse_session_process_buf(front->session,
+                             &(struct fuse_buf){.mem = request->message, .size = length});
+    return true;
+}
+
+bool front_poll(struct front *front)
+{
+    uint64_t now = front_now(front);
+
+    if (now >= front->poll_until || now < front->no_polling_until)
+        return false;
+    sched_yield(); /* the client may be waiting for this very core */
+
+    uint64_t lost = front_now(front) - now;
+    if (lost > BUSY_YIELD)
+        front->no_polling_until = now + lost + MIN(lost * BACK_OFF_FACTOR, LONGEST_BACK_OFF);
+    return true;
+}
+
+/* Polling here is cheaper than through the loop, but blind to what a waiting request needs. */
+static void device_ready(struct watch *watch, uint32_t events)
+{
+    struct front *front = container_of(watch, struct front, device);
+    uint64_t now = front_now(front), end = now + TIME_SLICE;
+
+    do {
+        bool served = serve_one(front);
+        if (!served && (!front->connected || front->active_requests || !front_poll(front)))
+            return;
+        now = front_now(front);
+        if (served)
+            front->poll_until = now + POLL_TIME;
+    } while (now < MIN(end, clock_next_deadline(&front->loop->clock)));
+}
+
+/* ---- Setting up */
+
+static void negotiate(void *context, struct fuse_conn_info *connection)
+{
+    struct front *front = context;
+    const struct fuse_init_in *init = request_arguments(front->incoming);
+    uint64_t offered =
+        init->flags | (init->flags & FUSE_INIT_EXT ? (uint64_t)init->flags2 << 32 : 0);
+
+    /* AUTO_INVAL_DATA is what makes each read check the attributes. */
+    connection->want =
+        connection->capable &
+        (FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_ATOMIC_O_TRUNC |
+         FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_CACHE_SYMLINKS | FUSE_CAP_DONT_MASK |
+         FUSE_CAP_POSIX_ACL | FUSE_CAP_POSIX_LOCKS | FUSE_CAP_FLOCK_LOCKS | FUSE_CAP_READDIRPLUS);
+    connection->max_write = FS_MAX_IO;
+    connection->max_background = MOST_BACKGROUND_REQUESTS;
+
+    uint64_t needed = FUSE_HANDLE_KILLPRIV_V2 | FUSE_SETXATTR_EXT;
+    front->init_flags = offered & (needed | FUSE_PARALLEL_DIROPS | FUSE_DIRECT_IO_ALLOW_MMAP);
+    front->can_map_direct = offered & FUSE_DIRECT_IO_ALLOW_MMAP;
+    front->connected = (offered & needed) == needed;
+}
+
+/* libfuse 3.14 has no way to ask for `init_flags`, so they are added on the way out. */
+static ssize_t write_device(int fd, struct iovec *parts, int count, void *context)
+{
+    struct front *front = context;
+
+    if (front->init_flags && count == 2) {
+        struct fuse_init_out *init = parts[1].iov_base;
+        init->flags |= (uint32_t)front->init_flags;
+        init->flags2 |= front->init_flags >> 32;
+        front->init_flags = 0;
+    }
+    return writev(fd, parts, count);
+}
+
+/* libfuse insists on one, although we do the reading. */
+static ssize_t read_device(int fd, void *buffer, size_t size, void *context)
+{
+    return read(fd, buffer, size);
+}
+
+static int start_session(struct front *front)
+{
+    static const struct fuse_custom_io io = {.writev = write_device, .read = read_device};
+    struct fuse_lowlevel_ops handlers = {.init = negotiate};
+    char name[] = "shoald", *words[] = {name, NULL};
+    struct fuse_args arguments = FUSE_ARGS_INIT(1, words);
+
+    attrs_install(&handlers);
+    data_install(&handlers);
+    listing_install(&handlers);
+    locks_install(&handlers);
+    names_install(&handlers);
+    open_install(&handlers);
+    xattrs_install(&handlers);
+
+    front->device = (struct watch){open("/dev/fuse", O_RDWR | O_CLOEXEC), device_ready};
+    if (front->device.fd < 0)
+        return fail(-errno, "cannot open /dev/fuse: %m");
+    front->session = fuse_session_new(&arguments, &handlers, sizeof(handlers), front);
+    fuse_opt_free_args(&arguments);
+    if (!front->session || fuse_session_custom_io(front->session, &io, front->device.fd)) {
+        close(front->device.fd);
+        return fail(-EIO, "cannot set libfuse up");
+    }
+    return 0;
+}
+
+int front_create(struct loop *loop, stats_source *stats, void *context, struct front **created)
+{
+    struct front *front = *created = xalloc(sizeof(*front));
+
+    front->loop = loop;
+    front->stats = stats;
+    front->stats_context = context;
+    front->lease_seed = clock_random(&loop->clock);
+    list_init(&front->spare_requests);
+    list_init(&front->lock_calls);
+    surrenders_init(front);
+
+    /* Apart, since a surrender waits for pages and a name may wait for a surrender elsewhere. */
+    front->name_workers = workers_create(loop, MOST_WORKERS);
+    front->page_workers = workers_create(loop, MOST_WORKERS);
+    if (!front->name_workers || !front->page_workers)
+        return fail(-errno, "cannot prepare worker threads: %m");
+    return start_session(front);
+}
+
+void front_bind(struct front *front, struct fs *fs)
+{
+    front->fs = fs;
+}
+
+int front_fd(const struct front *front)
+{
+    return front->device.fd;
+}
+
+int front_connect(struct front *front)
+{
+    inodes_add_root(front);
+    if (!serve_one(front))
+        return fail(-ENOTCONN, "the mount was removed before it was ready");
+    if (!front->connected)
+        return fail(-EPROTO, "this kernel's FUSE is too old: shoal needs Linux 6.1 or later");
+    if (fcntl(front->device.fd, F_SETFL, O_NONBLOCK) ||
+        loop_watch(front->loop, &front->device, EPOLLIN))
+        return fail(-errno, "cannot listen to the kernel: %m");
+    return 0;
+}
+
+bool front_connected(const struct front *front)
+{
+    return front->connected;
+}
+
+/* ---- Ending */
+
+void front_fail(struct front *front)
+{
+    uint64_t expired_anyway = front_now(front) + KERNEL_TIMEOUT;
+
+    front->failed = true;
+    front->refusal = -EIO;
+    hash_for_each (file, &front->open_files, struct open_file, link)
+        vnode_invalidate_attrs(front, file->id);
+    for (vnode_id id = 1; id <= front->vnodes.last && front_now(front) < expired_anyway; id++)
+        vnode_invalidate_attrs(front, id);
+    front_drop_pages(front);
+}
+
+void front_unbind(struct front *front)
+{
+    front->fs = NULL;
+    surrenders_close(front);
+    locks_abandon(front);
+}
+
+void front_refuse(struct front *front)
+{
+    if (!front->refusal)
+        front->refusal = -ENOTCONN;
+    locks_cancel_waits(front);
+}
+
+bool front_busy(const struct front *front)
+{
+    return front->active_requests || front->name_jobs || front->page_jobs ||
+           !list_empty(&front->lock_calls);
+}
+
+void front_close(struct front *front)
+{
+    assert(!front_busy(front));
+    disconnect(front);
+    if (front->session)
+        fuse_session_destroy(front->session);
+    front->session = NULL;
+    files_close(front);
+    leases_close(front);
+    inodes_close(front);
+    surrenders_close(front);
+    requests_free(front);
+}
+
+void front_destroy(struct front *front)
+{
+    if (!front)
+        return;
+    front_close(front);
+    if (front->name_workers)
+        workers_destroy(front->name_workers);
+    if (front->page_workers)
+        workers_destroy(front->page_workers);
+    free(front);
+}

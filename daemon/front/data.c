@@ -1,0 +1,336 @@
+/* Requests about a file's data. Those that bypass the page cache are the ones that name a lock
+ * owner. */
+#include <fcntl.h>
+#include <string.h>
+
+#include "daemon/front/request.h"
+
+/* The caller of copy_file_range cannot be interrupted until it gets an answer. */
+#define LONGEST_COPY (64 * MIB)
+
+/* ---- Reading */
+
+static int run_read(struct request *request, struct txn *txn)
+{
+    return fs_read(txn, request->ref, &request->io.read);
+}
+
+static size_t bytes_read(const struct fs_read *read)
+{
+    size_t length = 0;
+
+    for (unsigned i = 0; i < read->segment_count; i++)
+        length += read->segments[i].iov_len;
+    return length;
+}
+
+static void send_data(struct request *request)
+{
+    const struct fuse_read_in *arguments = request_arguments(request);
+    const struct fs_read *read = &request->io.read;
+    struct vnode *vnode = front_vnode(request->front, request->id);
+    struct open_file *file = request->handle->file;
+
+    /* Whoever reads has finished an open since the flag was set. */
+    vnode->flags &= ~VNODE_STALE_PAGES;
+    if (!(arguments->read_flags & FUSE_READ_LOCKOWNER)) {
+        size_t length = bytes_read(read);
+        vnode->flags |= VNODE_PAGES;
+        if (length < arguments->size) /* the kernel takes this for the end */
+            file->known_size = MIN(file->known_size, arguments->offset + length);
+    }
+    if (read->segment_count == 1)
+        fuse_reply_buf(request->req, read->segments[0].iov_base, read->segments[0].iov_len);
+    else if (read->segment_count)
+        fuse_reply_iov(request->req, read->segments, (int)read->segment_count);
+    else
+        fuse_reply_buf(request->req, NULL, 0);
+    request_end(request);
+}
+
+static void on_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
+                    struct fuse_file_info *info)
+{
+    struct request *request = request_begin(req, info);
+
+    request->io.read = (struct fs_read){
+        .offset = offset,
+        .length = size,
+        .flags = (info->flags & O_DIRECT ? FS_IO_DIRECT : 0) |
+                 (info->flags & O_NOATIME ? FS_IO_NOATIME : 0),
+    };
+    request_submit(request, run_read, send_data);
+}
+
+/* ---- Syncing */
+
+static int run_sync(struct request *request, struct txn *txn)
+{
+    return fs_sync(txn, request->ref, &request->io.sync);
+}
+
+static void on_fsync(fuse_req_t req, fuse_ino_t id, int data_only, struct fuse_file_info *info)
+{
+    struct request *request = request_begin(req, info);
+
+    request->io.sync.data_only = data_only;
+    request_submit(request, run_sync, request_succeed);
+}
+
+/* ---- Writing */
+
+static const struct fuse_write_in *write_arguments(const struct request *request)
+{
+    return request_arguments(request);
+}
+
+static bool is_from_pages(const struct request *request)
+{
+    return !(write_arguments(request)->write_flags & FUSE_WRITE_LOCKOWNER);
+}
+
+/* Whether the kernel leaves it to us to keep its pages in step with this write. */
+static bool goes_behind_pages(const struct request *request)
+{
+    return request->handle->direct && !is_from_pages(request);
+}
+
+static void send_written(struct request *request)
+{
+    fuse_reply_write(request->req, request->io.write.written);
+    request_end(request);
+}
+
+/* The kernel follows a write through its pages with an FSYNC of its own. */
+static void sync_write(struct request *request)
+{
+    uint32_t flags = write_arguments(request)->flags;
+
+    if (!(flags & O_DSYNC) || is_from_pages(request)) {
+        send_written(request);
+        return;
+    }
+    request->io.sync.data_only = (flags & O_SYNC) != O_SYNC;
+    request_submit(request, run_sync, send_written);
+}
+
+static void finish_write(struct request *request)
+{
+    struct front *front = request->front;
+    const struct fs_write *write = &request->io.write;
+    uint64_t kernel_offset = write_arguments(request)->offset;
+    bool misplaced = write->flags & FS_IO_APPEND && write->offset != kernel_offset;
+
+    if (write->mode_changed)
+        vnode_invalidate_attrs(front, request->id);
+    size_reached(request->handle->file, kernel_offset + write->written);
+    if (is_from_pages(request))
+        front_vnode(front, request->id)->flags |= VNODE_PAGES;
+    if (misplaced || goes_behind_pages(request))
+        pages_spoil(front, request->id);
+    if (!goes_behind_pages(request) ||
+        !pages_wait(request->handle->file, request_waiter(request, sync_write)))
+        sync_write(request);
+}
+
+static void write_failed(struct request *request, int err)
+{
+    if (request->io.write.written && !request->front->failed)
+        finish_write(request);
+    else
+        request_fail(request, err);
+}
+
+static int run_write(struct request *request, struct txn *txn)
+{
+    return fs_write(txn, request->ref, &request->io.write);
+}
+
+static void start_write(struct request *request)
+{
+    request_try(request, run_write, finish_write, write_failed);
+}
+
+static unsigned write_flags(const struct fuse_write_in *arguments)
+{
+    if (arguments->write_flags & FUSE_WRITE_CACHE)
+        return FS_IO_WRITEBACK;
+    return (arguments->flags & O_APPEND ? FS_IO_APPEND : 0) |
+           (arguments->flags & O_DIRECT ? FS_IO_DIRECT : 0) |
+           (arguments->write_flags & FUSE_WRITE_KILL_SUIDGID ? FS_IO_KILL_SETID : 0);
+}
+
+static void on_write(fuse_req_t req, fuse_ino_t id, const char *data, size_t size, off_t offset,
+                     struct fuse_file_info *info)
+{
+    struct request *request = request_begin(req, info);
+    struct open_file *file = request->handle->file;
+
+    request->io.write = (struct fs_write){
+        .offset = offset,
+        .data = data,
+        .length = size,
+        .flags = write_flags(write_arguments(request)),
+    };
+    /* A page that a mapping has dirtied must be written back first, or it would undo this. */
+    if (goes_behind_pages(request) && file->updaters) {
+        pages_spoil(request->front, id);
+        if (pages_wait(file, request_waiter(request, start_write)))
+            return;
+    }
+    start_write(request);
+}
+
+/* ---- Copying, a piece at a time through the request's scratch room */
+
+static const struct fuse_copy_file_range_in *copy_arguments(const struct request *request)
+{
+    return request_arguments(request);
+}
+
+static void send_copied(struct request *request)
+{
+    size_reached(request->io.destination_handle->file,
+                 request->io.copied ? copy_arguments(request)->off_out + request->io.copied : 0);
+    fuse_reply_write(request->req, request->io.copied);
+    request_end(request);
+}
+
+static void copy_failed(struct request *request, int err)
+{
+    request->io.copied += request->io.write.written;
+    if (request->io.copied && !request->front->failed)
+        send_copied(request);
+    else
+        request_fail(request, err);
+}
+
+static void read_piece(struct request *request);
+
+static int run_write_piece(struct request *request, struct txn *txn)
+{
+    return fs_write(txn, request->io.destination, &request->io.write);
+}
+
+static void piece_written(struct request *request)
+{
+    request->io.copied += request->io.write.written;
+    request->io.write.written = 0;
+    request_pause(request, read_piece);
+}
+
+static void write_piece(struct request *request)
+{
+    const struct fs_read *read = &request->io.read;
+    size_t length = bytes_read(read);
+    char *data = request_scratch(request, length), *end = data;
+
+    if (!length) {
+        send_copied(request);
+        return;
+    }
+    for (unsigned i = 0; i < read->segment_count; i++)
+        end = mempcpy(end, read->segments[i].iov_base, read->segments[i].iov_len);
+    request->io.write = (struct fs_write){
+        .offset = copy_arguments(request)->off_out + request->io.copied,
+        .data = data,
+        .length = length,
+        .flags = request_header(request)->uid ? FS_IO_KILL_SETID : 0,
+    };
+    request_try(request, run_write_piece, piece_written, copy_failed);
+}
+
+static void read_piece(struct request *request)
+{
+    const struct fuse_copy_file_range_in *arguments = copy_arguments(request);
+    uint64_t left = MIN(arguments->len, LONGEST_COPY) - request->io.copied;
+
+    request->io.read = (struct fs_read){
+        .offset = arguments->off_in + request->io.copied,
+        .length = MIN(left, FS_MAX_IO),
+    };
+    if (left)
+        request_try(request, run_read, write_piece, copy_failed);
+    else
+        send_copied(request);
+}
+
+static void on_copy(fuse_req_t req, fuse_ino_t source, off_t source_offset,
+                    struct fuse_file_info *source_info, fuse_ino_t destination, off_t offset,
+                    struct fuse_file_info *info, size_t length, int flags)
+{
+    struct request *request = request_begin(req, source_info);
+
+    request->io.destination = vnode_ref(request->front, destination);
+    request->io.destination_handle = handle_of(info);
+    read_piece(request);
+}
+
+/* ---- Space and holes */
+
+static int run_fallocate(struct request *request, struct txn *txn)
+{
+    return fs_fallocate(txn, request->ref, &request->fallocate);
+}
+
+static void finish_fallocate(struct request *request)
+{
+    const struct fs_fallocate *fallocate = &request->fallocate;
+
+    if (!(fallocate->mode & FALLOC_FL_KEEP_SIZE))
+        size_reached(request->handle->file, fallocate->offset + fallocate->length);
+    request_succeed(request);
+}
+
+/* The kernel assumes that a failure changed nothing, but it may have come halfway. */
+static void fallocate_failed(struct request *request, int err)
+{
+    vnode_invalidate_attrs(request->front, request->id);
+    pages_spoil(request->front, request->id);
+    request_fail(request, err);
+}
+
+static void on_fallocate(fuse_req_t req, fuse_ino_t id, int mode, off_t offset, off_t length,
+                         struct fuse_file_info *info)
+{
+    struct request *request = request_begin(req, info);
+
+    request->fallocate = (struct fs_fallocate){
+        .mode = mode,
+        .offset = offset,
+        .length = length,
+        .kill_setid = request_header(request)->uid != 0,
+    };
+    request_try(request, run_fallocate, finish_fallocate, fallocate_failed);
+}
+
+static int run_seek(struct request *request, struct txn *txn)
+{
+    return fs_seek(txn, request->ref, request->seek.whence, &request->seek.offset);
+}
+
+static void send_offset(struct request *request)
+{
+    fuse_reply_lseek(request->req, (off_t)request->seek.offset);
+    request_end(request);
+}
+
+static void on_lseek(fuse_req_t req, fuse_ino_t id, off_t offset, int whence,
+                     struct fuse_file_info *info)
+{
+    struct request *request = request_begin(req, info);
+
+    request->seek.whence = whence;
+    request->seek.offset = offset;
+    request_submit(request, run_seek, send_offset);
+}
+
+void data_install(struct fuse_lowlevel_ops *handlers)
+{
+    handlers->read = on_read;
+    handlers->write = on_write;
+    handlers->fsync = handlers->fsyncdir = on_fsync;
+    handlers->copy_file_range = on_copy;
+    handlers->fallocate = on_fallocate;
+    handlers->lseek = on_lseek;
+}

@@ -1,0 +1,257 @@
+/* Open files, and the kernel's copies of their pages and sizes.
+ *
+ * Stale pages of a file that nobody can read are left for the next open to drop. Otherwise a
+ * worker has the kernel drop them, which waits for every page that a request has locked.
+ *
+ * The kernel ignores the answer to a GETATTR that an invalidation has overtaken, and a read then
+ * goes on with the old size: it would find the end of the file too early. So when another node
+ * has made a file longer, we first store its last byte in the page cache, which moves the size.
+ */
+#include "daemon/front/state.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+
+struct repair {
+    struct job job;
+    struct open_file *file;
+    uint64_t size;
+    char last_byte;
+    struct waiter *waiter;
+};
+
+/* ---- Pages */
+
+static void submit_job(struct open_file *file, struct job *job)
+{
+    file->holds++;
+    file->front->page_jobs++;
+    workers_submit(file->front->page_workers, job);
+}
+
+static void finish_job(struct open_file *file)
+{
+    file->front->page_jobs--;
+    open_file_release(file);
+}
+
+static void start_drop(struct open_file *file)
+{
+    file->dropping = true;
+    file->drop_again = false;
+    file->drop_begun = false;
+    submit_job(file, &file->drop);
+}
+
+static void drop(struct job *job)
+{
+    struct open_file *file = container_of(job, struct open_file, drop);
+
+    file->drop_begun = true;
+    fuse_lowlevel_notify_inval_inode(file->front->session, file->id, 0, 0);
+}
+
+static void dropped(struct job *job)
+{
+    struct open_file *file = container_of(job, struct open_file, drop);
+    struct list satisfied;
+
+    list_init(&satisfied);
+    list_splice(&satisfied, &file->waiters);
+    list_splice(&file->waiters, &file->next_waiters);
+    file->dropping = false;
+    if (file->drop_again)
+        start_drop(file);
+    surrenders_review(file->front);
+    waiters_resume(&satisfied);
+    finish_job(file);
+}
+
+void pages_spoil(struct front *front, vnode_id id)
+{
+    struct vnode *vnode = front_vnode(front, id);
+    if (!(vnode->flags & VNODE_PAGES))
+        return;
+
+    struct open_file *file = open_file_find(front, id);
+    vnode->flags &= ~VNODE_PAGES;
+    if (!file || !file->readers)
+        vnode->flags |= VNODE_STALE_PAGES;
+    else if (file->dropping)
+        file->drop_again = true;
+    else
+        start_drop(file);
+}
+
+bool pages_wait(struct open_file *file, struct waiter *waiter)
+{
+    if (file->dropping)
+        list_append(file->drop_again ? &file->next_waiters : &file->waiters, &waiter->link);
+    return file->dropping;
+}
+
+void front_drop_pages(struct front *front)
+{
+    hash_for_each (file, &front->open_files, struct open_file, link)
+        pages_spoil(front, file->id);
+}
+
+bool front_dropping_pages(const struct front *front)
+{
+    return front->page_jobs;
+}
+
+/* ---- Sizes */
+
+/* Once the kernel may know of a byte, a program may have stored to it through a mapping, and a
+ * repair would undo that. A lost store is worse than an end of file that comes early once. */
+void size_described(struct open_file *file, uint64_t size)
+{
+    file->known_size = file->updaters ? size : MIN(file->known_size, size);
+}
+
+void size_reached(struct open_file *file, uint64_t end)
+{
+    file->known_size = MAX(file->known_size, end);
+}
+
+/* The byte may be out of date by the time that it is stored, so its page is dropped again. */
+static void repair_size(struct job *job)
+{
+    struct repair *repair = container_of(job, struct repair, job);
+    struct fuse_session *session = repair->file->front->session;
+    struct fuse_bufvec byte = FUSE_BUFVEC_INIT(1);
+    off_t offset = (off_t)repair->size - 1;
+
+    byte.buf[0].mem = &repair->last_byte;
+    fuse_lowlevel_notify_store(session, repair->file->id, offset, &byte, 0);
+    fuse_lowlevel_notify_inval_inode(session, repair->file->id, offset, 1);
+}
+
+static void size_repaired(struct job *job)
+{
+    struct repair *repair = container_of(job, struct repair, job);
+
+    size_reached(repair->file, repair->size);
+    repair->waiter->resume(repair->waiter);
+    finish_job(repair->file);
+    free(repair);
+}
+
+void size_repair(struct open_file *file, uint64_t size, char last_byte, struct waiter *waiter)
+{
+    struct repair *repair = xalloc(sizeof(*repair));
+
+    *repair = (struct repair){
+        .job = {.run = repair_size, .done = size_repaired},
+        .file = file,
+        .size = size,
+        .last_byte = last_byte,
+        .waiter = waiter,
+    };
+    submit_job(file, &repair->job);
+}
+
+/* ---- Files and handles */
+
+struct open_file *open_file_find(const struct front *front, vnode_id id)
+{
+    if (!(front_vnode(front, id)->flags & VNODE_OPEN))
+        return NULL;
+    return hash_find(&front->open_files, id, struct open_file, link);
+}
+
+static struct open_file *open_file_create(struct front *front, vnode_id id, uint64_t size)
+{
+    struct open_file *file = xalloc(sizeof(*file));
+    struct vnode *vnode = front_vnode(front, id);
+
+    file->front = front;
+    file->id = id;
+    file->known_size = vnode->flags & VNODE_SURRENDERED ? 0 : size;
+    file->drop = (struct job){.run = drop, .done = dropped};
+    list_init(&file->handles);
+    list_init(&file->waiters);
+    list_init(&file->next_waiters);
+    list_init(&file->lock_owners);
+    hash_insert(&front->open_files, &file->link, id);
+    vnode->flags |= VNODE_OPEN;
+    vnode_hold(front, id); /* so that a worker's id cannot come to mean another inode */
+    return file;
+}
+
+void open_file_release(struct open_file *file)
+{
+    struct front *front = file->front;
+    vnode_id id = file->id;
+
+    if (--file->holds)
+        return;
+    hash_remove(&front->open_files, &file->link);
+    free(file);
+    vnode_closed(front, id);
+    vnode_release(front, id, 1);
+}
+
+static bool should_bypass_cache(const struct open_file *file, int flags, const struct fs_attr *attr)
+{
+    if (!S_ISREG(attr->st.st_mode))
+        return false;
+    /* The kernel would cut an append up at page boundaries, and cache it at a stale offset. */
+    if (flags & O_APPEND && (flags & O_ACCMODE) != O_RDONLY)
+        return true;
+    /* It saves requests, unless each write has to drop what a reader has cached. */
+    if ((flags & O_ACCMODE) == O_WRONLY)
+        return attr->contended || !file->readers;
+    /* An asynchronous O_DIRECT read would trust the cached size without a GETATTR. */
+    return attr->contended && file->front->can_map_direct && !(flags & O_DIRECT);
+}
+
+struct fuse_file_info handle_open(struct front *front, vnode_id id, int flags,
+                                  const struct fs_attr *attr)
+{
+    struct open_file *file = open_file_find(front, id);
+    struct handle *handle = xalloc(sizeof(*handle));
+
+    if (!file)
+        file = open_file_create(front, id, attr->st.st_size);
+    handle->file = file;
+    handle->access = flags & O_ACCMODE;
+    handle->direct = should_bypass_cache(file, flags, attr);
+    list_append(&file->handles, &handle->link);
+    file->holds++;
+    file->readers += handle->access != O_WRONLY;
+    file->updaters += handle->access == O_RDWR;
+    size_described(file, attr->st.st_size);
+
+    /* FLUSH is always wanted: any close must free the process's fcntl locks. */
+    return (struct fuse_file_info){
+        .fh = (uintptr_t)handle,
+        .direct_io = handle->direct,
+        .keep_cache = !file->dropping && !(front_vnode(front, id)->flags & VNODE_STALE_PAGES),
+    };
+}
+
+void handle_close(struct handle *handle)
+{
+    struct open_file *file = handle->file;
+
+    locks_forget(handle);
+    list_remove(&handle->link);
+    file->readers -= handle->access != O_WRONLY;
+    file->updaters -= handle->access == O_RDWR;
+    free(handle);
+    open_file_release(file);
+}
+
+/* An unmount may overtake a RELEASE. */
+void files_close(struct front *front)
+{
+    hash_for_each (file, &front->open_files, struct open_file, link) {
+        file->holds++;
+        list_for_each (handle, &file->handles, struct handle, link)
+            handle_close(handle);
+        open_file_release(file);
+    }
+    hash_destroy(&front->open_files);
+}

@@ -1,0 +1,67 @@
+/* The FUSE front: turns the kernel's requests into operations on a volume, and keeps the
+ * kernel's caches coherent with the cluster. state.h says how. */
+#pragma once
+
+#include "base/loop.h"
+#include "fs/fs.h"
+
+struct front;
+
+/* Returns the mount's statistics as text, to be freed. */
+typedef char *stats_source(void *context);
+
+/* Opens the FUSE device. Logs the cause of a failure. */
+int front_create(struct loop *loop, stats_source *stats, void *context, struct front **created);
+
+/* Takes NULL. After front_close, if it was ever connected. */
+void front_destroy(struct front *front);
+
+/* ---- Towards the volume */
+
+void front_bind(struct front *front, struct fs *fs);
+void front_unbind(struct front *front); /* after fs_destroy */
+
+/* As in struct fs_events. */
+void front_fail(struct front *front);
+void front_invalidate(struct front *front, struct fs_invalidation *invalidation);
+bool front_in_use(struct front *front, uint64_t ino);
+
+/* ---- Towards the kernel, in the order of a mount's life */
+
+int front_fd(const struct front *front);
+
+/* Once that descriptor has been mounted: answers INIT, and serves from the loop. */
+int front_connect(struct front *front);
+
+/* Until the kernel has unmounted, or the connection has been aborted. */
+bool front_connected(const struct front *front);
+
+/* Call before each step of the loop. True if the step should not sleep, because work is likely
+ * to come sooner than a sleeping thread wakes. */
+bool front_poll(struct front *front);
+
+/* Makes the kernel write back what was stored to mappings, and drop the pages of open files. */
+void front_drop_pages(struct front *front);
+bool front_dropping_pages(const struct front *front);
+
+/* Answers each further request with an error, so that front_busy turns false. */
+void front_refuse(struct front *front);
+bool front_busy(const struct front *front);
+
+/* When it is not busy: ends the connection. Nothing is in use afterwards. */
+void front_close(struct front *front);
+
+/* ---- Statistics */
+
+enum {
+    FRONT_OPCODES = 64 /* any beyond are counted as opcode 0 */
+};
+
+struct front_stats {
+    uint64_t requests[FRONT_OPCODES];
+    uint64_t inodes, leases;   /* that the kernel may be caching */
+    uint64_t timeouts_awaited; /* names had to expire because the kernel would not drop them */
+};
+
+struct front_stats front_stats(const struct front *front);
+const char *front_opcode_name(unsigned opcode); /* "other" if it has none */

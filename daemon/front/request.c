@@ -1,0 +1,181 @@
+#include "daemon/front/request.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A spare request costs only the memory that it has touched. */
+#define MOST_SPARE_BYTES (4 * MIB)
+
+enum {
+    LEAST_TOUCHED = 16384
+};
+
+static struct request *take_spare(struct front *front, struct request *request)
+{
+    list_remove(&request->link);
+    front->spare_bytes -= request->touched;
+    return request;
+}
+
+struct request *request_incoming(struct front *front)
+{
+    if (front->incoming)
+        return front->incoming;
+
+    struct request *request = list_last(&front->spare_requests, struct request, link);
+    if (request) {
+        take_spare(front, request);
+    } else {
+        request = xalloc_raw(sizeof(*request));
+        request->touched = LEAST_TOUCHED;
+    }
+    while (front->spare_bytes > MOST_SPARE_BYTES)
+        free(take_spare(front, list_first(&front->spare_requests, struct request, link)));
+    return front->incoming = request;
+}
+
+void requests_free(struct front *front)
+{
+    list_for_each (request, &front->spare_requests, struct request, link)
+        free(take_spare(front, request));
+    free(front->incoming);
+    front->incoming = NULL;
+}
+
+struct request *request_begin(fuse_req_t req, const struct fuse_file_info *info)
+{
+    struct front *front = fuse_req_userdata(req);
+    struct request *request = front->incoming;
+
+    front->incoming = NULL;
+    front->active_requests++;
+    memset(request, 0, offsetof(struct request, link));
+    request->front = front;
+    request->req = req;
+    request->id = request_header(request)->nodeid;
+    request->ref = vnode_ref(front, request->id);
+    request->handle = handle_of(info);
+    request->touched = MAX(request->touched, request_header(request)->len);
+    return request;
+}
+
+void *request_scratch(struct request *request, size_t size)
+{
+    size_t start = round_up(request_header(request)->len, sizeof(uint64_t));
+
+    assert(start + size <= sizeof(request->message));
+    request->touched = MAX(request->touched, start + size);
+    return request->message + start;
+}
+
+void request_end(struct request *request)
+{
+    struct front *front = request->front;
+
+    front->active_requests--;
+    front->spare_bytes += request->touched;
+    list_append(&front->spare_requests, &request->link);
+}
+
+void request_fail(struct request *request, int err)
+{
+    /* Programs know damage by this name. */
+    fuse_reply_err(request->req, err == -EUCLEAN ? EIO : -err);
+    request_end(request);
+}
+
+void request_succeed(struct request *request)
+{
+    request_fail(request, 0);
+}
+
+static int run_operation(struct op *op, struct txn *txn)
+{
+    struct request *request = container_of(op, struct request, op);
+    return request->run(request, txn);
+}
+
+/* The kernel may be holding one of the file's pages for this request. */
+static void operation_blocked(struct op *op)
+{
+    struct request *request = container_of(op, struct request, op);
+    struct open_file *file = open_file_find(request->front, request->id);
+
+    if (!file || request->blocked_file)
+        return;
+    request->blocked_file = file;
+    file->holds++;
+    file->blocked++;
+    surrenders_review(request->front);
+}
+
+static void operation_done(struct op *op, int err)
+{
+    struct request *request = container_of(op, struct request, op);
+    struct open_file *file = request->blocked_file;
+
+    request->blocked_file = NULL;
+    if (file)
+        file->blocked--;
+    if (err)
+        request->failed(request, err);
+    else
+        request->next(request);
+    if (file)
+        open_file_release(file);
+}
+
+void request_try(struct request *request, request_run *run, request_step *next,
+                 request_failed *failed)
+{
+    if (request->front->refusal) {
+        request_fail(request, request->front->refusal);
+        return;
+    }
+    request->op = (struct op){
+        .run = run_operation,
+        .done = operation_done,
+        .blocked = operation_blocked,
+    };
+    request->run = run;
+    request->next = next;
+    request->failed = failed;
+    fs_submit(request->front->fs, &request->op);
+}
+
+void request_submit(struct request *request, request_run *run, request_step *next)
+{
+    request_try(request, run, next, request_fail);
+}
+
+static void go_on(struct request *request)
+{
+    if (request->front->failed)
+        request_fail(request, -EIO);
+    else
+        request->next(request);
+}
+
+static void wait_over(struct waiter *waiter)
+{
+    go_on(container_of(waiter, struct request, waiter));
+}
+
+struct waiter *request_waiter(struct request *request, request_step *next)
+{
+    request->next = next;
+    request->waiter.resume = wait_over;
+    return &request->waiter;
+}
+
+static void pause_over(struct timer *timer)
+{
+    go_on(container_of(timer, struct request, pause));
+}
+
+void request_pause(struct request *request, request_step *next)
+{
+    request->next = next;
+    request->pause.fire = pause_over;
+    timer_start(&request->front->loop->clock, &request->pause, 0);
+}

@@ -1,0 +1,252 @@
+/* What the parts of the front share.
+ *
+ * The kernel caches attributes, names and pages, and answers from them without asking. Before
+ * another node may change an inode, we must see to it that no call which starts later is
+ * answered so. The catch is that the kernel drops a name or a page only under a lock of its own,
+ * which a request may hold while it waits for the very cluster lock that we are giving up. So:
+ *
+ *   1. Attributes are invalidated at once, which never blocks (surrender.c). Every later path
+ *      walk through a directory, and every read of a file, then begins with a GETATTR.
+ *   2. That GETATTR is a gate. It is answered only once the names that have changed (leases.c)
+ *      or the pages (files.c) are gone, which a worker thread sees to.
+ *   3. Until then every other reply gives that inode's attributes no lifetime, or it would open
+ *      the gate (inodes.c).
+ *
+ * Mappings pass no gate, so a surrender also waits for the pages to go, whenever it safely can.
+ * Nothing is cached for longer than KERNEL_TIMEOUT without a GETATTR, which covers a daemon that
+ * is frozen or cut off.
+ */
+#pragma once
+
+#define FUSE_USE_VERSION 35
+#include <fuse_lowlevel.h>
+#include <stdatomic.h>
+
+#include "base/hash.h"
+#include "base/workers.h"
+#include "daemon/front/front.h"
+#include "daemon/front/vnodes.h"
+
+/* The rest of the grace is for the kernel's rounding, and for its client to wake. */
+#define KERNEL_TIMEOUT (DLM_CACHE_GRACE * 9 / 10)
+#define KERNEL_TIMEOUT_SECONDS ((double)KERNEL_TIMEOUT / SECOND)
+
+/* How long after a reply we reckon that the kernel may still rely on it. Its timeout starts only
+ * when the client runs again, which on a loaded machine takes a while. */
+#define REPLY_LIFE (KERNEL_TIMEOUT + SECOND)
+
+enum vnode_flag {
+    VNODE_DIRECTORY = 1 << 0,
+    VNODE_REGULAR = 1 << 1,
+    VNODE_OPEN = 1 << 2,        /* it has an open_file */
+    VNODE_ORPHAN = 1 << 3,      /* this node took its last name */
+    VNODE_SURRENDERED = 1 << 4, /* a regular file that other nodes may have changed */
+
+    VNODE_ATTRS = 1 << 5,       /* the kernel may trust its attributes or ACLs */
+    VNODE_PAGES = 1 << 6,       /* the kernel may have pages that nothing is about to drop */
+    VNODE_STALE_PAGES = 1 << 7, /* the next open is to drop them */
+
+    VNODE_CLAIMED = 1 << 8,  /* fs_unused is owed */
+    VNODE_EXPIRING = 1 << 9, /* it is among the front's `expiring` */
+};
+
+struct waiter {
+    struct list link;
+    void (*resume)(struct waiter *waiter);
+};
+
+/* Resumes those that wait now, and leaves the list empty for newcomers. */
+static inline void waiters_resume(struct list *waiters)
+{
+    struct list ready;
+
+    list_init(&ready);
+    list_splice(&ready, waiters);
+    for (struct waiter *waiter; (waiter = list_pop(&ready, struct waiter, link));)
+        waiter->resume(waiter);
+}
+
+struct front {
+    struct loop *loop;
+    struct fs *fs;
+    bool failed;
+    int refusal; /* if not 0, the negative errno that every request gets */
+    stats_source *stats;
+    void *stats_context;
+    struct front_stats counts;
+
+    /* channel.c */
+    struct fuse_session *session;
+    struct watch device;
+    bool connected;
+    bool can_map_direct; /* a direct_io descriptor allows shared mappings */
+    uint64_t init_flags; /* to be added to the answer to INIT */
+    uint64_t poll_until, no_polling_until;
+
+    /* request.c */
+    struct request *incoming; /* the next message goes here */
+    struct list spare_requests;
+    size_t spare_bytes;
+    unsigned active_requests;
+
+    /* inodes.c */
+    struct vnode_table vnodes;
+    vnode_id *expiring; /* claimed only because they were handed out lately */
+    size_t expiring_count, expiring_capacity;
+    struct timer claim_timer;
+    bool removing; /* an operation that takes a name away is running */
+
+    /* leases.c */
+    struct hash leases, lessors;
+    uint64_t lease_seed;
+    struct timer lease_timer;
+    struct workers *name_workers;
+    unsigned name_jobs;
+
+    /* files.c */
+    struct hash open_files;
+    struct workers *page_workers;
+    unsigned page_jobs;
+
+    /* surrender.c */
+    struct list surrenders;
+    struct timer surrender_timer;
+
+    /* locks.c */
+    struct list lock_calls;
+};
+
+static inline struct vnode *front_vnode(const struct front *front, vnode_id id)
+{
+    return vnode_at(&front->vnodes, id);
+}
+
+static inline uint64_t front_now(const struct front *front)
+{
+    return clock_now(&front->loop->clock);
+}
+
+/* ---- inodes.c */
+
+void inodes_add_root(struct front *front);
+void inodes_close(struct front *front);
+
+struct fs_ref vnode_ref(const struct front *front, vnode_id id);
+void vnode_hold(struct front *front, vnode_id id);
+void vnode_release(struct front *front, vnode_id id, uint64_t count);
+
+/* For a reply that gives the kernel these attributes. Returns how long it may trust them, in
+ * seconds: not at all unless they are `lasting`. */
+double vnode_describe(struct front *front, vnode_id id, const struct fs_attr *attr, bool lasting);
+
+/* The same for a reply that also names the inode, which the kernel will FORGET in the end. The
+ * name's own timeout is left at 0. */
+struct fuse_entry_param vnode_hand_out(struct front *front, const struct fs_attr *attr,
+                                       bool lasting);
+
+/* Returns false if a reply may yet bring them back, and it must be tried again. Never blocks. */
+bool vnode_invalidate_attrs(struct front *front, vnode_id id);
+
+void vnode_orphaned(struct front *front, uint64_t ino);
+void vnode_closed(struct front *front, vnode_id id);
+
+/* ---- leases.c */
+
+void leases_close(struct front *front);
+
+/* Whether the kernel may cache that name, for KERNEL_TIMEOUT. */
+bool lease_grant(struct front *front, struct fs_name name, const struct fs_attr *attr);
+
+/* This node has removed the name, or renamed it. */
+void lease_end(struct front *front, struct fs_name name);
+void lease_move(struct front *front, struct fs_name from, struct fs_name to, bool exchange);
+
+/* -ESTALE if the kernel takes that name for another inode than it now is. */
+int lease_check(struct front *front, struct txn *txn, struct fs_name name);
+
+/* Another node may change the directory. */
+void gate_close(struct front *front, uint64_t dir);
+bool gate_is_open(const struct front *front, uint64_t dir);
+
+/* Finds out which leased names have changed. */
+int gate_inspect(struct front *front, struct txn *txn, struct fs_ref dir);
+
+/* Afterwards: returns true if the waiter has to wait for the kernel to lose those. */
+bool gate_wait(struct front *front, vnode_id dir, struct waiter *waiter);
+
+/* ---- files.c */
+
+/* A file or directory that is open, or whose pages a worker is busy with. */
+struct open_file {
+    struct hash_link link; /* by id */
+    struct front *front;
+    vnode_id id;
+    unsigned holds;
+    struct list handles;
+    unsigned readers, updaters; /* handles that are not O_WRONLY; those that are O_RDWR */
+    unsigned blocked;           /* requests that wait for a cluster lock */
+    uint64_t known_size;        /* the kernel is taken to know that it is this long */
+
+    struct job drop;
+    bool dropping, drop_again;
+    atomic_bool drop_begun;
+    struct list waiters, next_waiters; /* for this drop, and for the one after it */
+
+    struct list lock_owners; /* locks.c */
+};
+
+/* One open(2); FUSE's file handle points here. */
+struct handle {
+    struct list link;
+    struct open_file *file;
+    int access;       /* O_RDONLY, O_WRONLY or O_RDWR */
+    bool direct;      /* reads and writes bypass the page cache */
+    uint64_t horizon; /* of a directory's listing */
+};
+
+static inline struct handle *handle_of(const struct fuse_file_info *info)
+{
+    return info ? (struct handle *)(uintptr_t)info->fh : NULL;
+}
+
+void files_close(struct front *front);
+
+struct open_file *open_file_find(const struct front *front, vnode_id id);
+void open_file_release(struct open_file *file); /* undoes `holds++` */
+
+/* Returns the reply to an open with these flags. */
+struct fuse_file_info handle_open(struct front *front, vnode_id id, int flags,
+                                  const struct fs_attr *attr);
+void handle_close(struct handle *handle);
+
+/* What the kernel has cached of the file's data is out of date. */
+void pages_spoil(struct front *front, vnode_id id);
+
+/* Returns true if the waiter has to wait for what has been spoiled so far to go. */
+bool pages_wait(struct open_file *file, struct waiter *waiter);
+
+/* A reply tells the kernel the size, if it listens; or it will see the file reach `end`. */
+void size_described(struct open_file *file, uint64_t size);
+void size_reached(struct open_file *file, uint64_t end);
+
+/* Makes the kernel see that the file is `size` long. The waiter always waits. */
+void size_repair(struct open_file *file, uint64_t size, char last_byte, struct waiter *waiter);
+
+/* ---- surrender.c */
+
+void surrenders_init(struct front *front);
+
+/* Something has happened that one may have been waiting for. */
+void surrenders_review(struct front *front);
+
+/* The kernel or the volume has gone. */
+void surrenders_close(struct front *front);
+
+/* ---- locks.c */
+
+/* The last descriptor of the handle has been closed. */
+void locks_release(struct handle *handle, const struct fuse_file_info *info);
+void locks_forget(struct handle *handle);
+
+void locks_cancel_waits(struct front *front);
+void locks_abandon(struct front *front); /* the lock manager has gone */

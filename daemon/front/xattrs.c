@@ -1,0 +1,156 @@
+/* Requests about extended attributes, POSIX ACLs among them. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "ctl/protocol.h"
+#include "daemon/front/request.h"
+
+static bool has_prefix(const char *name, const char *prefix)
+{
+    return !strncmp(name, prefix, strlen(prefix));
+}
+
+static bool is_acl(const char *name)
+{
+    return !strcmp(name, "system.posix_acl_access") || !strcmp(name, "system.posix_acl_default");
+}
+
+/* SELinux labels a FUSE mount as a whole. Saying so also stops ls from asking for each file. */
+static bool is_supported(const char *name)
+{
+    return has_prefix(name, "user.") || has_prefix(name, "trusted.") || is_acl(name) ||
+           (has_prefix(name, "security.") && strcmp(name, "security.selinux") != 0);
+}
+
+static void submit_if_supported(struct request *request, request_run *run, request_step *next)
+{
+    if (is_supported(request->xattr.name))
+        request_submit(request, run, next);
+    else
+        request_fail(request, -EOPNOTSUPP);
+}
+
+/* ---- Reading */
+
+static size_t room_of(const struct request *request)
+{
+    const struct fuse_getxattr_in *arguments = request_arguments(request);
+    return MIN(arguments->size, MAX_XATTR_BYTES);
+}
+
+static void send_value(struct request *request)
+{
+    if (!room_of(request))
+        fuse_reply_xattr(request->req, request->xattr.size);
+    else if (request->xattr.size > room_of(request))
+        fuse_reply_err(request->req, ERANGE);
+    else
+        fuse_reply_buf(request->req, request->xattr.value, request->xattr.size);
+    request_end(request);
+}
+
+static void prepare_value(struct request *request)
+{
+    request->xattr.size = room_of(request);
+    request->xattr.value = request_scratch(request, request->xattr.size);
+}
+
+static int run_getxattr(struct request *request, struct txn *txn)
+{
+    prepare_value(request);
+    int result = fs_getxattr(txn, request->ref, request->xattr.name, request->xattr.value,
+                             &request->xattr.size);
+
+    /* The kernel keeps an ACL, or the lack of one, without a timeout. */
+    if (result <= 0 && is_acl(request->xattr.name))
+        front_vnode(request->front, request->id)->flags |= VNODE_ATTRS;
+    return result;
+}
+
+static void send_stats(struct request *request)
+{
+    char *text = request->front->stats(request->front->stats_context);
+
+    request->xattr.value = text;
+    request->xattr.size = strlen(text);
+    send_value(request);
+    free(text);
+}
+
+static void on_getxattr(fuse_req_t req, fuse_ino_t id, const char *name, size_t size)
+{
+    struct request *request = request_begin(req, NULL);
+
+    request->xattr.name = name;
+    if (!strcmp(name, CONTROL_STATS_XATTR))
+        send_stats(request);
+    else
+        submit_if_supported(request, run_getxattr, send_value);
+}
+
+static int run_listxattr(struct request *request, struct txn *txn)
+{
+    prepare_value(request);
+    return fs_listxattr(txn, request->ref, request_header(request)->uid == 0, request->xattr.value,
+                        &request->xattr.size);
+}
+
+static void on_listxattr(fuse_req_t req, fuse_ino_t id, size_t size)
+{
+    request_submit(request_begin(req, NULL), run_listxattr, send_value);
+}
+
+/* ---- Changing */
+
+static int run_setxattr(struct request *request, struct txn *txn)
+{
+    const char *name = request->xattr.name;
+
+    return fs_setxattr(txn, request->ref, name, name + strlen(name) + 1, request->xattr.size,
+                       request->xattr.flags);
+}
+
+/* libfuse does not know that we asked for the longer form, so its pointers are wrong. */
+static void on_setxattr(fuse_req_t req, fuse_ino_t id, const char *name, const char *value,
+                        size_t size, int flags)
+{
+    struct request *request = request_begin(req, NULL);
+    const struct fuse_setxattr_in *arguments = request_arguments(request);
+
+    request->xattr.name = (const char *)(arguments + 1);
+    request->xattr.size = size;
+    request->xattr.flags =
+        flags |
+        (arguments->setxattr_flags & FUSE_SETXATTR_ACL_KILL_SGID ? FS_XATTR_KILL_SETGID : 0);
+    submit_if_supported(request, run_setxattr, request_succeed);
+}
+
+static int run_removexattr(struct request *request, struct txn *txn)
+{
+    return fs_removexattr(txn, request->ref, request->xattr.name);
+}
+
+/* It is no error to remove an ACL that is not there. */
+static void removal_failed(struct request *request, int err)
+{
+    request_fail(request, err == -ENODATA ? 0 : err);
+}
+
+static void on_removexattr(fuse_req_t req, fuse_ino_t id, const char *name)
+{
+    struct request *request = request_begin(req, NULL);
+
+    request->xattr.name = name;
+    if (is_acl(name))
+        request_try(request, run_removexattr, request_succeed, removal_failed);
+    else
+        submit_if_supported(request, run_removexattr, request_succeed);
+}
+
+void xattrs_install(struct fuse_lowlevel_ops *handlers)
+{
+    handlers->getxattr = on_getxattr;
+    handlers->listxattr = on_listxattr;
+    handlers->setxattr = on_setxattr;
+    handlers->removexattr = on_removexattr;
+}

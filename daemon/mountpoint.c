@@ -1,0 +1,124 @@
+#include "daemon/mountpoint.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/sysmacros.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "ctl/registry.h"
+
+/* How long a daemon that was just unmounted, signalled or killed may take to show it. */
+#define NOTICE_PATIENCE SECOND
+
+/* After this the disk decides whether the volume can be mounted. */
+#define LEAVE_PATIENCE (120 * SECOND)
+
+enum {
+    READAHEAD_KIB = 2048
+};
+
+struct newcomer {
+    const struct place *place;
+    char *device; /* as the registry has it */
+};
+
+static bool holds_shoal_mount(const struct place *place)
+{
+    return place->on_shoal && place->is_mount_root;
+}
+
+static void outwait_leaver(struct registration *other, void *context)
+{
+    const struct newcomer *newcomer = context;
+    bool same_place = holds_shoal_mount(newcomer->place) && other->dev == newcomer->place->dev;
+
+    if (!registration_in(other, STAGE_HOLDING)) {
+        if (kill(other->pid, 0) && errno == ESRCH)
+            registry_remove(other->name); /* it was killed together with its watchdog */
+        return;
+    }
+    if (!same_place && strcmp(other->device, newcomer->device) != 0)
+        return;
+
+    /* Another mount of a cluster volume is in nobody's way. */
+    bool suspect = same_place || other->local || !mounts_of(other->dev);
+    if (registration_outwait(other, STAGE_SERVING, suspect ? NOTICE_PATIENCE : 0))
+        registration_outwait(other, STAGE_HOLDING, LEAVE_PATIENCE);
+}
+
+static bool is_broken(const struct place *place)
+{
+    struct registration daemon;
+    struct statvfs unused;
+    bool serving = registry_find(place->dev, &daemon) && registration_in(&daemon, STAGE_SERVING);
+
+    registration_close(&daemon);
+    return !serving && statvfs(place->path, &unused);
+}
+
+int mountpoint_prepare(const char *directory, const char *device, struct place *place)
+{
+    TRY(place_identify(directory, place));
+    if (!place->is_directory)
+        return fail(-ENOTDIR, "%s is not a directory", directory);
+
+    struct newcomer newcomer = {place, text_escape(device)};
+    registry_scan(outwait_leaver, &newcomer);
+    free(newcomer.device);
+
+    TRY(place_identify(directory, place));
+    if (!holds_shoal_mount(place))
+        return 0;
+    if (!is_broken(place))
+        return fail(-EBUSY, "a shoal volume is already mounted on %s", place->path);
+    if (umount2(place->path, MNT_DETACH))
+        return fail(-errno, "cannot remove the dead mount on %s: %m", place->path);
+    return 0;
+}
+
+int mountpoint_attach(struct place *place, const char *device, int fuse_fd, unsigned long flags)
+{
+    char options[128];
+    struct place mounted;
+
+    snprintf(options, sizeof(options),
+             "fd=%d,rootmode=%o,user_id=0,group_id=0,default_permissions,allow_other", fuse_fd,
+             S_IFDIR);
+    if (mount(device, place->path, MOUNT_TYPE, flags, options))
+        return fail(-errno, "cannot mount on %s: %m", place->path);
+
+    int err = place_identify(place->path, &mounted);
+    if (err)
+        umount2(place->path, MNT_DETACH);
+    else
+        *place = mounted;
+    return err;
+}
+
+void mountpoint_raise_readahead(const struct place *place)
+{
+    char *path =
+        xformat("/sys/class/bdi/%u:%u/read_ahead_kb", major(place->dev), minor(place->dev));
+    FILE *setting = fopen(path, "we");
+
+    if (setting) { /* a container may have no way to */
+        fprintf(setting, "%d\n", READAHEAD_KIB);
+        fclose(setting);
+    }
+    free(path);
+}
+
+void mountpoint_detach(const struct place *place)
+{
+    struct place now;
+
+    if (mounts_of(place->dev) && !place_identify(place->path, &now) && now.dev == place->dev &&
+        umount2(place->path, MNT_DETACH))
+        log_warning("cannot unmount %s: %m", place->path);
+}

@@ -1,0 +1,17 @@
+/* The directory that a volume is mounted on. Each function logs the cause of its failure. */
+#pragma once
+
+#include "ctl/mounts.h"
+
+/* Finds the directory and makes way: waits for daemons that are leaving it or the device, and
+ * removes a mount that no longer works. */
+int mountpoint_prepare(const char *directory, const char *device, struct place *place);
+
+/* Mounts the connection `fuse_fd`, and updates `place`. */
+int mountpoint_attach(struct place *place, const char *device, int fuse_fd, unsigned long flags);
+
+/* Once the kernel's INIT has been answered, which can only lower it. */
+void mountpoint_raise_readahead(const struct place *place);
+
+/* Detaches the mount, if it is still there. */
+void mountpoint_detach(const struct place *place);

@@ -1,0 +1,8 @@
+/* A mount's statistics, as docs/usage.md describes them. */
+#pragma once
+
+#include <jansson.h>
+
+#include "daemon/volume.h"
+
+json_t *stats_collect(const struct volume *volume);

@@ -1,0 +1,52 @@
+/* A volume and what it stands on: its device, its means of fencing and its transport. */
+#pragma once
+
+#include <stdio.h>
+
+#include "base/loop.h"
+#include "daemon/front/front.h"
+#include "daemon/options.h"
+#include "fs/fs.h"
+
+enum volume_state {
+    VOLUME_CHANGING, /* being mounted or unmounted */
+    VOLUME_MOUNTED,
+    VOLUME_ENDED, /* `err` says how */
+};
+
+struct volume_counts {
+    struct io_counts disk[IO_PURPOSES];
+    struct dlm_stats locks;
+    struct fs_stats cache;
+};
+
+struct volume {
+    enum volume_state state;
+    int err;
+    bool local;
+    char host[sizeof(((struct disk_slot_entry *)0)->host)];
+
+    struct loop *loop;
+    struct front *front;
+    struct device *device; /* these five are NULL after volume_close */
+    struct fence *fence;
+    struct transport *transport;
+    struct fs *fs;
+    FILE *trace;
+
+    struct timer trace_flush;
+    struct volume_counts final_counts;
+};
+
+/* Opens the device and starts to mount. Logs the cause of a failure. volume_close follows
+ * either way. */
+int volume_open(struct volume *volume, struct loop *loop, struct front *front, const char *device,
+                const struct mount_options *options);
+
+void volume_unmount(struct volume *volume);
+
+/* Not from a callback of the loop. Short of a finished unmount, the others see a death. */
+void volume_close(struct volume *volume);
+
+/* Also brings the trace up to date, so that the two agree. */
+struct volume_counts volume_counts(const struct volume *volume);
