@@ -116,7 +116,7 @@ forget_image() {
 
 # mount_image DEVICE DIRECTORY [OPTIONS]: the daemon logs to $scratch/daemon.log.
 mount_image() {
-    mkdir -p "$2"
+    is_mounted "$(realpath --canonicalize-missing --no-symlinks "$2")" || mkdir -p "$2"
     within 60 mount.shoal "$1" "$2" -o "log=$scratch/daemon.log${3:+,$3}"
 }
 
