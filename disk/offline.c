@@ -150,48 +150,68 @@ static int watch_table(struct lookout *lookout, const struct slot_view **alive)
     return 0;
 }
 
+static int in_use(struct survey *survey, const struct slot_table *table,
+                  const struct slot_view *slot)
+{
+    snprintf(survey->user, sizeof(survey->user), "%s (slot %td)", slot->entry.host,
+             slot - table->slots);
+    return -EBUSY;
+}
+
 static int await_quiet(struct lookout *lookout, struct survey *survey)
 {
-    struct offline *offline = lookout->offline;
-    uint64_t deadline = clock_now(offline->clock) + LEAVE_PATIENCE;
     const struct slot_view *alive;
 
     TRY(read_table(lookout));
     TRY(outwait_damage(lookout));
-    do {
+    TRY(watch_table(lookout, &alive));
+    if (alive) /* a daemon that has just lost its mount may not have said yet that it is leaving */
         TRY(watch_table(lookout, &alive));
-        if (!alive)
-            return 0;
-    } while (clock_now(offline->clock) < deadline && offline->may_be_leaving &&
-             offline->may_be_leaving(offline, alive));
-
-    snprintf(survey->user, sizeof(survey->user), "host %s (slot %td)", alive->entry.host,
-             alive - lookout->table.slots);
-    return -EBUSY;
+    memcpy(survey->slots, lookout->table.slots, sizeof(survey->slots));
+    return alive ? in_use(survey, &lookout->table, alive) : 0;
 }
 
-static int look(struct offline *offline, const struct geometry *geometry, struct survey *survey,
-                bool watch)
+static int find_newcomer(struct lookout *lookout, struct survey *survey)
+{
+    TRY(read_table(lookout));
+    for (unsigned slot = 0; slot < survey->geometry.slot_count; slot++) {
+        const struct slot_view *now = &lookout->table.slots[slot];
+        bool ours =
+            slot_is_mounted(now) && get64(now->entry.incarnation) == lookout->offline->incarnation;
+        if (!ours && memcmp(&now->entry, &survey->slots[slot].entry, sizeof(now->entry)) != 0)
+            return in_use(survey, &lookout->table, now);
+    }
+    return 0;
+}
+
+static int look(struct offline *offline, struct survey *survey,
+                int (*how)(struct lookout *lookout, struct survey *survey))
 {
     struct lookout lookout = {.offline = offline};
 
-    slot_table_init(&lookout.table, offline->clock, offline->device, geometry);
-    int err = watch ? await_quiet(&lookout, survey) : read_table(&lookout);
-    memcpy(survey->slots, lookout.table.slots, sizeof(survey->slots));
-    survey->slot_count = geometry->slot_count;
+    if (!survey->geometry.slot_count)
+        return 0;
+    slot_table_init(&lookout.table, offline->clock, offline->device, &survey->geometry);
+    int err = how(&lookout, survey);
     slot_table_destroy(&lookout.table);
     return err;
 }
 
-int offline_read_slots(struct offline *offline, const struct geometry *geometry,
-                       struct survey *survey)
-{
-    return look(offline, geometry, survey, false);
-}
-
 int offline_survey(struct offline *offline, const struct geometry *geometry, struct survey *survey)
 {
-    return look(offline, geometry, survey, true);
+    *survey = (struct survey){.geometry = *geometry};
+    return look(offline, survey, await_quiet);
+}
+
+int offline_recheck(struct offline *offline, struct survey *survey)
+{
+    return look(offline, survey, find_newcomer);
+}
+
+void offline_log_user(const struct device *device, const char *user)
+{
+    if (*user)
+        log_error("%s is in use by %s: unmount it everywhere first", device->name, user);
 }
 
 static void fence_finished(void *context, int err)
@@ -199,8 +219,9 @@ static void fence_finished(void *context, int err)
     offline_finish(context, err);
 }
 
-int offline_take_over(struct offline *offline, const struct survey *survey)
+int offline_take_over(struct offline *offline, struct survey *survey)
 {
+    TRY(offline_recheck(offline, survey));
     if (offline->clear_way)
         TRY(offline->clear_way(offline));
 
@@ -211,7 +232,7 @@ int offline_take_over(struct offline *offline, const struct survey *survey)
         TRY(offline_wait(offline));
     }
     offline->incarnation = incarnation;
-    for (unsigned slot = 0; fence && slot < survey->slot_count; slot++) {
+    for (unsigned slot = 0; fence && slot < survey->geometry.slot_count; slot++) {
         if (!slot_is_mounted(&survey->slots[slot]))
             continue;
         struct fence_target target = slot_fence_target(&survey->slots[slot]);
@@ -221,7 +242,7 @@ int offline_take_over(struct offline *offline, const struct survey *survey)
             return fail(err, "%s: cannot fence the mount that had slot %u", offline->device->name,
                         slot);
     }
-    return 0;
+    return offline_recheck(offline, survey); /* fencing can take seconds */
 }
 
 int offline_withdraw(struct offline *offline)

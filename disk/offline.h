@@ -6,9 +6,6 @@
 #include "disk/open.h"
 #include "disk/slots.h"
 
-/* How long a mount that seems to be on its way out is given to write back and free its slot. */
-#define LEAVE_PATIENCE (60 * SECOND)
-
 struct offline {
     struct device *device;
     struct clock *clock;
@@ -17,7 +14,6 @@ struct offline {
 
     /* Optional. */
     struct fence *fence;
-    bool (*may_be_leaving)(struct offline *offline, const struct slot_view *slot);
     int (*clear_way)(struct offline *offline); /* of whatever else could refuse our writes */
 
     struct batch batch; /* for offline_run */
@@ -46,21 +42,25 @@ int offline_write_supers(struct offline *offline, const struct disk_super *super
 /* The slot table as it was last read. A slot that is mounted but not alive has crashed. */
 struct survey {
     struct slot_view slots[MAX_SLOTS];
-    unsigned slot_count;
-    char user[160]; /* after -EBUSY: who has the volume, fit to follow "in use by" */
+    struct geometry geometry; /* of which only `volume` and `slot_count` matter */
+    char user[128];           /* who has the volume, fit to follow "in use by"; or empty */
 };
 
-int offline_read_slots(struct offline *offline, const struct geometry *geometry,
-                       struct survey *survey);
+/* The next three return -EBUSY, with `user` set and nothing logged, if the volume is in use. */
 
-/* Watches the heartbeats, and waits for a mount that is leaving. Returns -EBUSY, which is not
- * logged, if one lives on. Needs only `volume` and `slot_count` of the geometry. */
+/* Watches the heartbeats, and waits for a mount that is leaving. */
 int offline_survey(struct offline *offline, const struct geometry *geometry, struct survey *survey);
 
-/* Comes between a survey and the first write: fences the mounts that have crashed. */
-int offline_take_over(struct offline *offline, const struct survey *survey);
+/* Whether nobody else has taken a slot since. */
+int offline_recheck(struct offline *offline, struct survey *survey);
 
-/* Undoes that, after the last write. Does nothing if it has not taken over. */
+/* Comes between a survey and the first write: fences the mounts that have crashed. */
+int offline_take_over(struct offline *offline, struct survey *survey);
+
+/* Logs the refusal, if `user` is set. */
+void offline_log_user(const struct device *device, const char *user);
+
+/* Undoes a takeover, if there was one, after the last write. */
 int offline_withdraw(struct offline *offline);
 
 /* ---- On a real device */

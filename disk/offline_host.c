@@ -1,7 +1,6 @@
 /* Offline work on a real device, with what this host knows beyond the disk. */
 #include <fcntl.h>
 #include <glob.h>
-#include <mntent.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,11 +15,7 @@ static bool same_file(const char *one, const char *other)
 {
     struct stat a, b;
 
-    if (stat(one, &a) || stat(other, &b))
-        return !strcmp(one, other); /* URLs */
-    if (S_ISBLK(a.st_mode) && S_ISBLK(b.st_mode))
-        return a.st_rdev == b.st_rdev;
-    return a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+    return !stat(one, &a) && !stat(other, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
 /* Whether `device` is a loop device over `image`. */
@@ -38,30 +33,6 @@ static bool is_loop_over(const char *device, const char *image)
     if (known)
         backing[strcspn(backing, "\n")] = '\0';
     return known && same_file(backing, image);
-}
-
-static bool is_in_mount_table(const char *name)
-{
-    FILE *table = setmntent("/proc/self/mounts", "re");
-    bool found = false;
-
-    if (!table)
-        return false;
-    for (struct mntent *mount; !found && (mount = getmntent(table));)
-        found = !strcmp(mount->mnt_type, "fuse.shoal") &&
-                (same_file(mount->mnt_fsname, name) || is_loop_over(mount->mnt_fsname, name) ||
-                 is_loop_over(name, mount->mnt_fsname));
-    endmntent(table);
-    return found;
-}
-
-/* A daemon of this host that has no mount any more is writing back, and will free its slot. */
-static bool may_be_leaving(struct offline *offline, const struct slot_view *slot)
-{
-    char host[sizeof(slot->entry.host)] = "";
-
-    gethostname(host, sizeof(host) - 1);
-    return !strcmp(host, slot->entry.host) && !is_in_mount_table(offline->device->name);
 }
 
 static bool is_claimed(const char *block_device)
@@ -138,7 +109,6 @@ int offline_open(struct offline_host *host, const char *name, const struct devic
         return err;
     }
     offline_init(&host->offline, device, &host->loop.clock, step, &host->loop);
-    host->offline.may_be_leaving = may_be_leaving;
     host->offline.clear_way = clear_way;
     err = open_fence(&host->offline);
     if (err)

@@ -43,11 +43,12 @@ static int likeness_make(struct likeness *likeness, struct offline *offline)
 
     *likeness = (struct likeness){memfd_create("signatures", MFD_CLOEXEC),
                                   {{.length = head}, {.offset = size - tail, .length = tail}}};
+    for (size_t i = 0; i < ARRAY_SIZE(likeness->ends); i++)
+        likeness->ends[i].bytes = xalloc_io(likeness->ends[i].length);
     if (likeness->fd < 0 || ftruncate(likeness->fd, size))
         return fail(-errno, "cannot make a file in memory: %m");
     for (size_t i = 0; i < ARRAY_SIZE(likeness->ends); i++) {
         struct end *end = &likeness->ends[i];
-        end->bytes = xalloc_io(end->length);
         TRY(offline_read(offline, end->offset, end->bytes, end->length));
         if (pwrite(likeness->fd, end->bytes, end->length, end->offset) != (ssize_t)end->length)
             return fail(-ENOMEM, "cannot fill a file in memory");

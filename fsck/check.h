@@ -67,6 +67,7 @@ struct slot {
     struct disk_journal journal; /* with no extents if it is lost */
     struct disk_slot_state state;
     struct flat_tree groups, orphans;
+    bool untidy; /* it has a window, a free log or orphans */
 };
 
 struct orphan {

@@ -5,7 +5,7 @@
 #include "fsck/check.h"
 
 enum {
-    MAX_UNINDEXED_ENTRIES = 32 /* of a directory that repair rebuilds */
+    MAX_UNINDEXED_ENTRIES = 256 /* of a directory that repair rebuilds */
 };
 
 struct hashed {

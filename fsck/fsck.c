@@ -6,7 +6,6 @@
  * since mending one thing can bring another under the rules. */
 #include "fsck/fsck.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,9 +21,8 @@ struct run_state {
     struct offline *offline;
     struct fsck_result *result;
     struct disk_super super;
-    struct geometry geometry;
     struct survey survey;
-    struct disk_slot_state states[MAX_SLOTS]; /* as the last round found them */
+    struct disk_slot_entry freed[MAX_SLOTS]; /* for the volume as the last round found it */
 
     struct disk_slot_entry entry; /* of the heartbeat */
     void *block;
@@ -35,31 +33,23 @@ struct run_state {
 static int survey(struct run_state *state)
 {
     TRY(super_find(state->offline, &state->super));
-    state->geometry = super_geometry(&state->super);
-    int err = offline_survey(state->offline, &state->geometry, &state->survey);
-    if (err == -EBUSY)
-        memcpy(state->result->user, state->survey.user, sizeof(state->result->user));
-    return err;
+    struct geometry geometry = super_geometry(&state->super);
+    return offline_survey(state->offline, &geometry, &state->survey);
 }
 
-/* -EBUSY if the slot table differs from the survey, but for our own entry if we have one. */
-static int check_undisturbed(struct run_state *state)
+/* It keeps the name of its last node, which goes back to the slot that it had. */
+static struct disk_slot_entry freed_entry(const struct run_state *state, unsigned number,
+                                          const struct slot *slot)
 {
-    struct survey now;
+    struct disk_slot_entry entry = state->survey.slots[number].entry;
 
-    TRY(offline_read_slots(state->offline, &state->geometry, &now));
-    for (unsigned slot = 0; slot < now.slot_count; slot++) {
-        const struct disk_slot_entry *entry = &now.slots[slot].entry;
-        bool same = !slot && state->offline->incarnation
-                        ? get64(entry->incarnation) == state->offline->incarnation
-                        : !memcmp(entry, &state->survey.slots[slot].entry, sizeof(*entry));
-        if (!same) {
-            snprintf(state->result->user, sizeof(state->result->user),
-                     "a mount that began meanwhile (slot %u)", slot);
-            return -EBUSY;
-        }
-    }
-    return 0;
+    entry.status = to_le32(SLOT_FREE);
+    entry.flags = to_le32(slot->untidy ? SLOT_UNTIDY : 0);
+    if (slot->untidy && !get64(entry.incarnation)) /* by which mounts tell what they have tidied */
+        entry.incarnation = to_le64(state->offline->incarnation);
+    entry.blocks_used = slot->state.blocks_used;
+    entry.inodes_used = slot->state.inodes_used;
+    return entry;
 }
 
 static int run_round(struct run_state *state, const struct fsck_options *options,
@@ -76,7 +66,7 @@ static int run_round(struct run_state *state, const struct fsck_options *options
     result->blocks = check->geometry.blocks - check->fixed_blocks;
     result->blocks_used = check->used.count - check->fixed_blocks;
     for (unsigned slot = 0; slot < check->geometry.slot_count; slot++)
-        state->states[slot] = check->slots[slot].state;
+        state->freed[slot] = freed_entry(state, slot, &check->slots[slot]);
     if (repair && check->problems && !check->err)
         repair_volume(check);
     int err = check->err;
@@ -87,7 +77,7 @@ static int run_round(struct run_state *state, const struct fsck_options *options
 static int check_only(struct run_state *state, const struct fsck_options *options)
 {
     TRY(run_round(state, options, &state->survey, false));
-    return check_undisturbed(state);
+    return offline_recheck(state->offline, &state->survey);
 }
 
 /* ---- Keeping mounts out */
@@ -104,7 +94,7 @@ static void beat(struct timer *timer)
     struct run_state *state = container_of(timer, struct run_state, timer);
 
     add64(&state->entry.beat, 1);
-    slot_entry_write(&state->batch, &state->geometry, 0, &state->entry, state->block);
+    slot_entry_write(&state->batch, &state->survey.geometry, 0, &state->entry, state->block);
     batch_run(&state->batch, beat_written);
 }
 
@@ -119,9 +109,9 @@ static int start_heartbeat(struct run_state *state)
         .host = "fsck.shoal",
         .cluster = "fsck.shoal",
     };
-    slot_entry_write(&offline->batch, &state->geometry, 0, &state->entry, state->block);
+    slot_entry_write(&offline->batch, &state->survey.geometry, 0, &state->entry, state->block);
     TRY(offline_run(offline));
-    TRY(check_undisturbed(state));
+    TRY(offline_recheck(state->offline, &state->survey));
     batch_init(&state->batch, offline->device, IO_HEARTBEAT);
     state->timer.fire = beat;
     timer_start(offline->clock, &state->timer, HEARTBEAT_SECONDS * SECOND);
@@ -138,10 +128,9 @@ static void stop_heartbeat(struct run_state *state)
 /* Slot 0 goes last, since it keeps the others out. */
 static int free_slots(struct run_state *state)
 {
-    for (unsigned slot = state->geometry.slot_count; slot--;) {
-        struct disk_slot_entry entry = {.blocks_used = state->states[slot].blocks_used,
-                                        .inodes_used = state->states[slot].inodes_used};
-        slot_entry_write(&state->offline->batch, &state->geometry, slot, &entry, state->block);
+    for (unsigned slot = state->survey.geometry.slot_count; slot--;) {
+        slot_entry_write(&state->offline->batch, &state->survey.geometry, slot, &state->freed[slot],
+                         state->block);
         TRY(offline_run(state->offline));
     }
     return offline_flush(state->offline);
@@ -168,7 +157,7 @@ static int repair_alone(struct run_state *state, const struct fsck_options *opti
 
 static bool has_crashed(const struct survey *survey)
 {
-    for (unsigned slot = 0; slot < survey->slot_count; slot++)
+    for (unsigned slot = 0; slot < survey->geometry.slot_count; slot++)
         if (survey->slots[slot].fault || slot_is_mounted(&survey->slots[slot]))
             return true;
     return false;
@@ -207,6 +196,7 @@ int fsck_run(struct offline *offline, const struct fsck_options *options,
     int err = survey(state);
     if (!err)
         err = options->repair ? repair(state, options) : check_only(state, options);
+    memcpy(result->user, state->survey.user, sizeof(result->user));
     free(state);
     return err;
 }

@@ -169,8 +169,7 @@ static int run(struct command *command, struct offline *offline)
         log_notice("%s is in use by %s: not checking it", name, result.user);
         return EXIT_SUCCESS;
     }
-    if (*result.user)
-        log_error("%s is in use by %s: unmount it everywhere first", name, result.user);
+    offline_log_user(offline->device, result.user);
     return EXIT_CANNOT_CHECK;
 }
 

@@ -33,6 +33,7 @@ static void claim_window(struct check *check, unsigned slot, void *area)
         claim_free_bits(check, pane, what);
         blocks += get32(pane->free);
     }
+    check->slots[slot].untidy |= blocks > 0;
     if (blocks)
         note(check, "slot %u holds %" PRIu64 " free blocks in its window", slot, blocks);
 }
@@ -53,6 +54,7 @@ static void claim_free_log(struct check *check, unsigned slot, void *area)
             claim_free(check, (struct run){get64(freed->start), get64(freed->blocks)}, what);
         blocks += get64(freed->blocks);
     }
+    check->slots[slot].untidy |= blocks > 0;
     if (blocks)
         note(check, "slot %u holds %" PRIu64 " free blocks in its free log", slot, blocks);
 }
@@ -92,6 +94,7 @@ static void check_slot(struct check *check, unsigned number, void *area)
         vector_add(&check->orphans, (struct orphan){key_number(item->key), number, false});
         orphans += inode_index(item->key) != 0;
     }
+    slot->untidy |= slot->orphans.count > 0;
     if (orphans)
         note(check, "slot %u lists %zu deleted inodes that are yet to be freed", number, orphans);
 }
@@ -112,14 +115,17 @@ bool is_listed_orphan(const struct check *check, uint64_t ino)
     return i < check->orphans.count && check->orphans.at[i].ino == ino;
 }
 
-static void check_entry_counts(struct check *check, unsigned slot)
+static void check_entry(struct check *check, unsigned slot)
 {
     const struct slot_view *view = &check->survey->slots[slot];
     const struct disk_slot_state *state = &check->slots[slot].state;
 
-    if (!view->fault && !slot_is_mounted(view) &&
-        (get64(view->entry.blocks_used) != get64(state->blocks_used) ||
-         get64(view->entry.inodes_used) != get64(state->inodes_used)))
+    if (view->fault || slot_is_mounted(view))
+        return;
+    if (check->slots[slot].untidy && !(get32(view->entry.flags) & SLOT_UNTIDY))
+        problem(check, "slot %u holds blocks or orphans, but is not flagged as untidy", slot);
+    if (get64(view->entry.blocks_used) != get64(state->blocks_used) ||
+        get64(view->entry.inodes_used) != get64(state->inodes_used))
         problem(check, "slot %u: its entry in the slot table does not repeat its counts", slot);
 }
 
@@ -133,7 +139,7 @@ void check_counts(struct check *check)
         blocks += get64(check->slots[slot].state.blocks_used);
         inodes += get64(check->slots[slot].state.inodes_used);
         if (check->survey)
-            check_entry_counts(check, slot);
+            check_entry(check, slot);
     }
     if (blocks != blocks_used)
         problem(check, "the slots count %" PRId64 " used blocks, but there are %" PRIu64,

@@ -30,12 +30,9 @@ static int check_unused(struct offline *offline, struct survey *survey)
 {
     struct geometry geometry;
 
-    survey->slot_count = 0;
     TRY(find_slot_table(offline, &geometry));
-    int err = geometry.slot_count ? offline_survey(offline, &geometry, survey) : 0;
-    if (err == -EBUSY)
-        log_error("%s is in use by %s: unmount it everywhere first", offline->device->name,
-                  survey->user);
+    int err = offline_survey(offline, &geometry, survey);
+    offline_log_user(offline->device, survey->user);
     return err ? err : offline_check_unclaimed(offline);
 }
 

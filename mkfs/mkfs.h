@@ -7,11 +7,11 @@
 struct mkfs_options {
     uint64_t bytes; /* of the device, from its start */
     uint64_t slots, inode_size, journal_bytes;
-    bool local;
     const char *label;
     const uint8_t *uuid;
     uint32_t uid, gid; /* of the root directory */
-    bool force;        /* overwrite what the device holds */
+    bool local;
+    bool force; /* overwrite what the device holds */
 };
 
 struct mkfs_run {
@@ -42,7 +42,7 @@ int mkfs_inspect(struct offline *offline, bool force, struct survey *survey);
 
 /* Fences the crashed mounts of the survey and writes the volume. `super` receives its superblock.
  * A crash leaves the old volume, no volume or the new one. */
-int mkfs_write(struct offline *offline, const struct mkfs_plan *plan, const struct survey *survey,
+int mkfs_write(struct offline *offline, const struct mkfs_plan *plan, struct survey *survey,
                struct disk_super *super);
 
 /* All three. */

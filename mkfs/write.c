@@ -201,7 +201,7 @@ static int write_volume(struct writer *writer, struct disk_super *super)
     return offline_write_supers(writer->offline, super);
 }
 
-int mkfs_write(struct offline *offline, const struct mkfs_plan *plan, const struct survey *survey,
+int mkfs_write(struct offline *offline, const struct mkfs_plan *plan, struct survey *survey,
                struct disk_super *super)
 {
     struct writer writer = {
@@ -215,6 +215,7 @@ int mkfs_write(struct offline *offline, const struct mkfs_plan *plan, const stru
 
     writer.geometry.volume = clock_random(offline->clock);
     int err = offline_take_over(offline, survey);
+    offline_log_user(offline->device, survey->user);
     if (!err)
         err = write_volume(&writer, super);
     free(writer.buffer);

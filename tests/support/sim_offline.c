@@ -23,6 +23,27 @@ void sim_offline_close(struct sim_offline *sim)
     sim_clock_destroy(&sim->clock);
 }
 
+static int fail_late(void *commands_left, const struct io *io)
+{
+    return io->type != IO_READ && --*(int *)commands_left < 0 ? -EIO : 0;
+}
+
+void sim_offline_fail_after(struct sim_offline *sim, int commands)
+{
+    sim->commands_left = commands;
+    sim->port->fault = fail_late;
+    sim->port->fault_context = &sim->commands_left;
+}
+
+uint64_t sim_offline_writes(const struct sim_offline *sim)
+{
+    uint64_t writes = 0;
+
+    for (unsigned purpose = 0; purpose < IO_PURPOSES; purpose++)
+        writes += sim->port->device.counts[purpose].writes;
+    return writes;
+}
+
 int sim_mkfs(struct sim_time *time, struct sim_disk *disk, const struct mkfs_options *options,
              struct disk_super *super)
 {

@@ -10,10 +10,15 @@ struct sim_offline {
     struct offline offline;
     struct sim_clock clock;
     struct sim_port *port;
+    int commands_left;
 };
 
 void sim_offline_open(struct sim_offline *sim, struct sim_time *time, struct sim_disk *disk);
 void sim_offline_close(struct sim_offline *sim);
+
+/* After so many writes and flushes, the rest fail. */
+void sim_offline_fail_after(struct sim_offline *sim, int commands);
+uint64_t sim_offline_writes(const struct sim_offline *sim);
 
 /* `super` receives the new superblock. */
 int sim_mkfs(struct sim_time *time, struct sim_disk *disk, const struct mkfs_options *options,

@@ -32,22 +32,13 @@ static int format(struct mkfs_options options)
     return sim_mkfs(&timeline, disk, &options, &super);
 }
 
-static uint64_t writes_of(const struct device *device)
-{
-    uint64_t writes = 0;
-
-    for (unsigned purpose = 0; purpose < IO_PURPOSES; purpose++)
-        writes += device->counts[purpose].writes;
-    return writes;
-}
-
 static void check_refused(struct mkfs_options options, int err)
 {
     struct sim_offline sim;
 
     sim_offline_open(&sim, &timeline, disk);
     CHECK_EQUAL(mkfs_format(&sim.offline, &options, &super), err);
-    CHECK_EQUAL(writes_of(&sim.port->device), 0);
+    CHECK_EQUAL(sim_offline_writes(&sim), 0);
     sim_offline_close(&sim);
 }
 
@@ -217,6 +208,7 @@ static struct heartbeat {
     struct sim_clock clock;
     struct timer timer;
     struct geometry geometry;
+    uint32_t flags;
     unsigned beats_left; /* before it frees the slot */
 } heartbeat;
 
@@ -228,6 +220,7 @@ static void beat(struct timer *timer)
     record_init(&heartbeat.geometry, block, &id);
     if (--heartbeat.beats_left) {
         block->status = to_le32(SLOT_MOUNTED);
+        block->flags = to_le32(heartbeat.flags);
         block->incarnation = to_le64(77);
         block->beat = to_le64(heartbeat.beats_left);
         timer_start(&heartbeat.clock.clock, timer, HEARTBEAT_SECONDS * SECOND);
@@ -264,37 +257,33 @@ static void a_mounted_volume_is_refused_until_it_crashes(void)
     CHECK_EQUAL(sim_fsck(&timeline, disk), 0);
 }
 
-static bool always(struct offline *offline, const struct slot_view *slot)
+static void a_leaving_mount_is_awaited(void)
 {
-    return true;
+    format_and_mount(20);
+    heartbeat.flags = SLOT_LEAVING;
+    CHECK_EQUAL(format((struct mkfs_options){.force = true}), 0);
+    CHECK(!heartbeat.beats_left);
+    sim_clock_destroy(&heartbeat.clock);
 }
 
-static int format_after_leaver(unsigned beats)
+static void a_mount_after_the_inspection_is_noticed(void)
 {
     struct sim_offline sim;
+    struct survey survey;
+    struct mkfs_plan plan = plan_for(256 * MIB, 512, (struct mkfs_options){0});
 
-    format_and_mount(beats);
+    format_and_mount(1);
     sim_offline_open(&sim, &timeline, disk);
-    sim.offline.may_be_leaving = always;
-    int err = mkfs_format(&sim.offline, &(struct mkfs_options){.force = true}, &super);
+    CHECK_EQUAL(mkfs_inspect(&sim.offline, true, &survey), 0);
+    heartbeat.beats_left = 1000;
+    beat(&heartbeat.timer);
+    CHECK_EQUAL(mkfs_write(&sim.offline, &plan, &survey, &super), -EBUSY);
+    CHECK_EQUAL(sim_offline_writes(&sim), 0);
     sim_offline_close(&sim);
-    CHECK(err || !heartbeat.beats_left);
     sim_clock_destroy(&heartbeat.clock);
-    return err;
-}
-
-static void a_leaving_mount_is_awaited_for_a_while(void)
-{
-    CHECK_EQUAL(format_after_leaver(20), 0);
-    CHECK_EQUAL(format_after_leaver(1000), -EBUSY);
 }
 
 /* ---- Interruptions */
-
-static int fail_late(void *commands_left, const struct io *io)
-{
-    return io->type != IO_READ && --*(int *)commands_left < 0 ? -EIO : 0;
-}
 
 static void a_power_cut_leaves_no_half_made_volume(void)
 {
@@ -304,13 +293,11 @@ static void a_power_cut_leaves_no_half_made_volume(void)
         struct sim_offline sim;
         char primary[BLOCK_BYTES];
         const char *fault;
-        int left = commands;
 
         new_disk(256 * MIB, 512);
         CHECK_EQUAL(format((struct mkfs_options){.slots = 3}), 0);
         sim_offline_open(&sim, &timeline, disk);
-        sim.port->fault = fail_late;
-        sim.port->fault_context = &left;
+        sim_offline_fail_after(&sim, commands);
         err = mkfs_format(&sim.offline, &(struct mkfs_options){.slots = 2, .force = true}, &super);
         sim_disk_power_cut(disk);
         sim_offline_close(&sim);
@@ -330,6 +317,6 @@ UNIT_MAIN(TEST(defaults_suit_the_device), TEST(slots_start_far_apart),
           TEST(records_what_it_was_told), TEST(extremes_are_consistent),
           TEST(random_shapes_are_consistent), TEST(bad_options_write_nothing),
           TEST(old_contents_need_force), TEST(no_copy_of_an_older_superblock_is_left),
-          TEST(a_mounted_volume_is_refused_until_it_crashes),
-          TEST(a_leaving_mount_is_awaited_for_a_while),
+          TEST(a_mounted_volume_is_refused_until_it_crashes), TEST(a_leaving_mount_is_awaited),
+          TEST(a_mount_after_the_inspection_is_noticed),
           TEST(a_power_cut_leaves_no_half_made_volume))
