@@ -18,13 +18,14 @@
 /* The longest that requests keep the loop from its other work. */
 #define TIME_SLICE (200 * MICROSECOND)
 
-/* A yield that lasts this long shows that others want the core. A sleeper would have been woken
- * ahead of them, so polling then stops for a multiple of the time that it lost. */
+/* A yield that lasts this long shows that others want the core, and a sleeper would have been
+ * woken ahead of them. Time lost so is a debt, which takes BACK_OFF_FACTOR times as long to pay
+ * off. Polling stops while there is more of it than a passing disturbance leaves. */
 #define BUSY_YIELD (500 * MICROSECOND)
-#define LONGEST_BACK_OFF SECOND
+#define TOLERATED_DEBT (300 * MILLISECOND)
 
 enum {
-    BACK_OFF_FACTOR = 50,
+    BACK_OFF_FACTOR = 20,
     MOST_BACKGROUND_REQUESTS = 128,
     MOST_WORKERS = 32, /* of each kind */
 };
@@ -122,13 +123,14 @@ bool front_poll(struct front *front)
 {
     uint64_t now = front_now(front);
 
-    if (now >= front->poll_until || now < front->no_polling_until)
+    if (now >= front->poll_until || front->in_debt_until > now + TOLERATED_DEBT)
         return false;
     sched_yield(); /* the client may be waiting for this very core */
 
     uint64_t lost = front_now(front) - now;
     if (lost > BUSY_YIELD)
-        front->no_polling_until = now + lost + MIN(lost * BACK_OFF_FACTOR, LONGEST_BACK_OFF);
+        front->in_debt_until =
+            MAX(front->in_debt_until, now) + MIN(lost * BACK_OFF_FACTOR, TOLERATED_DEBT);
     return true;
 }
 

@@ -81,7 +81,7 @@ struct front {
     bool connected;
     bool can_map_direct; /* a direct_io descriptor allows shared mappings */
     uint64_t init_flags; /* to be added to the answer to INIT */
-    uint64_t poll_until, no_polling_until;
+    uint64_t poll_until, in_debt_until;
 
     /* request.c */
     struct request *incoming; /* the next message goes here */
