@@ -1,0 +1,154 @@
+/* A full volume, and space that other slots hold. */
+#include <fcntl.h>
+#include <stdlib.h>
+
+#include "tests/support/sim_tree.h"
+#include "tests/support/unit.h"
+
+enum {
+    NODES = 3,
+    FILES_PER_DIRECTORY = 200,
+    NEAR_ZERO = 64, /* blocks */
+};
+
+static struct sim_cluster *mounted_cluster(void)
+{
+    struct sim_cluster *cluster = sim_cluster_create(&(struct sim_cluster_options){.nodes = NODES});
+
+    for (unsigned i = 0; i < NODES; i++)
+        CHECK_EQUAL(sim_mount(&cluster->nodes[i]), 0);
+    return cluster;
+}
+
+/* Makes files of that size until there is no room, and returns how many are whole. */
+static size_t fill(struct sim_node *node, struct fs_ref top, uint64_t bytes)
+{
+    struct fs_ref dir = {0}, file;
+    size_t count = 0;
+    int err = 0;
+
+    for (; !err; count += !err) {
+        if (count % FILES_PER_DIRECTORY == 0)
+            err = sim_try_create(node, top, numbered(count).name, S_IFDIR | 0755, &dir);
+        if (!err)
+            err = sim_try_create(node, dir, numbered(count).name, S_IFREG | 0644, &file);
+        if (!err)
+            err = sim_fill(node, file, 0, bytes);
+    }
+    CHECK_EQUAL(err, -ENOSPC);
+    CHECK(sim_free_blocks(node) < NEAR_ZERO);
+    return count;
+}
+
+static void remove_every_other(struct sim_node *node, struct fs_ref dir,
+                               const struct fs_dirent *entry, void *context)
+{
+    size_t *seen = context;
+
+    if (S_ISDIR(entry->attr.st.st_mode))
+        sim_list(node, ref_of(&entry->attr), remove_every_other, seen);
+    else if (++*seen % 2)
+        CHECK_EQUAL(sim_unlink(node, dir, entry->name), 0);
+}
+
+static void refill_with(uint64_t bytes)
+{
+    struct sim_cluster *cluster = mounted_cluster();
+    struct sim_node *a = &cluster->nodes[0], *b = &cluster->nodes[1], *c = &cluster->nodes[2];
+    struct fs_ref first = sim_mkdir(a, fs_root(a->fs), "first");
+    struct fs_ref second = sim_mkdir(c, fs_root(c->fs), "second");
+    size_t seen = 0;
+
+    fill(a, first, bytes);
+    sim_list(b, first, remove_every_other, &seen);
+    size_t refilled = fill(c, second, bytes);
+    CHECK(100 * refilled >= 95 * (seen / 2));
+    sim_cluster_finish(cluster);
+}
+
+static void what_one_node_frees_of_anothers_a_third_can_use(void)
+{
+    refill_with(4 * KIB);
+    refill_with(50 * KIB);
+}
+
+static uint64_t size_of_largest_file(struct sim_node *node)
+{
+    struct fs_ref file = sim_create(node, fs_root(node->fs), "largest");
+
+    CHECK_EQUAL(sim_fill(node, file, 0, MIN_VOLUME_BYTES), -ENOSPC);
+    CHECK(sim_free_blocks(node) < NEAR_ZERO);
+    return sim_stat(node, file).st_size;
+}
+
+static void space_that_held_inodes_comes_back(void)
+{
+    struct sim_cluster *cluster = mounted_cluster();
+    struct sim_node *a = &cluster->nodes[0], *b = &cluster->nodes[1];
+    uint64_t capacity = sim_free_blocks(a) * BLOCK_BYTES;
+
+    CHECK(fill(a, fs_root(a->fs), 0) > capacity / KIB);
+    sim_empty(b, fs_root(b->fs));
+    CHECK(100 * size_of_largest_file(b) >= 98 * capacity);
+    sim_cluster_finish(cluster);
+}
+
+static void the_windows_of_idle_and_dead_nodes_get_used(void)
+{
+    struct sim_cluster *cluster = mounted_cluster();
+
+    for (unsigned i = 1; i < NODES; i++) {
+        struct sim_node *node = &cluster->nodes[i];
+        struct fs_ref file = sim_create(node, fs_root(node->fs), numbered(i).name);
+        CHECK_EQUAL(sim_fill(node, file, 0, 8 * KIB), 0);
+        sim_sync(node, file);
+    }
+    sim_kill(&cluster->nodes[2]);
+    CHECK(size_of_largest_file(cluster->nodes) > 0);
+    sim_cluster_finish(cluster);
+}
+
+static void a_full_volume_still_takes_preallocated_writes_and_removals(void)
+{
+    const uint64_t reserved = 16 * MIB;
+    struct sim_cluster *cluster = mounted_cluster();
+    struct sim_node *node = cluster->nodes, *other = &cluster->nodes[1];
+    uint64_t capacity = sim_free_blocks(node);
+    struct call allocate = {.kind = CALL_FALLOCATE, .fallocate = {.length = reserved}};
+
+    allocate.ref = sim_create(node, fs_root(node->fs), "reserved");
+    CHECK_EQUAL(call_run(node, &allocate), 0);
+    size_of_largest_file(node);
+    sim_remount(node);
+    CHECK_EQUAL(sim_fill(other, allocate.ref, 0, reserved), 0);
+    sim_sync(other, allocate.ref);
+    sim_empty(node, fs_root(node->fs));
+    CHECK_EQUAL(sim_free_blocks(node), capacity);
+    sim_cluster_finish(cluster);
+}
+
+static void a_file_in_more_pieces_than_the_free_log_holds_is_truncated(void)
+{
+    const uint64_t pieces = 2 * (uint64_t)FREE_LOG_ENTRIES;
+    struct sim_cluster *cluster = mounted_cluster();
+    struct sim_node *node = cluster->nodes;
+    struct call punch = {.kind = CALL_FALLOCATE, .ref = sim_create(node, fs_root(node->fs), "file")};
+    uint64_t capacity = sim_free_blocks(node);
+
+    CHECK_EQUAL(sim_fill(node, punch.ref, 0, 2 * pieces * BLOCK_BYTES), 0);
+    for (uint64_t i = 0; i < pieces; i++) {
+        punch.fallocate = (struct fs_fallocate){.mode = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                                                .offset = 2 * i * BLOCK_BYTES,
+                                                .length = BLOCK_BYTES};
+        CHECK_EQUAL(call_run(node, &punch), 0);
+    }
+    sim_truncate(node, punch.ref, 0);
+    CHECK_EQUAL(sim_stat(node, punch.ref).st_blocks, 0);
+    CHECK_EQUAL(sim_free_blocks(node), capacity);
+    sim_cluster_finish(cluster);
+}
+
+UNIT_MAIN(TEST(what_one_node_frees_of_anothers_a_third_can_use), TEST(space_that_held_inodes_comes_back),
+          TEST(the_windows_of_idle_and_dead_nodes_get_used),
+          TEST(a_full_volume_still_takes_preallocated_writes_and_removals),
+          TEST(a_file_in_more_pieces_than_the_free_log_holds_is_truncated))
