@@ -1,0 +1,60 @@
+#!/bin/bash
+# Four nodes each extract the standard tree, verify, list cold and remove a neighbour's, twice.
+# shellcheck source=tests/lib.sh
+source "$(dirname "$0")/../lib.sh"
+
+# neighbours_tree NODE: as this node sees it.
+neighbours_tree() {
+    echo "${mnt[$1]}/tree$(($1 % 4 + 1))"
+}
+
+extract() {
+    mkdir "${mnt[$1]}/tree$1"
+    tar -xf standard.tar -C "${mnt[$1]}/tree$1"
+}
+
+verify() {
+    tar -df standard.tar -C "$(neighbours_tree "$1")"
+}
+
+# What `ls -lR` shows, less what differs between filesystems: directories' sizes and links.
+listing() {
+    (cd "$1" && ls -lR --time-style=long-iso) |
+        awk '!/^total / { if (/^d/) $2 = $5 = ""; $1 = $1; print }'
+}
+
+list() {
+    listing "$(neighbours_tree "$1")" | diff expected -
+}
+
+remove() {
+    rm -rf "$(neighbours_tree "$1")"
+}
+
+remount_cold() {
+    lab umount all
+    lab drop-cache
+    lab mount all
+}
+
+shoal-bench --save-tree standard.tar
+mkdir reference
+tar -xf standard.tar -C reference
+listing reference >expected
+lab_up 4
+empty=$(ls -A "${mnt[1]}")
+
+for round in 1 2; do
+    step "round $round: tar x"
+    on_each_node extract
+    step "round $round: tar d, without a remount"
+    on_each_node verify
+    step "round $round: ls -lR"
+    remount_cold
+    on_each_node list
+    step "round $round: rm -rf"
+    on_each_node remove
+    for directory in "${mnt[@]}"; do
+        assert_equal "$(ls -A "$directory")" "$empty" "the root on $directory"
+    done
+done
