@@ -5,7 +5,9 @@
 #include "tests/support/sim_tree.h"
 #include "tests/support/unit.h"
 
-enum { TREE_FILES = 10000 };
+enum {
+    TREE_FILES = 10000
+};
 
 struct cycle {
     struct io_counts tar, ls, rm;
@@ -30,7 +32,8 @@ static struct cycle run_cycle(struct sim_node *node, unsigned files)
 
     begun = phase_begin(node);
     sim_empty(node, top);
-    CHECK_EQUAL(call_run(node, &(struct call){.kind = CALL_RMDIR, .name = {fs_root(node->fs), "tree"}}), 0);
+    CHECK_EQUAL(
+        call_run(node, &(struct call){.kind = CALL_RMDIR, .name = {fs_root(node->fs), "tree"}}), 0);
     cycle.rm = phase_end(node, begun);
     return cycle;
 }
@@ -46,7 +49,8 @@ static void later_rounds_cost_what_the_first_did(void)
     struct sim_cluster *cluster = cluster_of(1, GIB);
     struct cycle first = run_cycle(cluster->nodes, TREE_FILES);
 
-    CHECK(io_commands(first.tar) <= 500 && io_commands(first.ls) <= 100 && io_commands(first.rm) <= 200);
+    CHECK(io_commands(first.tar) <= 500 && io_commands(first.ls) <= 100 &&
+          io_commands(first.rm) <= 200);
     for (unsigned round = 2; round <= 10; round++) {
         struct cycle later = run_cycle(cluster->nodes, TREE_FILES);
         if (round == 2 || round == 10) {
@@ -107,7 +111,9 @@ static void a_hundred_small_top_level_directories_share_groups(void)
 
 static void a_large_directory_is_cheap_to_search_and_gives_its_blocks_back(void)
 {
-    enum { ENTRIES = 150000 };
+    enum {
+        ENTRIES = 150000
+    };
     struct sim_cluster *cluster = cluster_of(2, GIB);
     struct sim_node *maker = &cluster->nodes[0], *reader = &cluster->nodes[1];
     struct fs_ref found;

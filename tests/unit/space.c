@@ -132,7 +132,8 @@ static void a_file_in_more_pieces_than_the_free_log_holds_is_truncated(void)
     const uint64_t pieces = 2 * (uint64_t)FREE_LOG_ENTRIES;
     struct sim_cluster *cluster = mounted_cluster();
     struct sim_node *node = cluster->nodes;
-    struct call punch = {.kind = CALL_FALLOCATE, .ref = sim_create(node, fs_root(node->fs), "file")};
+    struct call punch = {.kind = CALL_FALLOCATE,
+                         .ref = sim_create(node, fs_root(node->fs), "file")};
     uint64_t capacity = sim_free_blocks(node);
 
     CHECK_EQUAL(sim_fill(node, punch.ref, 0, 2 * pieces * BLOCK_BYTES), 0);
@@ -148,7 +149,8 @@ static void a_file_in_more_pieces_than_the_free_log_holds_is_truncated(void)
     sim_cluster_finish(cluster);
 }
 
-UNIT_MAIN(TEST(what_one_node_frees_of_anothers_a_third_can_use), TEST(space_that_held_inodes_comes_back),
+UNIT_MAIN(TEST(what_one_node_frees_of_anothers_a_third_can_use),
+          TEST(space_that_held_inodes_comes_back),
           TEST(the_windows_of_idle_and_dead_nodes_get_used),
           TEST(a_full_volume_still_takes_preallocated_writes_and_removals),
           TEST(a_file_in_more_pieces_than_the_free_log_holds_is_truncated))

@@ -7,7 +7,10 @@
 #include "tests/support/sim_call.h"
 #include "tests/support/unit.h"
 
-enum { CHANGES_AT_ONCE = 6 };
+enum {
+    CHANGES_AT_ONCE = 6,
+    NOISE_BYTES = 4093
+};
 
 /* A value follows from its seed. Length 0 stands for no item. */
 struct value {
@@ -27,6 +30,7 @@ struct model {
     size_t count;
     unsigned longest;
     struct value *values;
+    char noise[NOISE_BYTES + MAX_VALUE_BYTES];
 
     struct change changes[CHANGES_AT_ONCE];
     bool rolls_back;
@@ -39,32 +43,29 @@ static uint64_t key_at(size_t index)
     return make_key(KEY_XATTR, (uint64_t)index << BLOB_PIECE_BITS | 1);
 }
 
-static void fill(char *bytes, struct value value)
+static const char *bytes_of(const struct model *model, struct value value)
 {
-    random_fill(&(struct random){value.seed}, bytes, value.length);
+    return model->noise + value.seed % NOISE_BYTES;
 }
 
 static void check_item(const struct model *model, size_t index, struct item item)
 {
-    char expected[MAX_VALUE_BYTES];
-
     CHECK_EQUAL(item.key, key_at(index));
     CHECK_EQUAL(item.length, model->values[index].length);
-    fill(expected, model->values[index]);
-    CHECK(!memcmp(item.value, expected, item.length));
+    CHECK(!memcmp(item.value, bytes_of(model, model->values[index]), item.length));
 }
 
 static int make_changes(struct txn *txn, void *context)
 {
     struct model *model = context;
     struct inode inode;
-    char bytes[MAX_VALUE_BYTES];
 
     TRY(inode_get(txn, model->ref, LOCK_EXCLUSIVE, &inode));
-    for (const struct change *change = model->changes; change < model->changes + CHANGES_AT_ONCE; change++) {
-        fill(bytes, change->value);
+    for (const struct change *change = model->changes; change < model->changes + CHANGES_AT_ONCE;
+         change++) {
         if (change->value.length)
-            TRY(tree_put(&inode.tree, key_at(change->index), bytes, change->value.length));
+            TRY(tree_put(&inode.tree, key_at(change->index), bytes_of(model, change->value),
+                         change->value.length));
         else
             TRY(tree_end(tree_delete(&inode.tree, key_at(change->index))));
     }
@@ -90,7 +91,8 @@ static int check_range(struct txn *txn, void *context)
     int err;
 
     TRY(inode_get(txn, model->ref, LOCK_SHARED, &inode));
-    for (err = tree_scan(&inode.tree, from, to, &cursor, &item); !err; err = tree_next(&cursor, &item)) {
+    for (err = tree_scan(&inode.tree, from, to, &cursor, &item); !err;
+         err = tree_next(&cursor, &item)) {
         CHECK(index <= model->to);
         check_item(model, index, item);
         last = index;
@@ -114,13 +116,21 @@ static void query(struct model *model, size_t from, size_t length)
     CHECK_EQUAL(sim_transact(model->node, check_range, model), 0);
 }
 
+/* In parts, since a transaction starts over at each block that it has to wait for. */
+static void check_all(struct model *model)
+{
+    for (size_t from = 0; from < model->count; from += 200)
+        query(model, from, 200);
+}
+
 static void change(struct model *model, size_t first, size_t stride, unsigned percent_added)
 {
     for (size_t i = 0; i < CHANGES_AT_ONCE; i++) {
         bool adds = random_below(&model->random, 100) < percent_added;
         model->changes[i] = (struct change){
             (first + i * stride) % model->count,
-            {random_next(&model->random), adds ? 1 + random_below(&model->random, model->longest) : 0},
+            {random_next(&model->random),
+             adds ? 1 + random_below(&model->random, model->longest) : 0},
         };
     }
     CHECK_EQUAL(sim_transact(model->node, make_changes, model), model->rolls_back ? -ECANCELED : 0);
@@ -134,27 +144,31 @@ static void churn(struct model *model, unsigned percent_added)
 
     for (size_t i = 0; i < model->count / 3; i++) {
         model->rolls_back = random_one_in(random, 8);
-        change(model, random_below(random, model->count), 1 + random_below(random, 40), percent_added);
+        change(model, random_below(random, model->count), 1 + random_below(random, 40),
+               percent_added);
         query(model, random_below(random, model->count), random_below(random, 30));
         if (random_one_in(random, model->count / 8))
             sim_remount(model->node);
     }
     model->rolls_back = false;
-    query(model, 0, model->count);
+    check_all(model);
 }
 
 static void set_all_in_order(struct model *model, unsigned percent_added)
 {
     for (size_t i = 0; i < model->count; i += CHANGES_AT_ONCE)
         change(model, i, 1, percent_added);
-    query(model, 0, model->count);
+    check_all(model);
 }
 
 static struct model begin(size_t count, unsigned longest)
 {
-    struct sim_cluster *cluster = sim_cluster_create(&(struct sim_cluster_options){.mkfs.local = true});
-    struct model model = {.node = cluster->nodes, .random = {unit_seed()}, .count = count, .longest = longest};
+    struct sim_cluster *cluster =
+        sim_cluster_create(&(struct sim_cluster_options){.mkfs.local = true});
+    struct model model = {
+        .node = cluster->nodes, .random = {unit_seed()}, .count = count, .longest = longest};
 
+    random_fill(&model.random, model.noise, sizeof(model.noise));
     cluster->config.cache_bytes = FS_MIN_CACHE_BYTES;
     CHECK_EQUAL(sim_mount(model.node), 0);
     model.ref = sim_create(model.node, fs_root(model.node->fs), "tree");
@@ -208,4 +222,5 @@ static void appending_leaves_full_nodes(void)
 }
 
 UNIT_MAIN(TEST(a_root_spills_and_comes_back), TEST(small_values),
-          TEST(large_values_make_a_deep_tree_that_outgrows_the_cache), TEST(appending_leaves_full_nodes))
+          TEST(large_values_make_a_deep_tree_that_outgrows_the_cache),
+          TEST(appending_leaves_full_nodes))
