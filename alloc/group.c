@@ -102,7 +102,7 @@ int group_read(struct txn *txn, uint64_t start, enum lock_mode mode, enum eviden
     return 0;
 }
 
-/* The span of the inodes that are held but not cached, and then of the room in use. */
+/* The span of the inodes that are held but not cached, and then of the room that is not. */
 static struct read_ahead range_around(const struct store *store, const struct record *header,
                                       uint64_t address)
 {
@@ -120,10 +120,11 @@ static struct read_ahead range_around(const struct store *store, const struct re
             range.to = MAX(range.to, at + size);
         }
     }
-    uint64_t room_blocks = bits_end(group->room_used, GROUP_MAX_ROOM);
-    uint64_t room_end = (room_start(store, header) + room_blocks) * BLOCK_BYTES;
-    if (room_blocks && room_end <= address + reach && !cache_find(store, room_end - BLOCK_BYTES))
-        range.to = room_end;
+    for (unsigned i = 0; i < get16(group->room); i++) {
+        uint64_t at = (room_start(store, header) + i) * BLOCK_BYTES;
+        if (bit_test(group->room_used, i) && at <= address + reach && !cache_find(store, at))
+            range.to = at + BLOCK_BYTES;
+    }
     return range;
 }
 

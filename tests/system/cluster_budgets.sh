@@ -18,19 +18,24 @@ assert jq -e '.series[0].phases[0].bytes_written.min >= .tree.bytes' result.json
 assert xmllint --noout report.html
 
 step "the daemon's counts, on which the budgets rest, are the target's"
+# Differences are compared, since the target counts a mount's reservation commands as writes.
 cat >balance.jq <<'END'
-.[0] as $before | .[2] as $after | .[1].disk | [., .heartbeat, .atime] as $parts
-| all("writes", "bytes_written"; . as $key | ([$parts[][$key]] | add) as $own
-      | $before[$key] <= $own and $own <= $after[$key])
+def own($key): .disk | [., .heartbeat, .atime] | map(.[$key]) | add;
+. as $r | all("writes", "bytes_written"; . as $key
+    | (($r[4] | own($key)) - ($r[1] | own($key))) as $own
+    | $own > 0 and $r[3][$key] - $r[2][$key] <= $own and $own <= $r[5][$key] - $r[0][$key])
 END
+take_readings() {
+    lab counters 1
+    lab run 1 shoalctl stats --json "${mnt[1]}"
+    lab counters 1
+}
 counts_agree() {
     {
-        lab counters 1
-        lab run 1 shoalctl stats --json "${mnt[1]}"
-        lab counters 1
+        take_readings
+        dd if=/dev/urandom of="${mnt[1]}/file" bs=1M count=20 conv=fsync status=none
+        take_readings
     } >readings.log
     jq -es -f balance.jq readings.log >/dev/null
 }
-head -c 20M /dev/urandom >"${mnt[1]}/file"
-sync "${mnt[1]}/file"
 eventually 10 counts_agree
