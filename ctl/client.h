@@ -3,11 +3,17 @@
 
 #include <jansson.h>
 
-#include "ctl/protocol.h"
+struct question {
+    const char *path; /* any file of the mount */
+    const char *command;
+    json_t *arguments; /* an object, which is consumed; or NULL */
 
-/* Sends a command to the daemon of the mount that `path` is in. A failure to get an answer is
- * logged and returned. Otherwise `result` is the daemon's, and `answer` a new reference. */
-int control_call(const char *path, enum control_command command, int *result, json_t **answer);
+    /* Optional, and it may miss reports. If there were any, a JSON null ends them. */
+    void (*progress)(json_t *progress);
+};
+
+/* Waits for the answer, which is a new reference. Logs any failure, the daemon's included. */
+int control_ask(const struct question *question, json_t **answer);
 
 /* Prints it for a program. Logs a failure. */
 int print_json(const json_t *value);

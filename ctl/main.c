@@ -1,152 +1,132 @@
-/* shoalctl: looks at a mounted volume and steers it. */
+/* shoalctl: looks at a volume and steers it. This file reads the command line. */
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/log.h"
-#include "base/text.h"
-#include "ctl/client.h"
-
-static const char usage[] =
-    "Usage: shoalctl COMMAND [--json] DIR\n"
-    "Look at the shoal volume that is mounted on DIR, or steer it.\n"
-    "\n"
-    "  stats            this mount's disk commands, locks, cache and operations so far\n"
-    "  fence --confirm  with fence=manual: vouch that the node being fenced is dead (root only)\n"
-    "\n"
-    "      --json       print JSON\n"
-    "      --help, --version\n";
+#include "ctl/command.h"
 
 enum {
-    EXIT_USAGE = 2,
-    FIGURE_COLUMN = 24,
+    HELP_COLUMN = 26,
+    SHARED_OPTIONS = 3,
 };
 
-struct invocation {
-    const char *directory;
-    int json, confirm;
+static const struct command *const commands[] = {
+#define COMMAND(name) &name##_command,
+#include "ctl/commands/list.h"
+#undef COMMAND
 };
 
-static void print_figure(const char *key, json_int_t value, int indent)
+static void print_entry(const char *prefix, const char *name, const char *rest, const char *help)
 {
-    printf("%*s%-*s %14" JSON_INTEGER_FORMAT, indent, "", FIGURE_COLUMN - indent, key, value);
-    if (strstr(key, "bytes") && value >= (json_int_t)KIB)
-        printf("  (%s)", size_text(value).text);
-    putchar('\n');
+    int width = printf("  %s%s %s", prefix, name, rest ? rest : "");
+    printf("%*s %s\n", MAX(HELP_COLUMN - width, 0), "", help);
 }
 
-/* `sparse` leaves out the figures that are zero. */
-static void print_section(json_t *section, int indent, bool sparse)
+static void print_overview(void)
 {
-    const char *key;
-    json_t *value;
-
-    json_object_foreach (section, key, value) {
-        if (json_is_object(value)) {
-            printf("%*s%s\n", indent, "", key);
-            print_section(value, indent + 2, !strcmp(key, "operations"));
-        } else if (!sparse || json_integer_value(value)) {
-            print_figure(key, json_integer_value(value), indent);
-        }
-    }
-}
-
-static int show_stats(const struct invocation *invocation)
-{
-    json_t *stats;
-    int err;
-
-    TRY(control_call(invocation->directory, CONTROL_STATS, &err, &stats));
-    if (err)
-        log_error("the daemon gives no statistics: %s", strerror(-err));
-    else if (invocation->json)
-        err = print_json(stats);
-    else
-        print_section(stats, 0, false);
-    json_decref(stats);
-    return err;
-}
-
-static int confirm_fence(const struct invocation *invocation)
-{
-    json_t *answer;
-    int err;
-
-    TRY(control_call(invocation->directory, CONTROL_CONFIRM_FENCE, &err, &answer));
-    if (err == -ENOENT)
-        log_error("this node is not waiting to have a fence confirmed");
-    else if (err == -EOPNOTSUPP)
-        log_error("%s is not mounted with fence=manual", invocation->directory);
-    else if (err)
-        log_error("cannot confirm: %s", strerror(-err));
-    else if (invocation->json)
-        err = print_json(answer);
-    else
-        puts("confirmed: recovery goes ahead");
-    json_decref(answer);
-    return err;
-}
-
-static const struct command {
-    const char *name;
-    int (*run)(const struct invocation *invocation);
-    bool takes_confirm;
-} commands[] = {
-    {"stats", show_stats, false},
-    {"fence", confirm_fence, true},
-};
-
-static const struct command *find_command(const char *name)
-{
+    puts("Usage: shoalctl COMMAND [--json] [OPTION...] OPERAND...\n"
+         "Look at a shoal volume, or steer it. DIR is where it is mounted.\n");
     for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
-        if (!strcmp(name, commands[i].name))
-            return &commands[i];
-    return fail(NULL, "unknown command '%s'", name);
+        print_entry("", commands[i]->name, commands[i]->operands, commands[i]->summary);
+    puts("\n'shoalctl COMMAND --help' gives a command's options.");
 }
 
-/* Returns NULL after saying what is wrong. */
-static const struct command *parse(struct invocation *invocation, int argc, char **argv)
+static void print_help(const struct command *command)
 {
-    const struct option names[] = {
-        {"json", no_argument, &invocation->json, true},
-        {"confirm", no_argument, &invocation->confirm, true},
+    printf("Usage: shoalctl %s [OPTION...] %s\n%s%s\n\n", command->name, command->operands,
+           command->summary, command->for_anyone ? "" : " (root only)");
+    for (unsigned i = 0; i < MOST_OPTIONS && command->options[i].name; i++)
+        print_entry("--", command->options[i].name, command->options[i].argument,
+                    command->options[i].help);
+    print_entry("--", "json", NULL, "print JSON");
+}
+
+/* Reads options up to the command's name, or all of them once the command is known. */
+static int parse_options(struct invocation *invocation, int argc, char **argv)
+{
+    const struct command *command = invocation->command;
+    struct option names[SHARED_OPTIONS + MOST_OPTIONS + 1] = {
+        {"json", no_argument, NULL, 'j'},
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'V'},
-        {0},
     };
 
-    for (int option; (option = getopt_long(argc, argv, "hV", names, NULL)) != -1;) {
+    for (unsigned i = 0; command && i < MOST_OPTIONS; i++)
+        names[SHARED_OPTIONS + i] = (struct option){
+            .name = command->options[i].name,
+            .has_arg = command->options[i].argument ? required_argument : no_argument,
+        };
+    optind = 0;
+    for (int index, option;
+         (option = getopt_long(argc, argv, command ? "hV" : "+hV", names, &index)) != -1;) {
         if (option == '?')
-            return NULL;
-        if (option) {
-            fputs(option == 'h' ? usage : "shoalctl " SHOAL_VERSION "\n", stdout);
+            return MISUSE;
+        if (option == 'j')
+            invocation->json = true;
+        else if (!option)
+            invocation->values[index - SHARED_OPTIONS] = optarg ? optarg : "";
+        else if (option == 'V')
+            puts("shoalctl " SHOAL_VERSION);
+        else if (command)
+            print_help(command);
+        else
+            print_overview();
+        if (option == 'h' || option == 'V')
             exit(EXIT_SUCCESS);
-        }
     }
-    if (optind == argc)
-        return fail(NULL, "no command was given");
+    return 0;
+}
 
-    const struct command *command = find_command(argv[optind]);
+static bool operands_fit(const char *names, int count)
+{
+    int least = 0, most = 0;
+
+    for (const char *name = names; *name; name += strspn(name, " ")) {
+        least += *name != '[';
+        most++;
+        name += strcspn(name, " ");
+    }
+    return count >= least && (count <= most || strstr(names, "..."));
+}
+
+static int parse(struct invocation *invocation, int argc, char **argv)
+{
+    TRY(parse_options(invocation, argc, argv));
+    if (optind == argc)
+        return fail(MISUSE, "no command was given");
+    for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+        if (!strcmp(argv[optind], commands[i]->name))
+            invocation->command = commands[i];
+
+    const struct command *command = invocation->command;
     if (!command)
-        return NULL;
-    if (argc - optind != 2)
-        return fail(NULL, "%s takes one directory", command->name);
-    if (command->takes_confirm != invocation->confirm)
-        return fail(NULL, "%s %s --confirm", command->name,
-                    command->takes_confirm ? "needs" : "does not take");
-    invocation->directory = argv[optind + 1];
-    return command;
+        return fail(MISUSE, "unknown command '%s'", argv[optind]);
+    TRY(parse_options(invocation, argc, argv));
+    invocation->operands = argv + optind + 1;
+    if (!operands_fit(command->operands, argc - optind - 1))
+        return fail(MISUSE, "%s takes %s", command->name, command->operands);
+    return 0;
+}
+
+static int run(const struct invocation *invocation)
+{
+    if (geteuid() && !invocation->command->for_anyone)
+        return fail(-EPERM, "only root may do that");
+    TRY(invocation->command->run(invocation));
+    return fflush(stdout) || ferror(stdout) ? fail(-EIO, "cannot write the output") : 0;
 }
 
 int main(int argc, char **argv)
 {
     struct invocation invocation = {0};
-    const struct command *command = parse(&invocation, argc, argv);
+    int result = parse(&invocation, argc, argv);
 
-    if (!command) {
+    if (!result)
+        result = run(&invocation);
+    if (result == MISUSE)
         fputs("Try 'shoalctl --help'.\n", stderr);
-        return EXIT_USAGE;
-    }
-    return command->run(&invocation) ? EXIT_FAILURE : EXIT_SUCCESS;
+    return result < 0 ? EXIT_FAILURE : result;
 }

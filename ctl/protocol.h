@@ -1,21 +1,25 @@
 /* The control protocol: libqb IPC on a socket named as in the registry.
  *
- * A request is libqb's header alone, with a command as its id. The response has 0 or a negative
- * errno in its header, and then a JSON object.
+ * A connection carries one call. CONTROL_START has a JSON object behind its header:
+ * {"command": NAME, "arguments": {...}}. The daemon responds to every request at once, with the
+ * next piece of its output, which may be empty, and the client sends CONTROL_FETCH until it has
+ * the last line. So a call may take hours and its answer be of any size, yet a daemon that is
+ * stuck shows within seconds. The output is lines of JSON: any number of {"progress": ...}, and
+ * then {"answer": ...} or {"error": ERRNO, "message": TEXT}. To hang up is to abandon the call.
  *
  * Only root may connect, because libqb shares a mapped file with each client, who could crash
- * the daemon by truncating it. Other users read the statistics as an extended attribute, which
- * every file of the mount has and none lists.
+ * the daemon by truncating it. Other users read an extended attribute, which every file of the
+ * mount has and none lists: its name ends in a public command, and its value is that last line.
  */
 #pragma once
 
-#define CONTROL_STATS_XATTR "system.shoal.stats"
+#define CONTROL_XATTR_PREFIX "system.shoal."
 
 enum {
     CONTROL_LONGEST_MESSAGE = 16384
 };
 
-enum control_command {
-    CONTROL_STATS = 1,
-    CONTROL_CONFIRM_FENCE,
+enum control_request {
+    CONTROL_START = 1,
+    CONTROL_FETCH,
 };

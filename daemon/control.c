@@ -8,8 +8,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "ctl/protocol.h"
-#include "daemon/stats.h"
-#include "disk/open.h"
+#include "daemon/call.h"
 
 enum {
     MOST_SOCKETS = 128 /* so that idle clients cannot use up the daemon's descriptors */
@@ -74,53 +73,128 @@ static int32_t watch_socket(enum qb_loop_priority priority, int32_t fd, int32_t 
     return err;
 }
 
-/* ---- Commands */
+/* ---- Clients */
+
+/* A connection that has started its call. */
+struct client {
+    struct caller caller;
+    char *output; /* one line */
+    size_t length, sent;
+    json_t *next; /* the line after it */
+};
+
+/* Only the latest news is kept for a client that is slow to fetch. */
+static void client_told(struct caller *caller, json_t *line)
+{
+    struct client *client = container_of(caller, struct client, caller);
+
+    json_decref(client->next);
+    client->next = json_incref(line);
+}
+
+static struct iovec next_piece(struct client *client)
+{
+    if (client->sent == client->length && client->next) {
+        free(client->output);
+        client->output = json_dumps(client->next, JSON_COMPACT);
+        client->length = strlen(client->output);
+        client->output[client->length++] = '\n';
+        client->sent = 0;
+        client_told(&client->caller, NULL);
+    }
+
+    size_t length = MIN(client->length - client->sent, CONTROL_LONGEST_MESSAGE);
+    client->sent += length;
+    return (struct iovec){length ? client->output + client->sent - length : NULL, length};
+}
+
+static struct client *client_start(const char *text, size_t length)
+{
+    json_t *request = json_loadb(text, length, 0, NULL);
+    const char *command = json_string_value(json_object_get(request, "command"));
+    struct client *client = NULL;
+
+    if (command) {
+        client = xalloc(sizeof(*client));
+        client->caller.told = client_told;
+        call_start(server.volume, &client->caller, command, json_object_get(request, "arguments"));
+    }
+    json_decref(request);
+    return client;
+}
 
 static int32_t admit(qb_ipcs_connection_t *connection, uid_t uid, gid_t gid)
 {
     return uid == 0 ? 0 : -EACCES;
 }
 
-static int execute(int32_t command, json_t **answer)
-{
-    struct volume *volume = server.volume;
-
-    switch (command) {
-    case CONTROL_STATS:
-        *answer = stats_collect(volume);
-        return 0;
-    case CONTROL_CONFIRM_FENCE:
-        TRY(volume->fence ? fence_confirm(volume->fence) : -EIO);
-        *answer = json_pack("{sb}", "confirmed", true);
-        return 0;
-    default:
-        return -ENOSYS;
-    }
-}
-
 static int32_t answer_request(qb_ipcs_connection_t *connection, void *message, size_t size)
 {
     const struct qb_ipc_request_header *request = message;
-    json_t *answer = NULL;
-    struct qb_ipc_response_header header = {
-        .id = request->id,
-        .error = execute(request->id, &answer),
-    };
-    char *text = answer ? json_dumps(answer, JSON_COMPACT) : xstrdup("{}");
-    struct iovec parts[] = {{&header, sizeof(header)}, {text, strlen(text)}};
+    struct client *client = qb_ipcs_context_get(connection);
+
+    if (!client && request->id == CONTROL_START && size >= sizeof(*request)) {
+        client = client_start((const char *)(request + 1), size - sizeof(*request));
+        qb_ipcs_context_set(connection, client);
+    }
+
+    struct qb_ipc_response_header header = {.id = request->id, .error = client ? 0 : -EPROTO};
+    struct iovec parts[] = {{&header, sizeof(header)},
+                            client ? next_piece(client) : (struct iovec){0}};
 
     header.size = (int32_t)(parts[0].iov_len + parts[1].iov_len);
     qb_ipcs_response_sendv(connection, parts, ARRAY_SIZE(parts));
-    free(text);
-    json_decref(answer);
     return 0;
 }
+
+static void connection_gone(qb_ipcs_connection_t *connection)
+{
+    struct client *client = qb_ipcs_context_get(connection);
+
+    if (!client)
+        return;
+    caller_leave(&client->caller);
+    json_decref(client->next);
+    free(client->output);
+    free(client);
+}
+
+/* ---- Readers of a control attribute */
+
+struct reader {
+    struct caller caller;
+    struct request *request;
+};
+
+static void reader_told(struct caller *caller, json_t *line)
+{
+    struct reader *reader = container_of(caller, struct reader, caller);
+
+    if (caller->call)
+        return;
+
+    char *text = json_dumps(line, JSON_COMPACT);
+    front_answer(reader->request, text);
+    free(text);
+    free(reader);
+}
+
+void control_attribute_read(void *context, struct request *request, const char *command, uid_t uid)
+{
+    struct reader *reader = xalloc(sizeof(*reader));
+
+    *reader = (struct reader){{.told = reader_told, .uid = uid, .public_only = true}, request};
+    call_start(context, &reader->caller, command, NULL);
+}
+
+/* ---- The service */
 
 int control_start(const char *name, struct volume *volume)
 {
     struct qb_ipcs_service_handlers handlers = {
         .connection_accept = admit,
         .msg_process = answer_request,
+        .connection_destroyed = connection_gone,
     };
     /* job_add serves only a connection_closed handler. */
     struct qb_ipcs_poll_handlers polling = {

@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "ctl/registry.h"
+#include "daemon/call.h"
 #include "daemon/control.h"
 #include "daemon/logging.h"
 #include "daemon/mountpoint.h"
@@ -145,15 +146,6 @@ static int listen_for_stop(struct daemon *daemon)
 
 /* ---- The mount */
 
-static char *stats_text(void *context)
-{
-    json_t *stats = stats_collect(context);
-    char *text = json_dumps(stats, JSON_COMPACT);
-
-    json_decref(stats);
-    return text;
-}
-
 /* Lets go of the volume and tells those who wait. After a failure the mount stays, so that its
  * users get errors and not the directory below it, while other nodes recover this one. */
 static void conclude(struct daemon *daemon)
@@ -186,7 +178,7 @@ static void step(struct daemon *daemon, uint64_t patience)
 static int mount_volume(struct daemon *daemon, const char *device)
 {
     TRY(mountpoint_prepare(daemon->command.directory, device, &daemon->place));
-    TRY(front_create(&daemon->loop, stats_text, &daemon->volume, &daemon->front));
+    TRY(front_create(&daemon->loop, control_attribute_read, &daemon->volume, &daemon->front));
     TRY(volume_open(&daemon->volume, &daemon->loop, daemon->front, device,
                     &daemon->command.options));
     daemon->registration.device = text_escape(device); /* now known to hold no secret */
@@ -248,7 +240,8 @@ static int serve(struct daemon *daemon)
 static void close_front(struct daemon *daemon)
 {
     front_refuse(daemon->front);
-    while (front_busy(daemon->front))
+    calls_stop(&daemon->volume);
+    while (front_busy(daemon->front) || calls_running(&daemon->volume))
         step(daemon, NEVER);
     front_close(daemon->front);
 }

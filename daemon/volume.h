@@ -34,6 +34,9 @@ struct volume {
     struct fs *fs;
     FILE *trace;
 
+    unsigned calls; /* call.c: those that are running, and whether they should end */
+    bool calls_stopped;
+
     struct timer trace_flush;
     struct volume_counts final_counts;
 };

@@ -221,13 +221,13 @@ static int start_session(struct front *front)
     return 0;
 }
 
-int front_create(struct loop *loop, stats_source *stats, void *context, struct front **created)
+int front_create(struct loop *loop, front_asked *asked, void *context, struct front **created)
 {
     struct front *front = *created = xalloc(sizeof(*front));
 
     front->loop = loop;
-    front->stats = stats;
-    front->stats_context = context;
+    front->asked = asked;
+    front->asked_context = context;
     front->lease_seed = clock_random(&loop->clock);
     list_init(&front->spare_requests);
     list_init(&front->lock_calls);

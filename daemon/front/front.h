@@ -7,11 +7,14 @@
 
 struct front;
 
-/* Returns the mount's statistics as text, to be freed. */
-typedef char *stats_source(void *context);
+struct request;
+
+/* Someone reads a control attribute (ctl/protocol.h). front_answer follows, at once or later. */
+typedef void front_asked(void *context, struct request *request, const char *command, uid_t uid);
+void front_answer(struct request *request, char *text);
 
 /* Opens the FUSE device. Logs the cause of a failure. */
-int front_create(struct loop *loop, stats_source *stats, void *context, struct front **created);
+int front_create(struct loop *loop, front_asked *asked, void *context, struct front **created);
 
 /* Takes NULL. After front_close, if it was ever connected. */
 void front_destroy(struct front *front);

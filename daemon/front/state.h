@@ -71,8 +71,8 @@ struct front {
     struct fs *fs;
     bool failed;
     int refusal; /* if not 0, the negative errno that every request gets */
-    stats_source *stats;
-    void *stats_context;
+    front_asked *asked;
+    void *asked_context;
     struct front_stats counts;
 
     /* channel.c */

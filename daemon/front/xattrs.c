@@ -1,5 +1,4 @@
 /* Requests about extended attributes, POSIX ACLs among them. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "ctl/protocol.h"
@@ -67,14 +66,11 @@ static int run_getxattr(struct request *request, struct txn *txn)
     return result;
 }
 
-static void send_stats(struct request *request)
+void front_answer(struct request *request, char *text)
 {
-    char *text = request->front->stats(request->front->stats_context);
-
     request->xattr.value = text;
     request->xattr.size = strlen(text);
     send_value(request);
-    free(text);
 }
 
 static void on_getxattr(fuse_req_t req, fuse_ino_t id, const char *name, size_t size)
@@ -82,8 +78,9 @@ static void on_getxattr(fuse_req_t req, fuse_ino_t id, const char *name, size_t 
     struct request *request = request_begin(req, NULL);
 
     request->xattr.name = name;
-    if (!strcmp(name, CONTROL_STATS_XATTR))
-        send_stats(request);
+    if (has_prefix(name, CONTROL_XATTR_PREFIX))
+        request->front->asked(request->front->asked_context, request,
+                              name + strlen(CONTROL_XATTR_PREFIX), request_header(request)->uid);
     else
         submit_if_supported(request, run_getxattr, send_value);
 }

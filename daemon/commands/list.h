@@ -1,0 +1,3 @@
+/* The commands that the daemon answers. Whoever includes this defines HANDLER. */
+HANDLER(fence)
+HANDLER(stats)

@@ -1,0 +1,9 @@
+#include "daemon/stats.h"
+#include "daemon/call.h"
+
+static void start(struct call *call)
+{
+    call_answer(call, stats_collect(call->volume));
+}
+
+const struct handler stats_handler = {.start = start, .public = true, .any_time = true};
