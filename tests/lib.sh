@@ -122,7 +122,7 @@ mount_image() {
 
 # unmount [--stats] DIRECTORY
 unmount() {
-    within 120 umount.shoal "$@"
+    unmount_everywhere within 120 umount.shoal "$@"
 }
 
 check_image() {

@@ -32,3 +32,17 @@ abandon_mounts() {
         umount --lazy --internal-only --no-canonicalize "$directory" || true
     done
 }
+
+# unmount_everywhere COMMAND... DIRECTORY: runs a command that unmounts the directory.
+# A mount namespace that anyone on this machine made meanwhile has a copy of the mount, which keeps
+# its daemon. Removing a directory takes away the mounts on it in all other namespaces: so that is
+# tried for as long as the command takes, which the pipe tells, and works once it is unmounted here.
+unmount_everywhere() {
+    {
+        "$@" 4>&1 >&3 | while read -r -t 0.3 || (($? > 128)); do
+            if rmdir "${!#}" 2>/dev/null; then
+                mkdir "${!#}"
+            fi
+        done
+    } 3>&1
+}

@@ -69,7 +69,7 @@ cmd_umount() {
         if $force; then
             abandon_mounts "$directory"
         elif [[ $nodes != all ]] || is_mounted "$directory"; then
-            on "$node" umount.shoal "${options[@]}" "$directory" || status=$?
+            unmount_everywhere on "$node" umount.shoal "${options[@]}" "$directory" || status=$?
         fi
     done
     return "$status"

@@ -64,6 +64,14 @@ for _ in 1 2; do
     on_each_node lab mount
 done
 
+step "a copy of a mount in another mount namespace does not hold the lab up"
+mkfifo copied
+unshare --mount sh -c 'echo >copied && exec sleep 60' &
+read -r <copied
+lab umount 1
+kill $!
+lab mount 1
+
 step "every node sees every visit"
 for directory in "${mnt[@]}"; do
     assert_equal "$(cd "$directory/shared" && echo *)" "visits1 visits2 visits3 visits4"
