@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "disk/aio_errands.h"
 #include "disk/backend.h"
 
 enum {
@@ -37,6 +38,7 @@ struct aio_device {
     struct watch completions;
     struct timer retry;
     struct outbox outbox;
+    struct errands errands;
     struct list waiting; /* commands for which there is no request yet */
     struct list ready;   /* requests that the kernel has yet to take */
     struct list unused;
@@ -154,18 +156,23 @@ static void submit(struct device *device, struct io *io)
 {
     struct aio_device *aio = container_of(device, struct aio_device, device);
 
-    if (aio->read_only && io->type != IO_READ) {
-        outbox_post(&aio->outbox, io, io->type == IO_WRITE ? -EROFS : 0);
-        return;
+    if (aio->read_only && io->type != IO_READ && io->type != IO_MEASURE) {
+        outbox_post(&aio->outbox, io, io->type == IO_FLUSH ? 0 : -EROFS);
+    } else if (io_transfers(io) || io->type == IO_FLUSH) {
+        list_append(&aio->waiting, &io->link);
+        feed_ring(aio);
+    } else if (aio->fenced) {
+        outbox_post(&aio->outbox, io, -ENOLINK);
+    } else {
+        errands_submit(&aio->errands, io);
     }
-    list_append(&aio->waiting, &io->link);
-    feed_ring(aio);
 }
 
 static void close_device(struct device *device)
 {
     struct aio_device *aio = container_of(device, struct aio_device, device);
 
+    errands_destroy(&aio->errands);
     if (aio->ring)
         io_destroy(aio->ring); /* waits for what is in flight */
     for (unsigned i = 0; i < RING_DEPTH; i++)
@@ -304,8 +311,10 @@ int aio_device_open(struct loop *loop, const char *path, bool read_only, struct 
         list_append(&aio->unused, &aio->requests[i].link);
 
     int err = open_path(aio);
-    if (!err)
+    if (!err) {
+        errands_init(&aio->errands, loop, &aio->device, aio->fd, &aio->outbox);
         err = open_ring(aio);
+    }
     if (err)
         close_device(&aio->device);
     else

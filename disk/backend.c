@@ -23,6 +23,11 @@ int device_set_geometry(struct device *device, uint64_t size, uint32_t sector_si
     return 0;
 }
 
+void device_raise_size(struct device *device, uint64_t size)
+{
+    device->size = MAX(device->size, size - size % device->sector_size);
+}
+
 struct iovec *io_slice(const struct io *io, size_t skip, size_t length, unsigned *count)
 {
     struct iovec *slice = xresize(NULL, io->segment_count, sizeof(*slice));
@@ -82,14 +87,18 @@ void outbox_post(struct outbox *outbox, struct io *io, int err)
 
 void outbox_log_failure(struct outbox *outbox, const struct io *io, const char *cause)
 {
+    static const char *const verbs[] = {
+        [IO_READ] = "read",       [IO_WRITE] = "write",          [IO_FLUSH] = "flush",
+        [IO_DISCARD] = "discard", [IO_MEASURE] = "get the size",
+    };
     uint64_t now = clock_now(outbox->clock);
 
     if (now < outbox->quiet_until)
         return;
     outbox->quiet_until = now + SECOND;
-    if (io->type == IO_FLUSH)
-        log_error("%s: cannot flush: %s", outbox->device->name, cause);
+    if (!io->length)
+        log_error("%s: cannot %s: %s", outbox->device->name, verbs[io->type], cause);
     else
         log_error("%s: cannot %s %zu bytes at offset %" PRIu64 ": %s", outbox->device->name,
-                  io->type == IO_READ ? "read" : "write", io->length, io->offset, cause);
+                  verbs[io->type], io->length, io->offset, cause);
 }

@@ -8,6 +8,9 @@
 int device_set_geometry(struct device *device, uint64_t size, uint32_t sector_size,
                         uint32_t physical_sector_size);
 
+/* For IO_MEASURE. */
+void device_raise_size(struct device *device, uint64_t size);
+
 /* A new array, to be freed, of the segments that hold `length` bytes of `io` from `skip` on. */
 struct iovec *io_slice(const struct io *io, size_t skip, size_t length, unsigned *count);
 

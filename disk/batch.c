@@ -102,6 +102,16 @@ void batch_flush(struct batch *batch)
     add_command(batch, IO_FLUSH, 0);
 }
 
+void batch_measure(struct batch *batch)
+{
+    add_command(batch, IO_MEASURE, 0);
+}
+
+void batch_discard(struct batch *batch, uint64_t offset, size_t length)
+{
+    add_command(batch, IO_DISCARD, offset)->io.length = length;
+}
+
 void batch_run(struct batch *batch, batch_done *done)
 {
     assert(!batch_running(batch));

@@ -24,8 +24,10 @@ void batch_init(struct batch *batch, struct device *device, enum io_purpose purp
 void batch_read(struct batch *batch, uint64_t offset, void *buffer, size_t length);
 void batch_write(struct batch *batch, uint64_t offset, const void *buffer, size_t length);
 
-/* Adds a flush, which does not wait for the rest of the batch. */
+/* Each adds a command, which does not wait for the rest of the batch. */
 void batch_flush(struct batch *batch);
+void batch_measure(struct batch *batch);
+void batch_discard(struct batch *batch, uint64_t offset, size_t length);
 
 /* Submits what was added. By the time of `done`, which is called at once if that was nothing,
  * the batch is empty again and may be reused or freed. */

@@ -17,6 +17,9 @@ static void count(struct device *device, const struct io *io)
     case IO_FLUSH:
         counts->flushes++;
         return;
+    case IO_MEASURE:
+    case IO_DISCARD:
+        return;
     case IO_READ:
         counts->reads++;
         counts->bytes_read += io->length;
@@ -32,13 +35,14 @@ static void count(struct device *device, const struct io *io)
 
 void device_submit(struct device *device, struct io *io)
 {
-    if (io->type != IO_FLUSH) {
-        assert(io->length && io->length <= IO_MAX_BYTES && io->segment_count <= IO_MAX_SEGMENTS);
+    if (io_transfers(io) || io->type == IO_DISCARD) {
+        uint64_t limit = io_transfers(io) ? IO_MAX_BYTES : device->discard_limit;
+        assert(io->length && io->length <= limit && io->segment_count <= IO_MAX_SEGMENTS);
         assert(io->offset % device->sector_size == 0 && io->length % device->sector_size == 0);
         assert(io->offset < device->size && io->length <= device->size - io->offset);
     }
     count(device, io);
-    if (device->trace)
+    if (device->trace && (io_transfers(io) || io->type == IO_FLUSH))
         device->trace(device->trace_context, io);
     device->ops->submit(device, io);
 }

@@ -9,7 +9,7 @@
 
 #include <sys/uio.h>
 
-#include "base/list.h"
+#include "base/clock.h"
 
 /* The most that one command may carry. */
 #define IO_MAX_BYTES (4 * MIB)
@@ -21,7 +21,17 @@ enum io_type {
     IO_READ,
     IO_WRITE,
     IO_FLUSH,
+
+    /* Raises the device's `size` if the disk has grown. */
+    IO_MEASURE,
+
+    /* Has no segments, and leaves the range undefined. Fencing may not stop one, so it is never
+     * sent late or twice: it fails with -EAGAIN, having done nothing, unless it can be sent within
+     * DISCARD_PATIENCE. After any error but that and -EOPNOTSUPP, it may yet take effect. */
+    IO_DISCARD,
 };
+
+#define DISCARD_PATIENCE SECOND
 
 /* Why a command was issued, for statistics and traces. */
 enum io_purpose {
@@ -65,14 +75,22 @@ struct device {
     uint64_t size;
     uint32_t sector_size, physical_sector_size;
 
+    uint64_t discard_limit; /* the most bytes in one; 0 if the disk takes none */
+    unsigned discard_drain; /* seconds within which one is assumed to take effect, if ever */
+
     /* Heartbeats and access times do not move `position`, so they add no seeks to the rest. */
     struct io_counts counts[IO_PURPOSES];
     uint64_t position;
 
-    /* If set, sees each command as it is submitted. */
+    /* If set, sees each read, write and flush as it is submitted. */
     void (*trace)(void *context, const struct io *io);
     void *trace_context;
 };
+
+static inline bool io_transfers(const struct io *io)
+{
+    return io->type == IO_READ || io->type == IO_WRITE;
+}
 
 void device_submit(struct device *device, struct io *io);
 

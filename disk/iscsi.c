@@ -22,6 +22,9 @@
 enum {
     QUEUE_DEPTH = 64,
     DEFAULT_PATIENCE = 300, /* seconds */
+
+    /* Seconds. Twice as long as TCP goes on sending into a path that has gone silent. */
+    DISCARD_DRAIN = 30,
 };
 
 /* A process that stood still for this long may have been fenced meanwhile. */
@@ -29,8 +32,13 @@ enum {
 
 struct transfer {
     struct io *io;
+    uint64_t expiry; /* of a discard */
     unsigned pieces;
     int err;
+    union {
+        uint8_t capacity[32];
+        struct unmap_parameters unmap;
+    };
 };
 
 struct piece {
@@ -90,6 +98,11 @@ static void send_piece(struct iscsi_device *iscsi, struct piece *piece)
     piece->forced = io->type == IO_WRITE && io->durable && !iscsi->lacks_fua && !piece->flushes;
     if (piece->flushes) {
         scsi_flush(command);
+    } else if (io->type == IO_MEASURE) {
+        scsi_read_capacity(command, piece->transfer->capacity, sizeof(piece->transfer->capacity));
+    } else if (io->type == IO_DISCARD) {
+        scsi_unmap(command, io->offset / sector_size, io->length / sector_size,
+                   &piece->transfer->unmap);
     } else {
         scsi_transfer(command, io->type == IO_WRITE, piece->forced, piece->offset / sector_size,
                       piece->length / sector_size);
@@ -118,8 +131,12 @@ static void pump(struct iscsi_device *iscsi)
         timer_start(iscsi->clock, &iscsi->pause, SCSI_DRAIN_TIME);
     iscsi->unsettled = false;
     while (!timer_armed(&iscsi->pause) && iscsi->in_flight < QUEUE_DEPTH &&
-           (piece = list_pop(&iscsi->waiting, struct piece, command.link)))
-        send_piece(iscsi, piece);
+           (piece = list_pop(&iscsi->waiting, struct piece, command.link))) {
+        if (piece->transfer->expiry && clock_now(iscsi->clock) > piece->transfer->expiry)
+            finish_piece(piece, -EAGAIN);
+        else
+            send_piece(iscsi, piece);
+    }
 }
 
 static void resume(struct timer *timer)
@@ -163,6 +180,16 @@ static bool bear_with_target(struct iscsi_device *iscsi, struct piece *piece)
     return now < piece->give_up;
 }
 
+static int take_capacity(struct iscsi_device *iscsi, const uint8_t *data)
+{
+    struct lun_facts *facts = &iscsi->path.facts;
+    uint64_t sectors = capacity_sectors(data, facts->sector_size);
+
+    facts->sectors = MAX(facts->sectors, sectors);
+    device_raise_size(&iscsi->device, sectors * facts->sector_size);
+    return sectors ? 0 : -EIO;
+}
+
 /* 0 or an error if the piece is finished, or else -EAGAIN. */
 static int judge(struct iscsi_device *iscsi, struct piece *piece)
 {
@@ -173,16 +200,18 @@ static int judge(struct iscsi_device *iscsi, struct piece *piece)
         return 0;
     switch (command->outcome) {
     case SCSI_DONE:
-        if (command->missing)
+        if (io->type == IO_MEASURE)
+            return take_capacity(iscsi, piece->transfer->capacity);
+        if (command->missing && io_transfers(io))
             return -EIO;
         piece->flushes = io->type == IO_WRITE && io->durable && !piece->forced;
         return piece->flushes ? -EAGAIN : 0;
     case SCSI_REFUSED:
         iscsi->lacks_fua |= piece->forced; /* as LIO does when its write cache is off */
-        return piece->forced ? -EAGAIN : -EIO;
+        return piece->forced ? -EAGAIN : io->type == IO_DISCARD ? -EOPNOTSUPP : -EIO;
     case SCSI_LOST:
         iscsi->unsettled |= command->sends_data;
-        return -EAGAIN;
+        return io->type == IO_DISCARD ? -EIO : -EAGAIN;
     case SCSI_ATTENTION:
     case SCSI_BUSY:
         return bear_with_target(iscsi, piece) ? -EAGAIN : -EIO;
@@ -217,14 +246,16 @@ static void submit(struct device *device, struct io *io)
 {
     struct iscsi_device *iscsi = container_of(device, struct iscsi_device, device);
     uint64_t limit = (uint64_t)iscsi->path.facts.transfer_limit * device->sector_size;
-    size_t length = io->type == IO_FLUSH ? 0 : io->length, done = 0;
+    size_t length = io_transfers(io) ? io->length : 0, done = 0;
 
-    if (iscsi->read_only && io->type != IO_READ) {
-        outbox_post(&iscsi->outbox, io, io->type == IO_WRITE ? -EROFS : 0);
+    if (iscsi->read_only && io->type != IO_READ && io->type != IO_MEASURE) {
+        outbox_post(&iscsi->outbox, io, io->type == IO_FLUSH ? 0 : -EROFS);
         return;
     }
     struct transfer *transfer = xalloc(sizeof(*transfer));
     transfer->io = io;
+    if (io->type == IO_DISCARD)
+        transfer->expiry = clock_now(iscsi->clock) + DISCARD_PATIENCE;
     do {
         struct piece *piece = xalloc(sizeof(*piece));
         piece->command.done = piece_answered;
@@ -364,6 +395,8 @@ static int reach_lun(struct iscsi_device *iscsi, const struct device_options *op
     survive_broken_pipes();
     TRY(path_open(&iscsi->path));
     tick(&iscsi->tick);
+    iscsi->device.discard_limit = (uint64_t)facts->unmap_limit * facts->sector_size;
+    iscsi->device.discard_drain = DISCARD_DRAIN;
     return device_set_geometry(&iscsi->device, facts->sectors * facts->sector_size,
                                facts->sector_size, facts->physical_sector_size);
 }

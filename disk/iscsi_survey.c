@@ -48,14 +48,24 @@ static int refuse(struct survey *survey, int err, const char *cause)
     return err;
 }
 
+uint64_t capacity_sectors(const uint8_t *data, uint32_t sector_size)
+{
+    uint64_t sectors = scsi_number(data, 8) + 1;
+    bool possible = sector_size && scsi_number(data + 8, 4) == sector_size &&
+                    sectors <= (uint64_t)INT64_MAX / sector_size;
+
+    return possible ? sectors : 0;
+}
+
 static int learn_capacity(struct survey *survey)
 {
     struct lun_facts *facts = &survey->facts;
 
-    facts->sectors = scsi_number(survey->data, 8) + 1;
     facts->sector_size = scsi_number(survey->data + 8, 4);
+    facts->sectors = capacity_sectors(survey->data, facts->sector_size);
+    survey->thin = survey->data[14] >> 7;
     facts->physical_sector_size = facts->sector_size << (survey->data[13] & 0xf);
-    if (!facts->sector_size || facts->sectors > (uint64_t)INT64_MAX / facts->sector_size)
+    if (!facts->sectors)
         return refuse(survey, -EPROTO, "the LUN reports an impossible size");
     return 0;
 }
@@ -82,6 +92,8 @@ int survey_learn(struct survey *survey)
         memcpy(survey->facts.serial, data + 4, MIN(data[3], sizeof(survey->facts.serial)));
     if (step == ASK_LIMITS)
         survey->facts.transfer_limit = scsi_number(data + 8, 4);
+    if (step == ASK_LIMITS && survey->thin && scsi_number(data + 24, 4)) /* ranges in a command */
+        survey->facts.unmap_limit = scsi_number(data + 20, 4);
     if (step == ASK_RESERVATIONS)
         survey->facts.has_reservations = true;
     return 0;

@@ -7,6 +7,7 @@ struct lun_facts {
     uint64_t sectors;
     uint32_t sector_size, physical_sector_size;
     uint32_t transfer_limit; /* in sectors; 0 for none */
+    uint32_t unmap_limit;    /* in sectors; 0 if there is no UNMAP */
     bool has_reservations;
     char serial[64];
 };
@@ -16,6 +17,7 @@ struct survey {
     struct scsi_command command;
     unsigned step;
     uint8_t data[96];
+    bool thin;
     struct scsi_text cause; /* of an error */
 };
 
@@ -24,3 +26,6 @@ bool survey_ask(struct survey *survey);
 
 /* Takes in the answer. One that calls for sending the command again is the caller's affair. */
 int survey_learn(struct survey *survey);
+
+/* From the answer to READ CAPACITY; 0 if that is impossible. */
+uint64_t capacity_sectors(const uint8_t *data, uint32_t sector_size);

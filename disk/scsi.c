@@ -70,6 +70,20 @@ void scsi_flush(struct scsi_command *command)
     start(command, SCSI_OPCODE_SYNCHRONIZECACHE10, 10, NULL, 0);
 }
 
+void scsi_unmap(struct scsi_command *command, uint64_t sector, uint32_t sectors,
+                struct unmap_parameters *parameters)
+{
+    uint8_t *list = memset(parameters, 0, sizeof(*parameters));
+
+    start(command, SCSI_OPCODE_UNMAP, 10, list, sizeof(*parameters));
+    command->sends_data = true;
+    put_number(command->cdb + 7, 2, sizeof(*parameters));
+    put_number(list, 2, sizeof(*parameters) - 2); /* each length counts what follows it */
+    put_number(list + 2, 2, sizeof(*parameters) - 8);
+    put_number(list + 8, 8, sector);
+    put_number(list + 16, 4, sectors);
+}
+
 void scsi_pr_in(struct scsi_command *command, uint8_t action, void *data, uint16_t length)
 {
     start_query(command, PR_IN, 10, data, length);

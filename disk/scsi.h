@@ -44,6 +44,11 @@ struct pr_parameters {
     uint8_t reserved[3];
 };
 
+/* A parameter list with one range. */
+struct unmap_parameters {
+    uint8_t bytes[24];
+};
+
 struct scsi_command {
     uint8_t cdb[16];
     unsigned cdb_length;
@@ -66,6 +71,8 @@ void scsi_inquire(struct scsi_command *command, void *data, uint16_t length);
 void scsi_inquire_page(struct scsi_command *command, uint8_t page, void *data, uint16_t length);
 void scsi_read_capacity(struct scsi_command *command, void *data, uint32_t length);
 void scsi_flush(struct scsi_command *command);
+void scsi_unmap(struct scsi_command *command, uint64_t sector, uint32_t sectors,
+                struct unmap_parameters *parameters);
 void scsi_pr_in(struct scsi_command *command, uint8_t action, void *data, uint16_t length);
 void scsi_pr_out(struct scsi_command *command, uint8_t action, struct pr_parameters *parameters);
 

@@ -64,7 +64,8 @@ struct sim_disk {
     struct list ports;
     struct list cache; /* writes that have landed and may not be stable */
     struct list late;  /* writes that have yet to land, though their node is gone */
-    uint64_t tick;     /* orders events */
+    struct list late_discards;
+    uint64_t tick; /* orders events */
     uint64_t stalled_until;
 };
 
@@ -175,9 +176,28 @@ static void tear(struct sim_disk *disk, struct write *write)
     free(write);
 }
 
+/* Zeroes what has ever been written there, durably. */
+static void discard(struct sim_disk *disk, uint64_t offset, uint64_t length)
+{
+    static const uint8_t zeros[PAGE_BYTES];
+
+    for (uint64_t at = offset, part; at < offset + length; at += part) {
+        part = MIN(offset + length - at, PAGE_BYTES - at % PAGE_BYTES);
+        if (hash_find(&disk->pages, at / PAGE_BYTES, struct page, link))
+            sim_disk_poke(disk, at, zeros, part);
+    }
+}
+
 /* Those that are due, and all of the mount `drained` if that is not 0. */
 static void land_late_writes(struct sim_disk *disk, uint64_t now, uint64_t drained)
 {
+    list_for_each (write, &disk->late_discards, struct write, link) {
+        if (write->due <= now) {
+            discard(disk, write->offset, write->length);
+            list_remove(&write->link);
+            free(write);
+        }
+    }
     list_for_each (write, &disk->late, struct write, link)
         if (write->due <= now || (drained && write->port->incarnation == drained))
             land(disk, write);
@@ -199,6 +219,13 @@ static void cut_off(struct command *command)
         } else {
             tear(disk, write);
         }
+    }
+    if (!command->has_run && command->io->type == IO_DISCARD && timer_armed(&command->timer)) {
+        struct write *late = xalloc(sizeof(*late));
+        *late = (struct write){.offset = command->io->offset, .length = command->io->length};
+        late->due =
+            clock_now(port->clock) + random_below(&disk->random, SIM_DISCARD_DRAIN * SECOND);
+        list_append(&disk->late_discards, &late->link);
     }
     command->write = NULL;
     command->has_run = true;
@@ -237,6 +264,10 @@ static void run(struct command *command)
         command->write = copy_write(port, io);
         land(disk, command->write);
         command->write->completed_tick = NEVER;
+    } else if (io->type == IO_MEASURE && !command->err) {
+        port->public.device.size = disk->options.size;
+    } else if (io->type == IO_DISCARD && !command->err) {
+        discard(disk, io->offset, io->length);
     } else if (io->type == IO_READ && !command->err) {
         uint64_t offset = io->offset;
         for (unsigned i = 0; i < io->segment_count; offset += io->segments[i++].iov_len)
@@ -312,7 +343,7 @@ static void submit(struct device *device, struct io *io)
 
     if (port->crashed)
         return;
-    if (io->type != IO_FLUSH)
+    if (io_transfers(io))
         check_segments(device, io);
     struct command *command = xalloc(sizeof(*command));
     *command = (struct command){
@@ -445,6 +476,8 @@ struct sim_port *sim_disk_attach(struct sim_disk *disk, struct clock *clock)
     port->public.device = (struct device){.ops = &device_ops,
                                           .name = "simulated disk",
                                           .size = disk->options.size,
+                                          .discard_limit = 64 * MIB,
+                                          .discard_drain = SIM_DISCARD_DRAIN,
                                           .sector_size = disk->options.sector_size,
                                           .physical_sector_size = disk->options.sector_size};
     port->public.fence =
@@ -468,6 +501,12 @@ void sim_disk_power_cut(struct sim_disk *disk)
         memcpy(page->seen, page->stable, PAGE_BYTES);
 }
 
+void sim_disk_grow(struct sim_disk *disk, uint64_t size)
+{
+    assert(size >= disk->options.size);
+    disk->options.size = size;
+}
+
 void sim_disk_stall(struct sim_disk *disk, uint64_t until)
 {
     disk->stalled_until = until;
@@ -484,6 +523,7 @@ struct sim_disk *sim_disk_create(const struct sim_disk_options *options)
     list_init(&disk->ports);
     list_init(&disk->cache);
     list_init(&disk->late);
+    list_init(&disk->late_discards);
     return disk;
 }
 
@@ -495,6 +535,7 @@ void sim_disk_destroy(struct sim_disk *disk)
         crash(port);
     }
     list_splice(&disk->cache, &disk->late);
+    list_splice(&disk->cache, &disk->late_discards);
     for (struct write *write; (write = list_pop(&disk->cache, struct write, link));)
         free(write);
     hash_for_each (page, &disk->pages, struct page, link)

@@ -16,9 +16,14 @@ struct sim_disk_options {
     bool same_host;   /* the fence offers has_ended */
 };
 
+enum {
+    SIM_DISCARD_DRAIN = 10 /* seconds */
+};
+
 struct sim_disk;
 
 /* One node's path to the disk. It stays valid, closed or not, until the disk is destroyed.
+ * A discard that is cut off lands all the same, as late as SIM_DISCARD_DRAIN allows.
  * A port may write without enrolling. Once it is expelled its commands fail with -ENOLINK. */
 struct sim_port {
     struct device device;
@@ -45,6 +50,9 @@ void sim_port_crash(struct sim_port *port);
 
 /* Crashes every port, and loses any subset of the sectors that were not flushed. */
 void sim_disk_power_cut(struct sim_disk *disk);
+
+/* Ports that are attached already see the new size once they measure it. */
+void sim_disk_grow(struct sim_disk *disk, uint64_t size);
 
 /* Sets `stalled_until` for all ports, those attached later too. */
 void sim_disk_stall(struct sim_disk *disk, uint64_t until);
