@@ -269,14 +269,6 @@ bool dlm_knows(const struct dlm *dlm, uint64_t incarnation)
     return roster_find(&dlm->roster, incarnation) != NULL;
 }
 
-bool dlm_is_senior(const struct dlm *dlm)
-{
-    const struct member *senior = roster_senior(&dlm->roster);
-
-    return dlm->phase == PHASE_JOINED && dlm->quorate && senior &&
-           senior->incarnation == dlm->config.incarnation;
-}
-
 uint32_t dlm_node_id(const struct dlm *dlm)
 {
     return dlm->config.transport->self.node;

@@ -93,9 +93,6 @@ bool dlm_lease_valid(struct dlm *dlm);
 /* Whether that mount is a member, or a dead one that awaits recovery. */
 bool dlm_knows(const struct dlm *dlm, uint64_t incarnation);
 
-/* True on one live member, for chores that want doing once. */
-bool dlm_is_senior(const struct dlm *dlm);
-
 uint32_t dlm_node_id(const struct dlm *dlm);
 
 /* Steps of a recovery. The first is optional: it lets grants go on during the replay. */
@@ -152,7 +149,6 @@ struct lock_use {
 
 struct locker {
     void (*wake)(struct locker *locker); /* something that it asked for has been granted */
-    bool urgent;                         /* older than any other; must need one lock only */
 
     /* The rest is the lock manager's, and starts out zero. */
     struct dlm *dlm;

@@ -54,11 +54,6 @@ static inline void use_members(struct locker *locker, struct lock *lock, unsigne
     remember(locker, &(struct lock_use){lock->link.key, mask, 0, word, mode});
 }
 
-static uint64_t age_of(const struct locker *locker)
-{
-    return locker->urgent ? 0 : locker->age;
-}
-
 static void begin_waiting(struct locker *locker)
 {
     struct cache *cache = &locker->dlm->cache;
@@ -82,7 +77,7 @@ bool lock_acquire_set(struct locker *locker, struct lock *lock, const struct loc
     locker->dlm = lock->dlm;
     locker->asking = true;
     begin_waiting(locker);
-    uint32_t request = lock_request(lock, need, mode, wish, age_of(locker));
+    uint32_t request = lock_request(lock, need, mode, wish, locker->age);
     for (unsigned word = 0; word < ARRAY_SIZE(need->words); word++)
         if (need->words[word])
             remember(locker,
@@ -193,7 +188,7 @@ struct pins lockers_pins(const struct lock *lock, enum lock_mode above,
     struct pins pins = {0};
 
     list_for_each (locker, &dlm->cache.lockers, struct locker, link) {
-        bool older = rival && is_older(age_of(locker), dlm->epoch.seat, rival);
+        bool older = rival && is_older(locker->age, dlm->epoch.seat, rival);
         for (size_t i = 0; locker->parked && i < locker->use_count; i++) {
             const struct lock_use *use = &uses_of(locker)[i];
             if (use->name != lock->link.key || use->mode <= above)

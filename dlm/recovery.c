@@ -146,12 +146,20 @@ static void forget_recovered(struct dlm *dlm)
     }
 }
 
+static bool is_senior(const struct dlm *dlm)
+{
+    const struct member *senior = roster_senior(&dlm->roster);
+
+    return dlm->phase == PHASE_JOINED && dlm->quorate && senior &&
+           senior->incarnation == dlm->config.incarnation;
+}
+
 void recovery_settle(struct dlm *dlm)
 {
     struct recovery *recovery = &dlm->recovery;
     const struct member *member = most_pressing(dlm);
 
-    if (!member || !dlm->epoch.id || !dlm_is_senior(dlm))
+    if (!member || !dlm->epoch.id || !is_senior(dlm))
         return;
     if (member->fate == FATE_LIVE) {
         if (dlm_now(dlm) < recovery->expel_after) {

@@ -165,7 +165,7 @@ void user_start_task(struct user *user, const struct task *model)
 
     *task = *model;
     task->user = user;
-    task->locker = (struct locker){.wake = task_wake, .urgent = task->urgent};
+    task->locker = (struct locker){.wake = task_wake};
     task->timer.fire = task_run;
     task->began = user->cluster->time.now;
     list_append(&user->tasks, &task->link);

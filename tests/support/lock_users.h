@@ -30,7 +30,6 @@ struct task {
     struct task_step steps[TASK_STEPS]; /* up to the first without a mode */
     uint64_t disk_wait;                 /* it parks this long, once, with all its locks */
     bool opens;                         /* leaves its first item open, to be claimed */
-    bool urgent;
 
     struct user *user;
     struct list link;

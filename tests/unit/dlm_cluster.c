@@ -131,16 +131,15 @@ static void a_reader_leaves_the_writer_its_cache(void)
     stop();
 }
 
-static void a_pin_holds_off_the_young_but_not_the_urgent(void)
+static void a_pin_holds_off_the_young(void)
 {
     start(2);
     user_start_task(users[1],
                     &(struct task){.steps = {{0, LOCK_EXCLUSIVE}}, .disk_wait = 5 * SECOND});
     run(SECOND);
     CHECK(!writes(2, 0, SECOND));
-    user_start_task(users[2], &(struct task){.steps = {{0, LOCK_EXCLUSIVE}}, .urgent = true});
-    CHECK(finishes(2, SECOND));
     CHECK(finishes(1, 5 * SECOND));
+    CHECK(finishes(2, SECOND));
     stop();
 }
 
@@ -461,7 +460,7 @@ static void a_fenced_majority_gets_no_lease(void)
 
 UNIT_MAIN(TEST(a_grant_costs_one_message_from_each), TEST(neighbours_settle_to_no_traffic),
           TEST(a_wish_alone_takes_nothing), TEST(a_reader_leaves_the_writer_its_cache),
-          TEST(a_pin_holds_off_the_young_but_not_the_urgent),
+          TEST(a_pin_holds_off_the_young),
           TEST(a_claim_lasts_until_it_is_dropped), TEST(contenders_keep_most_of_the_rate),
           TEST(turns_do_not_wait_out_a_tenure), TEST(upgraders_do_not_wait_out_a_tenure),
           TEST(the_largest_cluster_joins_at_once), TEST(a_large_table_reaches_a_joiner),

@@ -95,7 +95,7 @@ static void one_request_brings_the_whole_lock(void)
     struct rig rig;
 
     rig_start(&rig, 10);
-    CHECK(dlm_is_senior(rig.dlm) && dlm_knows(rig.dlm, 7) && !dlm_knows(rig.dlm, 8));
+    CHECK(dlm_knows(rig.dlm, 7) && !dlm_knows(rig.dlm, 8));
     take(&rig, 42);
     CHECK_EQUAL(rig.wakes, 1);
     for (unsigned member = 0; member < LOCK_MEMBERS; member++)

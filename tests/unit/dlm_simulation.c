@@ -27,8 +27,8 @@ static uint64_t draw(struct run *run, uint64_t limit)
 
 static void start_task(struct run *run, struct user *user)
 {
-    struct task task = {.opens = !draw(run, 8), .urgent = !draw(run, 16)};
-    size_t count = 0, steps = task.urgent ? 1 : 1 + draw(run, TASK_STEPS);
+    struct task task = {.opens = !draw(run, 8)};
+    size_t count = 0, steps = 1 + draw(run, TASK_STEPS);
 
     list_for_each (other, &user->tasks, struct task, link)
         count++;
