@@ -3,12 +3,18 @@
 # network namespace, so neither they nor it can meet a corosync of the host's.
 
 corosync_configure() {
-    local node
     (umask 077 && head -c 256 /dev/urandom >"$state/authkey")
-    cat >"$state/corosync.conf" <<END
+    choose all
+    describe_cluster "$lab" "${chosen[@]}" >"$state/corosync.conf"
+}
+
+# describe_cluster NAME NODE...
+describe_cluster() {
+    local node
+    cat <<END
 totem {
     version: 2
-    cluster_name: $lab
+    cluster_name: $1
     transport: knet
     crypto_cipher: aes256
     crypto_hash: sha256
@@ -30,7 +36,7 @@ quorum {
     two_node: ${setting[two_node]}
 }
 nodelist {
-$(for node in $(all_nodes); do
+$(for node in "${@:2}"; do
         printf '    node {\n        nodeid: %s\n        name: node%s\n' "$node" "$node"
         printf '        ring0_addr: %s\n    }\n' "$RING_NET.$node"
     done)
@@ -56,11 +62,12 @@ corosync_exec() {
         exec corosync -f -c "$2"
 }
 
+# corosync_start NODE [CONFIGURATION]
 corosync_start() {
     mkdir -p "$state/node$1/corosync"
     spawn "$1" "$state/node$1/corosync.log" unshare --mount --propagation private \
         bash -c "$(declare -f corosync_exec); corosync_exec \"\$@\"" corosync \
-        "$state/node$1" "$state/corosync.conf"
+        "$state/node$1" "${2:-$state/corosync.conf}"
 }
 
 # membership NODE: prints "MEMBERS Yes|No", the second word for quorum; nothing without an answer.
@@ -92,4 +99,12 @@ cmd_start() {
         corosync_start "$node"
         await_corosync "$node" corosync_answers
     done
+}
+
+cmd_secede() {
+    check_node "${1-}"
+    cmd_kill "$1" corosync
+    describe_cluster "$lab-$1" "$1" >"$state/node$1/corosync.conf"
+    corosync_start "$1" "$state/node$1/corosync.conf"
+    await_corosync "$1" corosync_answers
 }

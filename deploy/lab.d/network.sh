@@ -104,8 +104,29 @@ cmd_cut() {
     printf 'link set san%s nomaster\n' "${chosen[@]}" | configure target
 }
 
+# tgt cannot fail one initiator's commands, so each WRITE(16) that begins a packet is sent on with
+# an address beyond the LUN's end. Offsets are in bits; the iSCSI header starts at 256.
+cmd_spoil() {
+    local node
+    choose "${1-}"
+    command -v nft >/dev/null || die "this machine lacks nft (Debian package nftables)"
+    for node in "${chosen[@]}"; do
+        on "$node" nft --file - <<END
+table ip spoil {
+    chain output {
+        type filter hook output priority 0
+        tcp dport 3260 tcp doff 8 @th,320,64 0x0001000000000000 @th,512,8 0x8a @th,528,16 set 0x7f00
+    }
+}
+END
+    done
+}
+
 cmd_heal() {
     local node
+    for node in $(all_nodes); do
+        on "$node" nft delete table ip spoil 2>/dev/null || true
+    done
     for node in $(all_nodes); do
         echo "link set ring$node master ring"
         echo "link set san$node master san"

@@ -61,6 +61,18 @@ cmd_device() {
     echo "iscsi://$TARGET_ADDRESS/$IQN:$lab/1"
 }
 
+# Prints the copy's URL.
+cmd_clone() {
+    local number=2
+    while [[ -e $state/lun$number ]]; do
+        number=$((number + 1))
+    done
+    cp --sparse=always --preserve=mode "$state/lun" "$state/lun$number"
+    admin logicalunit new --tid 1 --lun "$number" --backing-store "$state/lun$number" \
+        --blocksize "${setting[sector]}"
+    echo "$(dirname "$(cmd_device)")/$number"
+}
+
 cmd_image() {
     echo "$state/lun"
 }
