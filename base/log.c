@@ -4,14 +4,17 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/text.h"
 
-enum {
-    LONGEST_LINE = 1024
-};
-
 static log_sink *current_sink;
+static _Thread_local char last_error[LOG_LONGEST_LINE];
+
+const char *log_last_error(void)
+{
+    return last_error;
+}
 
 void log_set_sink(log_sink *sink)
 {
@@ -21,12 +24,15 @@ void log_set_sink(log_sink *sink)
 void log_line(int level, const char *format, ...)
 {
     int saved_errno = errno; /* so that fail(-errno, ...) works */
-    char raw[LONGEST_LINE];
+    char raw[LOG_LONGEST_LINE];
     va_list arguments;
 
     va_start(arguments, format);
     vsnprintf(raw, sizeof(raw), format, arguments);
     va_end(arguments);
+
+    if (level == LOG_ERR)
+        memcpy(last_error, raw, strlen(raw) + 1);
 
     char *line = text_escape(raw);
     if (current_sink)

@@ -4,6 +4,10 @@
 
 #include <syslog.h> /* LOG_ERR and the other levels */
 
+enum {
+    LOG_LONGEST_LINE = 1024
+};
+
 /* Receives each line with its control characters escaped. */
 typedef void log_sink(int level, const char *line);
 
@@ -11,6 +15,9 @@ typedef void log_sink(int level, const char *line);
 void log_set_sink(log_sink *sink);
 
 void log_line(int level, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* The last error that this thread logged, unescaped. It is how `shoalctl status` gives a cause. */
+const char *log_last_error(void);
 
 #define log_error(...) log_line(LOG_ERR, __VA_ARGS__)
 #define log_warning(...) log_line(LOG_WARNING, __VA_ARGS__)

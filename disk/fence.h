@@ -6,12 +6,18 @@
  */
 #pragma once
 
-#include "base/util.h"
+#include "disk/format.h"
 
 struct fence_target {
     uint64_t incarnation;
     uint32_t node_id; /* corosync's; 0 on a local volume */
     const char *host; /* empty if the mount died before it took a slot */
+    bool was_here;    /* it was an earlier mount on this very node */
+
+    /* Incarnations that are condemned too. A method that has to wait for late writes may shut
+     * them out now, so that it need not wait again when their turn comes. */
+    const uint64_t *others;
+    size_t other_count;
 };
 
 struct fence;
@@ -40,5 +46,16 @@ struct fence_ops {
 
 struct fence {
     const struct fence_ops *ops;
-    const char *method; /* fit to show */
+    enum fence_method method;
 };
+
+static inline const char *fence_method_name(unsigned method)
+{
+    static const char *const names[FENCE_METHODS] = {
+        [FENCE_NONE] = "none",           [FENCE_RESERVATIONS] = "reservations",
+        [FENCE_SAME_HOST] = "same-host", [FENCE_AGENT] = "agent",
+        [FENCE_MANUAL] = "manual",
+    };
+
+    return method < FENCE_METHODS ? names[method] : "unknown";
+}

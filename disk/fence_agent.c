@@ -1,7 +1,11 @@
 /* Fencing by a standard fence agent, which reads name=value lines and exits with 0 once the node
  * is off. The agent is a child process, watched from the loop. Its input and output are files in
- * memory, so neither side can block the other. */
+ * memory, so neither side can block the other.
+ *
+ * A node that mounts after its own crash must not turn itself off. So each mount holds an abstract
+ * socket name, and one on this node whose name is free has ended. */
 #include <fcntl.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -9,12 +13,15 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/pidfd.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "disk/fences.h"
+#include "disk/scsi.h"
 
 #define AGENT_PATIENCE (120 * SECOND)
 #define SECRET_PREFIX "SHOAL_CHAP_"
@@ -24,6 +31,8 @@ struct agent_fence {
     struct fence_base base;
     struct loop *loop;
     char *path;
+    int name_fd;
+    struct timer drain;
 
     /* While the agent runs. */
     pid_t pid;
@@ -154,6 +163,50 @@ static void timed_out(struct timer *timer)
                        agent->node_id, agent->path));
 }
 
+/* Returns a socket, or -EADDRINUSE while that mount lives on this node. */
+static int take_name(uint64_t incarnation)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+    snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "shoal-mount-%016" PRIx64,
+             incarnation);
+    if (fd >= 0 && !bind(fd, (struct sockaddr *)&address, sizeof(address)))
+        return fd;
+    int err = -errno;
+    if (fd >= 0)
+        close(fd);
+    return err;
+}
+
+static void enroll(struct fence *fence, uint64_t incarnation, fence_done *done, void *context)
+{
+    struct agent_fence *agent = container_of(fence, struct agent_fence, base.fence);
+    int fd = agent->name_fd = take_name(incarnation);
+
+    fence_begin(&agent->base, done, context);
+    fence_reply(&agent->base, fd < 0 ? fail(fd, "cannot create a socket: %s", strerror(-fd)) : 0);
+}
+
+static void drained(struct timer *timer)
+{
+    finish(container_of(timer, struct agent_fence, drain), 0);
+}
+
+static void outlast_predecessor(struct agent_fence *agent, uint64_t incarnation)
+{
+    int fd = take_name(incarnation);
+
+    if (fd < 0) {
+        finish(agent,
+               fail(fd, "cannot fence an earlier mount on this node: %s",
+                    fd == -EADDRINUSE ? "its shoald is still there; kill it" : strerror(-fd)));
+        return;
+    }
+    close(fd);
+    timer_start(agent->base.clock, &agent->drain, SCSI_DRAIN_TIME);
+}
+
 static void expel(struct fence *fence, const struct fence_target *target, fence_done *done,
                   void *context)
 {
@@ -161,6 +214,10 @@ static void expel(struct fence *fence, const struct fence_target *target, fence_
 
     fence_begin(&agent->base, done, context);
     agent->node_id = target->node_id;
+    if (target->was_here) {
+        outlast_predecessor(agent, target->incarnation);
+        return;
+    }
 
     /* The name comes from the disk, and must not add lines to the agent's input. */
     if (target->host[strspn(target->host, HOST_CHARACTERS)]) {
@@ -178,15 +235,17 @@ static void close_fence(struct fence *fence)
     struct agent_fence *agent = container_of(fence, struct agent_fence, base.fence);
 
     clean_up(agent);
+    timer_stop(&agent->drain);
     timer_stop(&agent->base.reply);
+    if (agent->name_fd >= 0)
+        close(agent->name_fd);
     free(agent->path);
     free(agent);
 }
 
 int agent_fence_open(struct loop *loop, const char *path, struct fence **fence)
 {
-    static const struct fence_ops ops = {fence_skip_enroll, expel, fence_skip_withdraw, NULL,
-                                         close_fence};
+    static const struct fence_ops ops = {enroll, expel, fence_skip_withdraw, NULL, close_fence};
     struct stat status;
 
     if (*path != '/')
@@ -197,12 +256,13 @@ int agent_fence_open(struct loop *loop, const char *path, struct fence **fence)
         return fail(-EINVAL, "the fence agent %s is not a program", path);
 
     struct agent_fence *agent = xalloc(sizeof(*agent));
-    fence_base_init(&agent->base, loop, &ops, "agent");
+    fence_base_init(&agent->base, loop, &ops, FENCE_AGENT);
     agent->loop = loop;
     agent->path = xstrdup(path);
     agent->exit = (struct watch){-1, exited};
     agent->deadline.fire = timed_out;
-    agent->output_fd = -1;
+    agent->drain.fire = drained;
+    agent->output_fd = agent->name_fd = -1;
     *fence = &agent->base.fence;
     return 0;
 }

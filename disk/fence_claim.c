@@ -134,7 +134,7 @@ struct fence *claim_fence_open(struct loop *loop, struct device *device, struct 
     static const struct fence_ops ops = {enroll, expel, withdraw, NULL, close_fence};
     struct claim_fence *claim = xalloc(sizeof(*claim));
 
-    fence_base_init(&claim->base, loop, &ops, inner ? inner->method : "none (single node)");
+    fence_base_init(&claim->base, loop, &ops, inner ? inner->method : FENCE_NONE);
     claim->device = device;
     claim->inner = inner;
     claim->claim_fd = -1;

@@ -5,12 +5,17 @@
 #include "base/log.h"
 #include "disk/fences.h"
 
+static void enroll(struct fence *fence, uint64_t incarnation, fence_done *done, void *context)
+{
+    fence_skip_withdraw(fence, done, context);
+}
+
 static void expel(struct fence *fence, const struct fence_target *target, fence_done *done,
                   void *context)
 {
     fence_begin(container_of(fence, struct fence_base, fence), done, context);
     log_warning("node %u (%s, mount %016" PRIx64 ") must be fenced by hand: make sure that it can "
-                "no longer write to the disk, then run `shoalctl fence --confirm` on this node",
+                "no longer write to the disk, then run 'shoalctl fence --confirm DIR' on this node",
                 target->node_id, *target->host ? target->host : "name unknown",
                 target->incarnation);
 }
@@ -23,8 +28,7 @@ static void close_fence(struct fence *fence)
     free(base);
 }
 
-static const struct fence_ops manual_ops = {fence_skip_enroll, expel, fence_skip_withdraw, NULL,
-                                            close_fence};
+static const struct fence_ops manual_ops = {enroll, expel, fence_skip_withdraw, NULL, close_fence};
 
 int fence_confirm(struct fence *fence)
 {
@@ -41,6 +45,6 @@ struct fence *manual_fence_open(struct loop *loop)
 {
     struct fence_base *base = xalloc(sizeof(*base));
 
-    fence_base_init(base, loop, &manual_ops, "manual");
+    fence_base_init(base, loop, &manual_ops, FENCE_MANUAL);
     return &base->fence;
 }

@@ -10,7 +10,7 @@ static void deliver_reply(struct timer *timer)
 }
 
 void fence_base_init(struct fence_base *base, struct loop *loop, const struct fence_ops *ops,
-                     const char *method)
+                     enum fence_method method)
 {
     *base = (struct fence_base){
         .fence = {ops, method}, .clock = &loop->clock, .reply.fire = deliver_reply};
@@ -36,9 +36,4 @@ void fence_skip_withdraw(struct fence *fence, fence_done *done, void *context)
 
     fence_begin(base, done, context);
     fence_reply(base, 0);
-}
-
-void fence_skip_enroll(struct fence *fence, uint64_t incarnation, fence_done *done, void *context)
-{
-    fence_skip_withdraw(fence, done, context);
 }

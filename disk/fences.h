@@ -14,12 +14,11 @@ struct fence_base {
 };
 
 void fence_base_init(struct fence_base *base, struct loop *loop, const struct fence_ops *ops,
-                     const char *method);
+                     enum fence_method method);
 void fence_begin(struct fence_base *base, fence_done *done, void *context);
 void fence_reply(struct fence_base *base, int err); /* `done` is called from the loop */
 
-/* Operations for a method that has nothing to do in them. */
-void fence_skip_enroll(struct fence *fence, uint64_t incarnation, fence_done *done, void *context);
+/* For a method that has nothing to undo. */
 void fence_skip_withdraw(struct fence *fence, fence_done *done, void *context);
 
 /* -EOPNOTSUPP, which is not logged, unless only this host can reach the device. */

@@ -120,6 +120,15 @@ enum slot_flag {
     SLOT_UNTIDY = 4,  /* free, but may have a window, a free log or orphans to clean up */
 };
 
+enum fence_method {
+    FENCE_NONE,
+    FENCE_RESERVATIONS,
+    FENCE_SAME_HOST,
+    FENCE_AGENT,
+    FENCE_MANUAL,
+    FENCE_METHODS,
+};
+
 struct disk_slot_entry {
     struct record_header header;
     le32 status;
@@ -129,7 +138,7 @@ struct disk_slot_entry {
     le64 mounted;                  /* seconds since 1970 */
     le64 blocks_used, inodes_used; /* a recent copy of the slot state's, for df */
     le32 node_id;
-    le32 reserved;
+    le32 fence_method;
     char host[72], cluster[72]; /* NUL-terminated */
 };
 

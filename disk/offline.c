@@ -219,6 +219,29 @@ static void fence_finished(void *context, int err)
     offline_finish(context, err);
 }
 
+static int expel_crashed(struct offline *offline, const struct survey *survey)
+{
+    uint64_t crashed[MAX_SLOTS];
+    size_t count = 0;
+
+    for (unsigned slot = 0; slot < survey->geometry.slot_count; slot++)
+        if (slot_is_mounted(&survey->slots[slot]))
+            crashed[count++] = get64(survey->slots[slot].entry.incarnation);
+    for (unsigned slot = survey->geometry.slot_count; slot--;) {
+        if (!slot_is_mounted(&survey->slots[slot]))
+            continue;
+        struct fence_target target = slot_fence_target(&survey->slots[slot]);
+        target.others = crashed;
+        target.other_count = --count;
+        offline->fence->ops->expel(offline->fence, &target, fence_finished, offline);
+        int err = offline_wait(offline);
+        if (err)
+            return fail(err, "%s: cannot fence the mount that had slot %u", offline->device->name,
+                        slot);
+    }
+    return 0;
+}
+
 int offline_take_over(struct offline *offline, struct survey *survey)
 {
     TRY(offline_recheck(offline, survey));
@@ -232,16 +255,8 @@ int offline_take_over(struct offline *offline, struct survey *survey)
         TRY(offline_wait(offline));
     }
     offline->incarnation = incarnation;
-    for (unsigned slot = 0; fence && slot < survey->geometry.slot_count; slot++) {
-        if (!slot_is_mounted(&survey->slots[slot]))
-            continue;
-        struct fence_target target = slot_fence_target(&survey->slots[slot]);
-        fence->ops->expel(fence, &target, fence_finished, offline);
-        int err = offline_wait(offline);
-        if (err)
-            return fail(err, "%s: cannot fence the mount that had slot %u", offline->device->name,
-                        slot);
-    }
+    if (fence)
+        TRY(expel_crashed(offline, survey));
     return offline_recheck(offline, survey); /* fencing can take seconds */
 }
 

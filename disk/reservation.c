@@ -10,6 +10,9 @@
  * old key. That succeeds only if nobody else has: it is the proof of not being fenced. An expel
  * removes all keys that match in the lower bytes, so it cannot fall between the two.
  *
+ * Draining. Writes that the target accepted before a preemption may land after it. An expel shuts
+ * out all who are condemned, and notes when each will have drained, so that wait is paid once.
+ *
  * Leaving. A reservation goes with its holder's registration, which would let fenced mounts
  * write. So a mount first trades its key for a spare one, which stands for nobody, and only then
  * looks. If other mounts remain, a holder leaves its spare key behind to keep the reservation up.
@@ -39,6 +42,11 @@ enum goal {
     CLEAR,
 };
 
+struct condemned {
+    uint64_t incarnation;
+    uint64_t drained_at; /* when its last write will have landed: NEVER if unknown, 0 if aborted */
+};
+
 struct reservation {
     struct fence_base base;
     struct lun_guard guard;
@@ -52,9 +60,10 @@ struct reservation {
     uint64_t newest_key;
 
     enum goal goal;
-    uint64_t subject;    /* the incarnation to enroll or expel */
-    uint64_t drained_at; /* when the subject's last write will have landed; NEVER if unknown */
-    bool flushed;
+    uint64_t subject; /* the incarnation to enroll or expel */
+    bool flushed;     /* since the subject drained */
+    struct condemned *condemned, *preempted;
+    size_t condemned_count, condemned_capacity;
 
     /* The step in progress. */
     void (*on_success)(struct reservation *pr);
@@ -227,10 +236,21 @@ static void step_to_prove(struct reservation *pr)
         change(pr, PR_REGISTER, pr->candidate, 0, candidate_registered);
 }
 
+static struct condemned *condemn(struct reservation *pr, uint64_t incarnation)
+{
+    for (size_t i = 0; i < pr->condemned_count; i++)
+        if (pr->condemned[i].incarnation == incarnation)
+            return &pr->condemned[i];
+    pr->condemned =
+        xgrow(pr->condemned, pr->condemned_count, &pr->condemned_capacity, sizeof(*pr->condemned));
+    pr->condemned[pr->condemned_count] = (struct condemned){incarnation, NEVER};
+    return &pr->condemned[pr->condemned_count++];
+}
+
 static void victim_preempted(struct reservation *pr)
 {
-    pr->flushed = !pr->cannot_abort;
-    pr->drained_at = pr->cannot_abort ? NEVER : 0;
+    if (!pr->cannot_abort)
+        pr->preempted->drained_at = 0;
     look(pr);
 }
 
@@ -240,25 +260,40 @@ static void victim_flushed(struct reservation *pr)
     look(pr);
 }
 
-/* A key that is gone already may have gone a moment ago, so it too needs the drain time. */
+/* Returns false if none has a key left. One that was gone already may have gone a moment ago, so
+ * it too needs the drain time. */
+static bool preempt_condemned(struct reservation *pr, uint64_t now)
+{
+    for (size_t i = 0; i < pr->condemned_count; i++) {
+        struct condemned *mount = &pr->condemned[i];
+        uint64_t key = find_key_of(pr, mount->incarnation);
+        if (key) {
+            mount->drained_at = NEVER;
+            pr->flushed = false;
+            pr->preempted = mount;
+            preempt(pr, pr->key, key, victim_preempted);
+            return true;
+        }
+        if (mount->drained_at == NEVER)
+            mount->drained_at = now + SCSI_DRAIN_TIME;
+    }
+    return false;
+}
+
 static void step_to_expel(struct reservation *pr)
 {
-    uint64_t victim = find_key_of(pr, pr->subject), now = clock_now(pr->base.clock);
+    struct condemned *subject = condemn(pr, pr->subject);
+    uint64_t now = clock_now(pr->base.clock);
 
-    if (victim) {
-        pr->drained_at = NEVER;
-        pr->flushed = false;
-        preempt(pr, pr->key, victim, victim_preempted);
+    if (preempt_condemned(pr, now))
         return;
-    }
-    if (pr->drained_at == NEVER)
-        pr->drained_at = now + SCSI_DRAIN_TIME;
-    if (now < pr->drained_at) {
-        timer_start(pr->base.clock, &pr->timer, pr->drained_at - now);
-    } else if (!pr->flushed) {
+    if (now < subject->drained_at) {
+        timer_start(pr->base.clock, &pr->timer, subject->drained_at - now);
+    } else if (subject->drained_at && !pr->flushed) {
         scsi_flush(&pr->lun->command);
         send(pr, victim_flushed);
     } else {
+        *subject = pr->condemned[--pr->condemned_count];
         finish(pr, 0);
     }
 }
@@ -272,7 +307,8 @@ static void step_while_enrolled(struct reservation *pr)
     } else if (!is_listed(pr, pr->key)) {
         find_fenced(pr);
     } else if (!is_reserved(pr)) {
-        pr->drained_at = NEVER; /* until now, anyone could write */
+        for (size_t i = 0; i < pr->condemned_count; i++)
+            pr->condemned[i].drained_at = NEVER; /* until now, anyone could write */
         pr->flushed = false;
         change(pr, PR_RESERVE, pr->key, 0, look);
     } else if (leftover) {
@@ -410,7 +446,6 @@ static void pursue(struct fence *fence, enum goal goal, uint64_t subject, fence_
     fence_begin(&pr->base, done, context);
     pr->goal = goal;
     pr->subject = subject;
-    pr->drained_at = NEVER;
     pr->flushed = false;
     pr->steps = 0;
     if (goal == ENROLL)
@@ -429,6 +464,8 @@ static void enroll(struct fence *fence, uint64_t incarnation, fence_done *done, 
 static void expel(struct fence *fence, const struct fence_target *target, fence_done *done,
                   void *context)
 {
+    for (size_t i = 0; i < target->other_count; i++)
+        condemn(container_of(fence, struct reservation, base.fence), target->others[i]);
     pursue(fence, EXPEL, target->incarnation, done, context);
 }
 
@@ -444,6 +481,7 @@ static void close_fence(struct fence *fence)
     pr->lun->ops->release(pr->lun);
     timer_stop(&pr->timer);
     timer_stop(&pr->base.reply);
+    free(pr->condemned);
     free(pr);
 }
 
@@ -453,7 +491,7 @@ struct fence *reservation_fence_open(struct loop *loop, struct lun *lun)
     struct reservation *pr = xalloc(sizeof(*pr));
 
     assert(!lun->guard);
-    fence_base_init(&pr->base, loop, &ops, "SCSI reservations");
+    fence_base_init(&pr->base, loop, &ops, FENCE_RESERVATIONS);
     pr->guard = (struct lun_guard){answered, alarmed};
     pr->lun = lun;
     pr->timer.fire = look_later;

@@ -30,21 +30,22 @@ static bool all_verify(const struct slot_table *table)
     return true;
 }
 
-static void update_view(struct slot_table *table, unsigned slot)
+static void update_view(struct slot_table *table, unsigned slot, uint64_t now)
 {
     struct slot_view *view = &table->slots[slot];
     struct disk_slot_entry before = view->entry;
 
     view->fault = entry_fault(table, slot);
     view->entry = view->fault ? (struct disk_slot_entry){0} : *entry_read(table, slot);
+    bool moved = get64(view->entry.beat) != get64(before.beat) ||
+                 get64(view->entry.incarnation) != get64(before.incarnation);
+    view->still_for = moved ? 0 : view->still_for + now - table->read_at;
     if (!table->watch_until)
         view->suspect = false;
-    view->alive = view->suspect && slot_is_mounted(view) &&
-                  (get64(view->entry.beat) != get64(before.beat) ||
-                   get64(view->entry.incarnation) != get64(before.incarnation));
+    view->alive = view->suspect && slot_is_mounted(view) && moved;
     if (view->alive && get32(view->entry.flags) & SLOT_LEAVING) {
         view->alive = false;
-        table->watch_until = clock_now(table->clock) + HEARTBEAT_PATIENCE;
+        table->watch_until = now + HEARTBEAT_PATIENCE;
     }
 }
 
@@ -75,8 +76,11 @@ static void was_read(struct batch *batch, int err)
         return;
     }
     table->rereads = 0;
+
+    uint64_t now = clock_now(table->clock);
     for (unsigned slot = 0; slot < table->geometry->slot_count; slot++)
-        update_view(table, slot);
+        update_view(table, slot, now);
+    table->read_at = now;
     if (worth_watching(table))
         timer_start(table->clock, &table->timer, WATCH_INTERVAL);
     else
@@ -123,6 +127,14 @@ void slot_table_watch(struct slot_table *table, slot_table_done *done)
     table->done = done;
     table->watch_until = clock_now(table->clock) + HEARTBEAT_PATIENCE;
     read_now(&table->timer);
+}
+
+int slot_table_find(const struct slot_table *table, uint64_t incarnation)
+{
+    for (int slot = 0; slot < (int)table->geometry->slot_count; slot++)
+        if (get64(table->slots[slot].entry.incarnation) == incarnation)
+            return slot;
+    return -1;
 }
 
 struct fence_target slot_fence_target(const struct slot_view *slot)

@@ -16,6 +16,7 @@ struct slot_table {
     struct slot_view {
         struct disk_slot_entry entry; /* all zero if damaged */
         const char *fault;            /* NULL unless damaged */
+        uint64_t still_for;           /* how long reads have shown the same beat */
         bool suspect;                 /* set by the caller of slot_table_watch */
         bool alive;                   /* its result */
     } slots[MAX_SLOTS];
@@ -26,6 +27,7 @@ struct slot_table {
     struct timer timer;
     void *blocks;
     unsigned rereads;
+    uint64_t read_at;     /* 0 before the first */
     uint64_t watch_until; /* 0 for a plain read */
     slot_table_done *done;
 };
@@ -48,6 +50,9 @@ static inline bool slot_is_mounted(const struct slot_view *slot)
 {
     return get32(slot->entry.status) == SLOT_MOUNTED;
 }
+
+/* The slot that a mount has, or had last; -1 if there is none. */
+int slot_table_find(const struct slot_table *table, uint64_t incarnation);
 
 struct fence_target slot_fence_target(const struct slot_view *slot);
 

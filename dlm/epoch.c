@@ -54,6 +54,7 @@ static void send_batch(struct dlm *dlm, enum message_kind kind)
         put_number(&batch, epoch->position);
         put_number(&batch, epoch->digests[epoch->position % HISTORY]);
         put_number(&batch, kind == MESSAGE_HEARTBEAT && pulse_lease_short(dlm));
+        put_number(&batch, dlm->note);
         put_bytes(&batch, epoch->changes.data, epoch->changes.length);
     }
     if (kind == MESSAGE_HEARTBEAT)
@@ -168,6 +169,7 @@ static bool receive_batch(struct dlm *dlm, struct member *sender, struct reader 
     uint64_t position = take_number(reader, UINT64_MAX);
     uint32_t digest = take_number(reader, UINT32_MAX);
     bool hurried = take_number(reader, 1);
+    uint64_t note = take_number(reader, UINT64_MAX);
 
     if (reader->bad)
         return false;
@@ -180,6 +182,7 @@ static bool receive_batch(struct dlm *dlm, struct member *sender, struct reader 
     }
     epoch->digests[++epoch->position % HISTORY] = next_digest;
     epoch->owes_acknowledgement |= hurried && sender->seat != epoch->seat;
+    sender->note = note;
     apply_changes(dlm, sender->seat, reader);
     return true;
 }

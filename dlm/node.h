@@ -4,6 +4,7 @@
  *   epoch.c     between rounds, orders changes to the tables and gathers acknowledgements
  *   pulse.c     heartbeats: the lease, and finding a frozen daemon
  *   recovery.c  expelling, recovering and forgetting the dead
+ *   members.c   the roster, as the user sees it
  *   cache.h     the locks that this node holds, and its operations' use of them
  *   filelock.c  this node's requests for applications' locks
  *
@@ -113,6 +114,7 @@ struct dlm {
     int failure; /* yet to be reported, like the next two */
     bool left;
     bool claims_dropped;
+    uint64_t note; /* see dlm_set_note */
 
     /* The replica. */
     struct roster roster;

@@ -88,6 +88,7 @@ void recovery_resume(struct dlm *dlm, const struct roster *old)
     for (size_t i = 0; i < dlm->roster.count; i++) {
         struct member *member = &dlm->roster.members[i];
         const struct member *known = roster_find(old, member->incarnation);
+        member->note = known ? known->note : 0;
         member->dead_since = dlm_now(dlm);
         if (!dlm->established || !known || known->fate == FATE_LIVE)
             continue;

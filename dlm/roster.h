@@ -26,6 +26,7 @@ struct member {
 
     /* Each node's own notes. */
     uint64_t acknowledged; /* a position in the epoch */
+    uint64_t note;         /* from its last batch */
     uint64_t dead_since;
     bool vacating; /* we have sent the change that forgets it */
 };

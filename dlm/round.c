@@ -248,8 +248,12 @@ static void decide(struct dlm *dlm)
         drop_out_as_dead(dlm);
         break;
     case VERDICT_SECOND_MOUNT:
-        dlm_drop_out(dlm, fail(-EBUSY, "the volume is already mounted on this node (node %u)",
-                               self->address.node));
+        dlm_drop_out(
+            dlm,
+            fail(-EBUSY,
+                 "the volume is already mounted on this node (node %u); if this device is a copy "
+                 "of it, give it an identity of its own with 'shoalctl tune --new-uuid DEVICE'",
+                 self->address.node));
         break;
     case VERDICT_STAYS:
         round->awaits_snapshot = true;

@@ -37,6 +37,8 @@ static void entry_was_written(struct batch *batch, int err)
     }
     fs_store(fs)->disk_lease = heartbeat->last_beat + HEARTBEAT_PATIENCE - DLM_CACHE_GRACE;
     store_wake(fs_store(fs), &fs_store(fs)->lease_waiters);
+    if (!heartbeat->stopping)
+        dlm_set_note(fs_dlm(fs), get64(heartbeat->entry.beat));
     if (get32(heartbeat->entry.status) == SLOT_MOUNTED)
         schedule(fs);
     if (done)
@@ -139,6 +141,7 @@ void heartbeat_start(struct fs *fs, const struct disk_slot_entry *former, heartb
         .blocks_used = former->blocks_used,
         .inodes_used = former->inodes_used,
         .node_id = to_le32(dlm_node_id(fs_dlm(fs))),
+        .fence_method = to_le32(fs->config.fence->method),
     };
     snprintf(entry->host, sizeof(entry->host), "%s", fs->config.host);
     snprintf(entry->cluster, sizeof(entry->cluster), "%s", fs->config.cluster);
@@ -153,8 +156,16 @@ void heartbeat_stop(struct fs *fs, bool untidy, heartbeat_done *done)
 {
     fs->heartbeat.entry.flags = to_le32(untidy ? SLOT_UNTIDY : 0);
     fs->heartbeat.stopping = true;
+    dlm_set_note(fs_dlm(fs), 0);
     fs->heartbeat.done = done;
     schedule(fs);
+}
+
+uint64_t heartbeat_request_read(struct fs *fs)
+{
+    fs->heartbeat.read_wanted = fs->heartbeat.reads_begun + 1;
+    schedule(fs);
+    return fs->heartbeat.read_wanted;
 }
 
 int heartbeat_await_read(struct txn *txn, uint64_t *progress)
@@ -162,10 +173,8 @@ int heartbeat_await_read(struct txn *txn, uint64_t *progress)
     struct fs *fs = fs_of(txn);
     struct heartbeat *heartbeat = &fs->heartbeat;
 
-    if (!*progress) {
-        *progress = heartbeat->read_wanted = heartbeat->reads_begun + 1;
-        schedule(fs);
-    }
+    if (!*progress)
+        *progress = heartbeat_request_read(fs);
     return heartbeat->reads_ended >= *progress ? 0 : txn_yield(txn, &heartbeat->readers);
 }
 

@@ -2,7 +2,10 @@
  * usage and shows whether the slot is still ours, and then rewrites the entry.
  *
  * A mount that shares no lock manager with this one fences it once the beat has stood still for
- * HEARTBEAT_PATIENCE. So each beat is also a lease on answering from the caches. */
+ * HEARTBEAT_PATIENCE. So each beat is also a lease on answering from the caches.
+ *
+ * The last beat that reached the disk is this node's note to the lock manager. By it a newcomer
+ * tells whether its device is the same disk, or a copy. */
 #pragma once
 
 #include "disk/slots.h"
@@ -38,6 +41,9 @@ void heartbeat_stop(struct fs *fs, bool untidy, heartbeat_done *done);
 
 /* Notes the other slots' usage. */
 void heartbeat_take_usage(struct fs *fs, const struct slot_table *table);
+
+/* Has the table read soon. Returns what `reads_ended` will then have reached. */
+uint64_t heartbeat_request_read(struct fs *fs);
 
 /* Waits for a read of the table that begins after the first call. `progress` starts at 0. */
 int heartbeat_await_read(struct txn *txn, uint64_t *progress);

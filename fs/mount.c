@@ -1,6 +1,8 @@
-/* Mounting: enrol with the fence, join the cluster, and then, holding the mount lock:
+/* Mounting: see that the other mounts fence as this one does, enrol with the fence, join the
+ * cluster, and then, holding the mount lock:
  *
- *   1. Read the slot table. A mounted slot that the lock manager does not know is a stranger.
+ *   1. Read the slot table. Refuse if it lacks a beat that a member has written, for the device
+ *      is then a copy. A mounted slot that the lock manager does not know is a stranger.
  *   2. If a stranger's heartbeat goes on, refuse. Otherwise fence and replay each of them.
  *   3. Take a free slot, and read the table again in case another cluster did so too.
  *   4. Give the slot's journal this mount's epoch.
@@ -240,6 +242,23 @@ static bool has_surely_ended(const struct fs *fs, const struct slot_view *slot)
     return fence->ops->has_ended && fence->ops->has_ended(fence, &target);
 }
 
+/* No slot changes hands while we hold the lock, and the notes are from when we got it. */
+static int check_same_disk(struct fs *fs, const struct slot_table *table)
+{
+    for (size_t i = 0; i < fs->mounting.members.count; i++) {
+        const struct dlm_member *member = &fs->mounting.members.members[i];
+        int slot = slot_table_find(table, member->incarnation);
+        uint64_t beat = slot < 0 ? 0 : get64(table->slots[slot].entry.beat);
+        if (member->standing <= STANDING_SILENT && beat < member->note)
+            return fail(-EEXIST,
+                        "%s has the UUID of a volume that node %u has mounted, but is another "
+                        "disk: give the copy an identity of its own with 'shoalctl tune "
+                        "--new-uuid DEVICE'",
+                        fs->config.device->name, member->node_id);
+    }
+    return 0;
+}
+
 static void table_was_read(struct slot_table *table, int err)
 {
     struct fs *fs = fs_of_table(table);
@@ -259,6 +278,8 @@ static void table_was_read(struct slot_table *table, int err)
         view->suspect = stranger && !has_surely_ended(fs, view);
         strangers |= stranger;
     }
+    if (stopped_by(fs, check_same_disk(fs, table)))
+        return;
     if (strangers)
         slot_table_watch(table, strangers_were_watched);
     else
@@ -285,6 +306,7 @@ static void mounting_was_locked(struct op *op, int err)
     if (stopped_by(fs, err))
         return;
     fs->mounting.choosing = true;
+    dlm_members(fs_dlm(fs), &fs->mounting.members);
     read_table(fs);
 }
 
@@ -296,12 +318,54 @@ void mount_joined(void *context)
     op_schedule(fs_store(fs), &fs->mounting.op);
 }
 
+/* ---- Before joining */
+
 static void enrolled(void *context, int err)
 {
     if (err)
         fs_fail(context, err);
     else
         fs_join_cluster(context);
+}
+
+static void methods_were_watched(struct slot_table *table, int err)
+{
+    struct fs *fs = fs_of_table(table);
+    struct fence *fence = fs->config.fence;
+
+    for (unsigned slot = 0; slot < fs_store(fs)->geometry.slot_count && !err; slot++) {
+        const struct disk_slot_entry *entry = &table->slots[slot].entry;
+        if (table->slots[slot].alive)
+            err = fail(-EBUSY,
+                       "%s is in use by %s (node %u) with fencing '%s', and this mount's would be "
+                       "'%s': give all mounts the same fence= option and kind of device",
+                       fs->config.device->name, entry->host, get32(entry->node_id),
+                       fence_method_name(get32(entry->fence_method)),
+                       fence_method_name(fence->method));
+    }
+    if (err)
+        fs_fail(fs, err);
+    else
+        fence->ops->enroll(fence, fs->incarnation, enrolled, fs);
+}
+
+/* One method cannot stop the mounts of another, or else stops them all by merely enrolling. */
+static void methods_were_read(struct slot_table *table, int err)
+{
+    struct fs *fs = fs_of_table(table);
+    bool mixed = false;
+
+    for (unsigned slot = 0; slot < fs_store(fs)->geometry.slot_count; slot++) {
+        struct slot_view *view = &table->slots[slot];
+        unsigned method = get32(view->entry.fence_method);
+        view->suspect =
+            slot_is_mounted(view) && method != FENCE_NONE && method != fs->config.fence->method;
+        mixed |= view->suspect;
+    }
+    if (mixed && !err)
+        slot_table_watch(table, methods_were_watched);
+    else
+        methods_were_watched(table, err);
 }
 
 void mount_begin(struct fs *fs)
@@ -313,7 +377,7 @@ void mount_begin(struct fs *fs)
     fs->mounting.batch.durable = true;
     fs->mounting.timer.fire = poll_for_slot;
     fs->mounting.journal = xalloc_io(BLOCK_BYTES);
-    fs->config.fence->ops->enroll(fs->config.fence, fs->incarnation, enrolled, fs);
+    slot_table_read(&fs->mounting.table, methods_were_read);
 }
 
 void mount_destroy(struct fs *fs)

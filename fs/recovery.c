@@ -19,7 +19,10 @@ static void end(struct fs *fs, int err)
     uint64_t incarnation = job->incarnation;
 
     replay_destroy(&recovery->replay);
+    free(recovery->obstacle);
+    recovery->obstacle = err ? xstrdup(log_last_error()) : NULL;
     recovery->current = NULL;
+    recovery->fenced = false;
     store_wake(fs_store(fs), &fs->waiters);
     if (err == -ENOLINK) {
         fs_fail(fs, fail(err, "another node has fenced this one; mount again"));
@@ -113,19 +116,14 @@ static void journal_was_read(struct replay *replay, int err)
 static int find_slot(struct fs *fs)
 {
     struct recovery *recovery = &fs->recovery;
-    int damaged = -1;
+    const struct slot_table *table = &recovery->table;
+    int own = slot_table_find(table, recovery->current->incarnation);
 
-    recovery->slot = -1;
-    for (int slot = 0; slot < (int)fs_store(fs)->geometry.slot_count; slot++) {
-        const struct slot_view *view = &recovery->table.slots[slot];
-        if (get64(view->entry.incarnation) == recovery->current->incarnation) {
-            recovery->slot = slot_is_mounted(view) ? slot : -1;
-            return 0;
-        }
-        damaged = view->fault ? slot : damaged;
-    }
-    return damaged < 0 ? 0
-                       : fail(-EUCLEAN, "the entry of slot %d is damaged: run fsck.shoal", damaged);
+    recovery->slot = own >= 0 && slot_is_mounted(&table->slots[own]) ? own : -1;
+    for (unsigned slot = 0; own < 0 && slot < fs_store(fs)->geometry.slot_count; slot++)
+        if (table->slots[slot].fault)
+            return fail(-EUCLEAN, "the entry of slot %u is damaged: run fsck.shoal", slot);
+    return 0;
 }
 
 static void table_was_read_again(struct slot_table *table, int err)
@@ -150,6 +148,7 @@ static void was_fenced(void *context, int err)
 
     if (stopped_by(fs, err))
         return;
+    recovery->fenced = true;
     if (recovery->current == &recovery->member)
         dlm_fenced(fs_dlm(fs), recovery->member.incarnation);
 
@@ -157,17 +156,47 @@ static void was_fenced(void *context, int err)
     slot_table_read(&recovery->table, table_was_read_again);
 }
 
+/* The dead members, and the strangers that a mount has yet to recover. */
+static size_t list_condemned(struct fs *fs, uint64_t incarnations[DLM_MOST_MEMBERS + MAX_SLOTS])
+{
+    struct dlm_members roster;
+    size_t count = 0;
+
+    dlm_members(fs_dlm(fs), &roster);
+    for (size_t i = 0; i < roster.count; i++)
+        if (roster.members[i].standing == STANDING_EXPELLED ||
+            roster.members[i].standing == STANDING_STOPPED)
+            incarnations[count++] = roster.members[i].incarnation;
+    for (unsigned slot = 0; fs->recovery.stranger.incarnation && slot < MAX_SLOTS; slot++)
+        if (fs->mounting.incarnations[slot])
+            incarnations[count++] = fs->mounting.incarnations[slot];
+    return count;
+}
+
+static bool was_here(struct fs *fs, const struct disk_slot_entry *entry)
+{
+    return get32(entry->node_id) == dlm_node_id(fs_dlm(fs)) &&
+           !strncmp(entry->host, fs->config.host, sizeof(entry->host) - 1) &&
+           !strncmp(entry->cluster, fs->config.cluster, sizeof(entry->cluster) - 1);
+}
+
 static void table_was_read(struct slot_table *table, int err)
 {
     struct fs *fs = container_of(table, struct fs, recovery.table);
     struct recovery *recovery = &fs->recovery;
+    uint64_t condemned[DLM_MOST_MEMBERS + MAX_SLOTS];
 
     if (stopped_by(fs, err) || stopped_by(fs, find_slot(fs)))
         return;
+    const struct disk_slot_entry *entry =
+        recovery->slot < 0 ? NULL : &table->slots[recovery->slot].entry;
     struct fence_target target = {
         .incarnation = recovery->current->incarnation,
         .node_id = recovery->current->node_id,
-        .host = recovery->slot < 0 ? "" : table->slots[recovery->slot].entry.host,
+        .host = entry ? entry->host : "",
+        .was_here = entry && was_here(fs, entry),
+        .others = condemned,
+        .other_count = list_condemned(fs, condemned),
     };
     fs->config.fence->ops->expel(fs->config.fence, &target, was_fenced, fs);
 }
@@ -233,4 +262,5 @@ void recovery_destroy(struct fs *fs)
     replay_destroy(&recovery->replay);
     batch_abandon(&recovery->batch);
     free(recovery->block);
+    free(recovery->obstacle);
 }

@@ -20,6 +20,8 @@ struct recovery {
     struct recovery_job member, stranger;
     recovery_done *stranger_done;
     struct recovery_job *current; /* NULL when idle */
+    bool fenced;                  /* the current one has been */
+    char *obstacle;               /* why the last try failed, or NULL */
     bool closed;
 
     int slot; /* the dead mount's, or -1 */

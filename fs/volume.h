@@ -2,6 +2,7 @@
 #pragma once
 
 #include "alloc/alloc.h"
+#include "dlm/members.h"
 #include "fs/fs.h"
 #include "fs/heartbeat.h"
 #include "fs/orphan.h"
@@ -53,7 +54,8 @@ struct fs {
         struct batch batch;
         struct timer timer;
         struct disk_journal *journal;
-        bool choosing; /* holds LOCK_MOUNT and may not give it up */
+        struct dlm_members members; /* as LOCK_MOUNT was granted */
+        bool choosing;              /* holds LOCK_MOUNT and may not give it up */
         bool has_slot;
         uint64_t crowded_until; /* how long to wait for a slot to come free */
         uint64_t first_beats[MAX_SLOTS];

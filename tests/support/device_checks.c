@@ -33,8 +33,8 @@ int expel_wait(struct loop *loop, struct fence *fence, uint64_t incarnation)
 {
     struct outcome outcome = {0};
 
-    fence->ops->expel(fence, &(struct fence_target){incarnation, 7, "victim"}, outcome_set,
-                      &outcome);
+    fence->ops->expel(fence, &(struct fence_target){incarnation, .node_id = 7, .host = "victim"},
+                      outcome_set, &outcome);
     return outcome_wait(loop, &outcome);
 }
 

@@ -23,7 +23,7 @@ start 1 image4096
 start 2 "$loop"
 start 3 "$(make_loop image4096)"
 for node in 1 2 3; do
-    ask "$node" "fence auto" "same host"
+    ask "$node" "fence auto" same-host
     ask "$node" "enroll $node" ok
 done
 ask 3 "ended 1" no
@@ -47,8 +47,8 @@ losetup --detach "$stacked" # once they have closed it
 ask 1 "fence auto" EOPNOTSUPP
 assert grep -q "offers no safe fencing" 1.log
 ask 1 clear ok
-ask 1 "fence auto alone" "none (single node)"
-ask 2 "fence auto alone" "none (single node)"
+ask 1 "fence auto alone" none
+ask 2 "fence auto alone" none
 ask 1 "enroll 1" ok
 tell 2 "enroll 2"
 sleep 0.5

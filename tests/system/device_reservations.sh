@@ -8,7 +8,7 @@ join() {
     local node
     for node; do
         start "$node" "$URL/1" "initiator=iqn.$node"
-        ask "$node" "fence auto" "SCSI reservations"
+        ask "$node" "fence auto" reservations
         ask "$node" "enroll $node" ok
     done
 }
@@ -102,7 +102,7 @@ step "mounts come and go at the same time"
 nodes=(1 2 3 4 5 6)
 for node in "${nodes[@]}"; do
     start "$node" "$URL/1"
-    ask "$node" "fence auto" "SCSI reservations"
+    ask "$node" "fence auto" reservations
 done
 for round in $(seq 10 40); do
     for node in "${nodes[@]}"; do

@@ -10,7 +10,7 @@ meddle() {
     pid_of[meddler]=$!
     eventually 10 test -s commands
     start 1 "iscsi://127.0.0.1:3261/$IQN/1" initiator=iqn.1
-    ask 1 "fence auto" "SCSI reservations"
+    ask 1 "fence auto" reservations
 }
 
 end_meddling() {
@@ -33,7 +33,7 @@ end_meddling
 
 step "a target that can abort needs no drain"
 meddle abort
-assert_equal "$(once $'fence auto\nenroll 9' "$URL/1" | xargs)" "SCSI reservations ok"
+assert_equal "$(once $'fence auto\nenroll 9' "$URL/1" | xargs)" "reservations ok"
 ask 1 "enroll 1" ok
 ask 1 "expel 9" ok
 assert grep -q "^5f 05" commands
@@ -64,6 +64,6 @@ drop iqn.1
 ask 1 "write 0 4" ENOLINK
 assert_equal "$(byte_in lun1 0)" 3
 assert_equal "$(once $'fence auto\nenroll 9\nexpel 1\nwithdraw' "$URL/1" | xargs)" \
-    "SCSI reservations ok ok ok"
+    "reservations ok ok ok"
 end_meddling
 stop 2

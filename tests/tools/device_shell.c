@@ -75,7 +75,7 @@ static int count_keys(void)
 static int open_fence(const char *method, bool alone)
 {
     TRY(fence_open(&loop, device, method, alone, &fence));
-    snprintf(answer, sizeof(answer), "%s", fence->method);
+    snprintf(answer, sizeof(answer), "%s", fence_method_name(fence->method));
     return 0;
 }
 
@@ -91,7 +91,7 @@ static int run_fence_command(const char *verb, uint64_t number)
         return withdraw_wait(&loop, fence);
     if (strcmp(verb, "ended") != 0 || !fence->ops->has_ended)
         return -EINVAL;
-    bool ended = fence->ops->has_ended(fence, &(struct fence_target){number, 0, ""});
+    bool ended = fence->ops->has_ended(fence, &(struct fence_target){.incarnation = number});
     snprintf(answer, sizeof(answer), "%s", ended ? "yes" : "no");
     return 0;
 }

@@ -184,7 +184,7 @@ static pid_t start_frozen_mount(uint64_t incarnation)
 
 static bool ended(struct fence *fence, uint64_t incarnation)
 {
-    return fence->ops->has_ended(fence, &(struct fence_target){incarnation, 0, ""});
+    return fence->ops->has_ended(fence, &(struct fence_target){.incarnation = incarnation});
 }
 
 static void expel_kills_only_its_target(void)
@@ -227,7 +227,8 @@ static void manual_waits_for_confirmation(void)
     struct device *device = open_image(false);
     struct fence *fence = open_fence(device, "manual", 1);
     CHECK_EQUAL(fence_confirm(fence), -ENOENT);
-    fence->ops->expel(fence, &(struct fence_target){2, 7, "victim"}, outcome_set, &outcome);
+    fence->ops->expel(fence, &(struct fence_target){2, .node_id = 7, .host = "victim"}, outcome_set,
+                      &outcome);
     loop_step(&loop, 10 * MILLISECOND);
     CHECK(!outcome.finished && strstr(last_line, "node 7 (victim"));
     CHECK_EQUAL(fence_confirm(fence), 0);
@@ -267,7 +268,8 @@ static void an_agent_decides(void)
     CHECK(!strcmp(input, "action=off\nnodename=victim\nplug=victim\nnodeid=7\n"));
     CHECK_EQUAL(fence_confirm(fence), -EOPNOTSUPP);
 
-    fence->ops->expel(fence, &(struct fence_target){2, 7, "a\naction=on"}, outcome_set, &outcome);
+    fence->ops->expel(fence, &(struct fence_target){2, .node_id = 7, .host = "a\naction=on"},
+                      outcome_set, &outcome);
     CHECK_EQUAL(outcome_wait(&loop, &outcome), -EINVAL);
 
     write_file("agent", 0700, "#!/bin/sh\nseq 100000\necho no such plug >&2\nexit 3\n");
@@ -275,7 +277,8 @@ static void an_agent_decides(void)
     CHECK(strstr(last_line, "status 3") && strstr(last_line, "no such plug"));
 
     write_file("agent", 0700, "#!/bin/sh\nexec sleep 1000\n");
-    fence->ops->expel(fence, &(struct fence_target){2, 7, "victim"}, outcome_set, &outcome);
+    fence->ops->expel(fence, &(struct fence_target){2, .node_id = 7, .host = "victim"}, outcome_set,
+                      &outcome);
     close_both(fence, device);
     CHECK(waitpid(-1, NULL, WNOHANG) < 0 && errno == ECHILD);
 }

@@ -87,8 +87,8 @@ static unsigned sectors_written(uint64_t offset)
 
 static void expel(struct sim_port *port, uint64_t incarnation, struct outcome *outcome)
 {
-    port->fence.ops->expel(&port->fence, &(struct fence_target){incarnation, 0, ""}, outcome_set,
-                           outcome);
+    port->fence.ops->expel(&port->fence, &(struct fence_target){.incarnation = incarnation},
+                           outcome_set, outcome);
 }
 
 static void data_survives_any_shape_of_command(void)

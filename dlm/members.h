@@ -1,0 +1,39 @@
+/* Who has the volume mounted, as this node's lock manager knows it. */
+#pragma once
+
+#include "dlm/dlm.h"
+
+enum {
+    DLM_MOST_MEMBERS = 256 /* counting the dead that await recovery */
+};
+
+enum standing {
+    STANDING_PRESENT,
+    STANDING_SILENT,      /* in the group, but its daemon has missed some heartbeats */
+    STANDING_UNREACHABLE, /* and nobody has had the quorum to expel it */
+    STANDING_EXPELLED,    /* it may still be running */
+    STANDING_STOPPED,     /* ended or fenced */
+    STANDING_RECOVERED,   /* its lease has yet to run out */
+};
+
+struct dlm_members {
+    bool quorate;
+    size_t count;
+
+    /* By seniority. The first that is in the group recovers the dead. */
+    struct dlm_member {
+        uint64_t incarnation;
+        uint32_t node_id;
+        enum standing standing;
+        uint64_t note;
+    } members[DLM_MOST_MEMBERS];
+};
+
+void dlm_members(const struct dlm *dlm, struct dlm_members *members);
+
+/* Sets a number, at first 0, that goes with each of this node's messages. So a node that is
+ * granted a lock knows every running member's note as it was after the lock's last release. */
+void dlm_set_note(struct dlm *dlm, uint64_t note);
+
+/* Puts the mount on another node out, as if it had frozen. Does nothing if it is out already. */
+void dlm_evict(struct dlm *dlm, uint32_t node_id);
