@@ -134,7 +134,8 @@ static int ask_as_root(const struct place *place, const struct question *questio
     struct conversation conversation = {0};
     struct registration daemon;
 
-    if (!registry_find(place->dev, &daemon))
+    if (place->on_shoal ? !registry_find(place->dev, &daemon)
+                        : !registry_find_mounting(place->path, &daemon))
         return -ENOTCONN;
     follow_into_namespace(daemon.pid);
     int err = connect_to(daemon.name, &conversation.connection);
@@ -165,10 +166,11 @@ static int ask(const struct question *question, json_t **last)
     struct place place;
 
     TRY(place_identify(path, &place));
-    if (!place.on_shoal)
+    int err = !geteuid()       ? ask_as_root(&place, question, last)
+              : place.on_shoal ? ask_as_user(&place, question, last)
+                               : -ENOTCONN;
+    if (err && !place.on_shoal)
         return fail(-EINVAL, "%s is not on a shoal mount", path);
-
-    int err = geteuid() ? ask_as_user(&place, question, last) : ask_as_root(&place, question, last);
     if (err == -ENOTCONN || err == -ECONNREFUSED)
         return fail(-ENOTCONN, "the daemon of %s is not running", path);
     return err ? fail(err, "no answer from the daemon of %s: %s", path, strerror(-err)) : 0;

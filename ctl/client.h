@@ -4,7 +4,7 @@
 #include <jansson.h>
 
 struct question {
-    const char *path; /* any file of the mount */
+    const char *path; /* any file of the mount; for root, also where one is being made */
     const char *command;
     json_t *arguments; /* an object, which is consumed; or NULL */
 

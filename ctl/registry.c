@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/text.h"
 
 #define POLL_INTERVAL (2 * MILLISECOND)
 
@@ -70,14 +71,20 @@ int registration_publish(struct registration *registration)
     if (!mkdir(REGISTRY_FOLDER, 0755))
         chmod(REGISTRY_FOLDER, 0755); /* whatever the umask */
 
+    if (registration->fd >= 0) {
+        unlink(path.text);
+        close(registration->fd);
+    }
+
     /* Private at first, so that no other user can take the locks. */
     int fd = registration->fd = open(path.text, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0 || set_lock(fd, STAGE_SERVING, F_WRLCK) || set_lock(fd, STAGE_HOLDING, F_WRLCK) ||
         fchmod(fd, 0644) ||
-        append_line(fd, json_pack("{si sI sI sb ss}", "pid", registration->pid, "dev",
+        append_line(fd, json_pack("{si sI sI sb ss ss}", "pid", registration->pid, "dev",
                                   (json_int_t)registration->dev, "created",
                                   (json_int_t)registration->created, "local", registration->local,
-                                  "device", registration->device)))
+                                  "device", registration->device, "directory",
+                                  registration->directory)))
         return fail(-errno, "cannot write %s: %m", path.text);
     return 0;
 }
@@ -108,16 +115,18 @@ static bool registration_open(struct registration *registration, const char *nam
 
     json_t *identity = read_line(registration->fd, 0);
     json_int_t dev, created;
-    const char *device;
+    const char *device, *directory;
     int local;
-    bool valid = !json_unpack(identity, "{si sI sI sb ss}", "pid", &registration->pid, "dev", &dev,
-                              "created", &created, "local", &local, "device", &device);
+    bool valid = !json_unpack(identity, "{si sI sI sb ss ss}", "pid", &registration->pid, "dev",
+                              &dev, "created", &created, "local", &local, "device", &device,
+                              "directory", &directory);
     if (valid) {
         memcpy(registration->name, name, strlen(name));
         registration->dev = dev;
         registration->created = created;
         registration->local = local;
         registration->device = xstrdup(device);
+        registration->directory = xstrdup(directory);
     } else {
         registration_close(registration);
     }
@@ -130,6 +139,7 @@ void registration_close(struct registration *registration)
     if (registration->fd >= 0)
         close(registration->fd);
     free(registration->device);
+    free(registration->directory);
     *registration = (struct registration){.fd = -1};
 }
 
@@ -152,8 +162,10 @@ void registry_scan(void (*visit)(struct registration *registration, void *contex
 static void keep_newest(struct registration *candidate, void *context)
 {
     struct registration *best = context, loser = *best;
+    bool matches = candidate->dev == best->dev &&
+                   (best->dev || !strcmp(candidate->directory, best->directory));
 
-    if (candidate->dev == best->dev && candidate->created >= best->created) {
+    if (matches && candidate->created >= best->created) {
         *best = *candidate;
         *candidate = loser;
     }
@@ -163,6 +175,15 @@ bool registry_find(dev_t dev, struct registration *registration)
 {
     *registration = (struct registration){.fd = -1, .dev = dev};
     registry_scan(keep_newest, registration);
+    return registration->fd >= 0;
+}
+
+bool registry_find_mounting(const char *directory, struct registration *registration)
+{
+    *registration = (struct registration){.fd = -1, .directory = text_escape(directory)};
+    registry_scan(keep_newest, registration);
+    if (registration->fd < 0)
+        registration_close(registration);
     return registration->fd >= 0;
 }
 

@@ -4,6 +4,9 @@
  * from any network namespace and after the mount itself is gone. The first line of a record
  * says who the daemon is, and a second, added at the end, gives the outcome. The daemon holds a
  * lock on the file for each stage that it has not yet left, so a death shows at once.
+ *
+ * While the volume is being mounted, which may wait for the administrator, the daemon has a
+ * provisional record.
  */
 #pragma once
 
@@ -23,15 +26,15 @@ struct registration {
     int fd;
     char name[32]; /* of the file, and of the daemon's control socket */
     pid_t pid;
-    dev_t dev;        /* of the mount. The kernel reuses it as soon as that is gone. */
-    uint64_t created; /* CLOCK_BOOTTIME */
-    bool local;       /* the volume is for one node at a time */
-    char *device;     /* as text_escape gives it */
+    dev_t dev;                /* of the mount, and reused once that is gone; 0 if provisional */
+    uint64_t created;         /* CLOCK_BOOTTIME */
+    bool local;               /* the volume is for one node at a time */
+    char *device, *directory; /* as text_escape gives them */
 };
 
 /* ---- For the daemon */
 
-/* Creates the file for a registration that is filled in but for `fd`. Logs a failure. */
+/* Creates or replaces the file. `fd` is -1 at first, and the rest filled in. Logs a failure. */
 int registration_publish(struct registration *registration);
 
 void registration_leave(struct registration *registration, enum stage stage);
@@ -49,6 +52,9 @@ void registry_scan(void (*visit)(struct registration *registration, void *contex
 
 /* Opens the newest record for that mount, if there is one. */
 bool registry_find(dev_t dev, struct registration *registration);
+
+/* Opens the provisional record of a daemon that is mounting on that absolute path. */
+bool registry_find_mounting(const char *directory, struct registration *registration);
 
 bool registration_in(const struct registration *registration, enum stage stage);
 

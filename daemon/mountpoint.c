@@ -43,7 +43,7 @@ static void outwait_leaver(struct registration *other, void *context)
             registry_remove(other->name); /* it was killed together with its watchdog */
         return;
     }
-    if (!same_place && strcmp(other->device, newcomer->device) != 0)
+    if (!other->dev || (!same_place && strcmp(other->device, newcomer->device) != 0))
         return;
 
     /* Another mount of a cluster volume is in nobody's way. */

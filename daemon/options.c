@@ -26,6 +26,7 @@ static const char help[] =
     "  cache=SIZE          the daemon's cache, from 16M (default: 256M)\n"
     "  initiator=IQN       for a URL: the iSCSI name to log in with\n"
     "  credentials=FILE    for a URL: CHAP secrets (default: from the environment)\n"
+    "  disk_timeout=SECONDS  for a URL: how long to wait for a lost disk, from 5 (default: 300)\n"
     "  fence=METHOD        auto, manual or agent:PATH (default: auto)\n"
     "  alloc=POLICY        the placement policy, for experiments\n"
     "  log=FILE            log there instead of to syslog\n"
@@ -34,6 +35,8 @@ static const char help[] =
 
 enum {
     LONGEST_COMMIT_SECONDS = 3600,
+    SHORTEST_DISK_TIMEOUT = 5, /* outlasts a login and the drain time after it */
+    LONGEST_DISK_TIMEOUT = 86400,
     RESTRICTED = MS_NOSUID | MS_NODEV | MS_NOEXEC,
 };
 
@@ -90,6 +93,17 @@ static int take_commit(struct mount_options *options, const char *value)
     return 0;
 }
 
+static int take_disk_timeout(struct mount_options *options, const char *value)
+{
+    uint64_t seconds;
+
+    if (!parse_number(value, SHORTEST_DISK_TIMEOUT, LONGEST_DISK_TIMEOUT, &seconds))
+        return fail(-EINVAL, "bad disk timeout '%s': give %d to %d seconds", value,
+                    SHORTEST_DISK_TIMEOUT, LONGEST_DISK_TIMEOUT);
+    options->disk_timeout = seconds;
+    return 0;
+}
+
 static int take_cache(struct mount_options *options, const char *value)
 {
     if (!parse_size(value, &options->cache_bytes) || options->cache_bytes < FS_MIN_CACHE_BYTES ||
@@ -121,6 +135,8 @@ static int take_setting(struct mount_options *options, const char *name, const c
         return take_commit(options, value);
     if (!strcmp(name, "cache"))
         return take_cache(options, value);
+    if (!strcmp(name, "disk_timeout"))
+        return take_disk_timeout(options, value);
     if (!strcmp(name, "fence"))
         return take_fence(options, value);
     if (!strcmp(name, "alloc"))

@@ -14,6 +14,7 @@ struct mount_options {
     unsigned long flags; /* MS_RDONLY and the like */
     uint64_t commit_interval, cache_bytes;
     unsigned mechanisms;
+    unsigned disk_timeout; /* seconds; 0 if not given */
     const char *fence;
     const char *initiator, *credentials, *log, *trace; /* NULL if not given */
 };

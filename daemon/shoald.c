@@ -154,7 +154,7 @@ static void conclude(struct daemon *daemon)
         return;
     daemon->concluded = true;
     volume_close(&daemon->volume);
-    if (daemon->registration.fd < 0)
+    if (daemon->registration.fd < 0 || !daemon->registration.dev)
         return;
 
     json_t *stats = stats_collect(&daemon->volume);
@@ -174,6 +174,18 @@ static void step(struct daemon *daemon, uint64_t patience)
         conclude(daemon);
 }
 
+static int register_provisionally(struct daemon *daemon, const char *device)
+{
+    struct registration *registration = &daemon->registration;
+
+    registration->pid = getpid();
+    registration->created = clock_now(&daemon->loop.clock);
+    registration->local = daemon->volume.local;
+    registration->device = text_escape(device);
+    registration->directory = text_escape(daemon->place.path);
+    return registration_publish(registration);
+}
+
 /* Goes as far as the fs being mounted; the kernel knows nothing of it yet. */
 static int mount_volume(struct daemon *daemon, const char *device)
 {
@@ -181,9 +193,9 @@ static int mount_volume(struct daemon *daemon, const char *device)
     TRY(front_create(&daemon->loop, control_attribute_read, &daemon->volume, &daemon->front));
     TRY(volume_open(&daemon->volume, &daemon->loop, daemon->front, device,
                     &daemon->command.options));
-    daemon->registration.device = text_escape(device); /* now known to hold no secret */
     TRY(listen_for_stop(daemon));
     TRY(control_start(daemon->registration.name, &daemon->volume));
+    TRY(register_provisionally(daemon, device)); /* now known to hold no secret */
     while (daemon->volume.state == VOLUME_CHANGING && !daemon->told_to_stop)
         step(daemon, NEVER);
     if (daemon->volume.state == VOLUME_CHANGING)
@@ -196,10 +208,8 @@ static int announce(struct daemon *daemon)
     struct registration *registration = &daemon->registration;
 
     watchdog_arm(&daemon->watchdog, daemon->place.dev);
-    registration->pid = getpid();
     registration->dev = daemon->place.dev;
     registration->created = clock_now(&daemon->loop.clock);
-    registration->local = daemon->volume.local;
     TRY(registration_publish(registration));
     TRY(front_connect(daemon->front));
     mountpoint_raise_readahead(&daemon->place);

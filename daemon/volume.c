@@ -58,6 +58,7 @@ static void failed(void *context, int err)
 
     volume->state = VOLUME_ENDED;
     volume->err = err;
+    snprintf(volume->failure, sizeof(volume->failure), "%s", log_last_error());
     front_fail(volume->front);
 }
 
@@ -80,6 +81,7 @@ static int open_device(struct volume *volume, const char *name, const struct mou
     struct device_options device_options = {
         .initiator = options->initiator,
         .credentials = options->credentials,
+        .patience = options->disk_timeout,
     };
 
     TRY(device_open(volume->loop, name, &device_options, &volume->device));

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "base/log.h"
 #include "base/loop.h"
 #include "daemon/front/front.h"
 #include "daemon/options.h"
@@ -23,6 +24,7 @@ struct volume_counts {
 struct volume {
     enum volume_state state;
     int err;
+    char failure[LOG_LONGEST_LINE]; /* what was logged of it */
     bool local;
     char host[sizeof(((struct disk_slot_entry *)0)->host)];
 

@@ -41,8 +41,10 @@ static _Noreturn void watch(pid_t daemon, int pipe, const char *record)
     prctl(PR_SET_PDEATHSIG, DEATH_SIGNAL);
     dup2(pipe, STDIN_FILENO);
     closefrom(STDIN_FILENO + 1);
-    if (chdir("/") || read(STDIN_FILENO, &dev, sizeof(dev)) != sizeof(dev))
+    if (chdir("/") || read(STDIN_FILENO, &dev, sizeof(dev)) != sizeof(dev)) {
+        registry_remove(record);
         _exit(EXIT_SUCCESS);
+    }
 
     int abort_file = open_abort_file(dev);
     sigemptyset(&signals);

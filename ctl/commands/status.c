@@ -1,0 +1,72 @@
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "ctl/command.h"
+
+static void print_recovery(const json_t *recovery, const char *fencing)
+{
+    uint64_t node = number_at(recovery, "node"), by = number_at(recovery, "by");
+    const char *step = text_at(recovery, "step"), *error = text_at(recovery, "error");
+
+    printf("recovery  ");
+    if (json_is_null(recovery))
+        puts("none");
+    else if (!*step)
+        printf("node %" PRIu64 " is recovering node %" PRIu64 ", and its status says more\n", by,
+               node);
+    else if (!strcmp(step, "fencing") && !strcmp(fencing, "manual"))
+        printf("once node %" PRIu64 " cannot write, run 'shoalctl fence --confirm' here\n", node);
+    else if (!strcmp(step, "expiring"))
+        printf("waiting out the lease of node %" PRIu64 "\n", node);
+    else
+        printf("%s node %" PRIu64 "\n", step, node);
+    if (*error)
+        printf("          the last try failed: %s\n", error);
+}
+
+static void print_member(const json_t *member, uint64_t self)
+{
+    char slot[24] = "-";
+
+    if (json_is_integer(json_object_get(member, "slot")))
+        snprintf(slot, sizeof(slot), "%" PRIu64, number_at(member, "slot"));
+    printf("%4" PRIu64 "  %4s  %-11s  %s%s\n", number_at(member, "node"), slot,
+           text_at(member, "state"), text_at(member, "host"),
+           number_at(member, "node") == self ? " (this node)" : "");
+}
+
+static void print_status(json_t *status)
+{
+    json_t *space = json_object_get(status, "space"), *members = json_object_get(status, "members");
+
+    printf("device    %s\n", text_at(status, "device"));
+    printf("uuid      %s\n", text_at(status, "uuid"));
+    if (*text_at(status, "label"))
+        printf("label     %s\n", text_at(status, "label"));
+    printf("space     %s used of %s, %s free\n", size_text(number_at(space, "used_bytes")).text,
+           size_text(number_at(space, "bytes")).text,
+           size_text(number_at(space, "free_bytes")).text);
+    printf("slots     %" PRIu64 "\n", number_at(status, "slots"));
+    printf("quorum    %s\n",
+           json_is_true(json_object_get(status, "quorum")) ? "yes" : "no: every call waits");
+    printf("fencing   %s\n", text_at(status, "fencing"));
+    print_recovery(json_object_get(status, "recovery"), text_at(status, "fencing"));
+    puts("\nnode  slot  state        host");
+    for (size_t i = 0; i < json_array_size(members); i++)
+        print_member(json_array_get(members, i), number_at(status, "node"));
+}
+
+static int run(const struct invocation *invocation)
+{
+    return ask_and_print(invocation, NULL, print_status);
+}
+
+const struct command status_command = {
+    .name = "status",
+    .operands = "DIR",
+    .summary = "the nodes, quorum, fencing, recovery and space",
+    .for_anyone = true,
+    .run = run,
+};

@@ -1,0 +1,120 @@
+#include <stdlib.h>
+#include <uuid/uuid.h>
+
+#include "daemon/call.h"
+#include "fs/status.h"
+
+/* For a fresh slot table. If the disk does not answer, the last one has to do. */
+#define DISK_PATIENCE SECOND
+#define POLL_INTERVAL (2 * MILLISECOND)
+
+struct inquiry {
+    struct call *call;
+    struct timer poll;
+    uint64_t progress, deadline;
+};
+
+/* A cause may quote a fence agent's output, which is not for everyone. */
+static json_t *cause(const struct call *call, const char *text)
+{
+    if (!text)
+        return json_null();
+    return json_text(call->uid ? "only root may see the cause" : text);
+}
+
+static json_t *describe_members(const struct fs_status *status)
+{
+    static const char *const states[] = {
+        [NODE_MOUNTING] = "mounting",     [NODE_MOUNTED] = "mounted",
+        [NODE_UNMOUNTING] = "unmounting", [NODE_STALLED] = "stalled",
+        [NODE_SILENT] = "silent",         [NODE_UNREACHABLE] = "unreachable",
+        [NODE_RECOVERING] = "recovering",
+    };
+    json_t *members = json_array();
+
+    for (size_t i = 0; i < status->member_count; i++) {
+        const struct fs_member *member = &status->members[i];
+        size_t place = 0;
+        for (size_t before = 0; before < i; before++)
+            place += status->members[before].node_id <= member->node_id;
+        json_array_insert_new(members, place,
+                              json_pack("{sI so? so? ss}", "node", (json_int_t)member->node_id,
+                                        "host", member->host ? json_text(member->host) : NULL,
+                                        "slot",
+                                        member->slot < 0 ? NULL : json_integer(member->slot),
+                                        "state", states[member->state]));
+    }
+    return members;
+}
+
+static json_t *describe_recovery(const struct call *call, const struct fs_status *status)
+{
+    static const char *const steps[] = {
+        [RECOVERY_FENCING] = "fencing",
+        [RECOVERY_REPLAYING] = "replaying",
+        [RECOVERY_EXPIRING] = "expiring",
+    };
+
+    if (status->recovery.step == RECOVERY_NONE)
+        return json_null();
+    return json_pack("{sI sI ss? so}", "node", (json_int_t)status->recovery.node_id, "by",
+                     (json_int_t)status->recovery.by, "step", steps[status->recovery.step], "error",
+                     cause(call, status->recovery.obstacle));
+}
+
+static json_t *describe_volume(const struct call *call, const struct fs_status *status)
+{
+    const struct volume *volume = call->volume;
+    char uuid[UUID_STR_LEN];
+
+    uuid_unparse_lower(status->uuid, uuid);
+    return json_pack("{so ss so sI sb ss si so so s{sI sI sI}}", "device",
+                     json_text(volume->device->name), "uuid", uuid, "label",
+                     json_text(status->label), "node", (json_int_t)status->node_id, "quorum",
+                     status->quorate, "fencing", fence_method_name(volume->fence->method), "slots",
+                     status->slots, "members", describe_members(status), "recovery",
+                     describe_recovery(call, status), "space", "bytes", (json_int_t)status->bytes,
+                     "used_bytes", (json_int_t)(status->bytes - status->free_bytes), "free_bytes",
+                     (json_int_t)status->free_bytes);
+}
+
+static void answer(struct call *call)
+{
+    const struct volume *volume = call->volume;
+    struct fs_status status;
+
+    if (volume->err)
+        call_fail(call, -EIO, "the volume has stopped: %s",
+                  call->uid ? "its daemon's log says why" : volume->failure);
+    else if (volume->fs && fs_status(volume->fs, &status))
+        call_answer(call, describe_volume(call, &status));
+    else
+        call_fail(call, -EBUSY, "the volume is being mounted or unmounted");
+}
+
+static void poll_disk(struct timer *timer)
+{
+    struct inquiry *inquiry = container_of(timer, struct inquiry, poll);
+    struct volume *volume = inquiry->call->volume;
+    struct clock *clock = &volume->loop->clock;
+
+    if (volume->fs && !fs_status_refreshed(volume->fs, &inquiry->progress) &&
+        clock_now(clock) < inquiry->deadline) {
+        timer_start(clock, timer, POLL_INTERVAL);
+        return;
+    }
+    answer(inquiry->call);
+    free(inquiry);
+}
+
+static void start(struct call *call)
+{
+    struct inquiry *inquiry = xalloc(sizeof(*inquiry));
+
+    inquiry->call = call;
+    inquiry->poll.fire = poll_disk;
+    inquiry->deadline = clock_now(&call->volume->loop->clock) + DISK_PATIENCE;
+    poll_disk(&inquiry->poll);
+}
+
+const struct handler status_handler = {.start = start, .public = true, .any_time = true};
