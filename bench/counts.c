@@ -23,6 +23,9 @@ static const struct {
     [COUNT_LOCK_REVOCATIONS] = {"lock_revocations", {"locks", "revocations"}},
     [COUNT_LOCK_MESSAGES] = {"lock_messages", {"locks", "messages_sent"}},
     [COUNT_LOCK_HEARTBEATS] = {"lock_heartbeats", {"locks", "heartbeats_sent"}},
+    [COUNT_CACHE_HITS] = {"cache_hits", {"cache", "hits"}},
+    [COUNT_DAEMON_MICROSECONDS] = {"daemon_microseconds", {"process", "cpu_microseconds"}},
+    [COUNT_DAEMON_PEAK_BYTES] = {"daemon_peak_bytes", {"process", "peak_bytes"}},
 };
 
 int counts_parse(struct counts *counts, const char *node_name, const char *text)
@@ -45,10 +48,12 @@ void counts_record(json_t *owner, const struct counts *before, const struct coun
                    unsigned nodes)
 {
     for (int i = 0; i < COUNTERS; i++) {
-        double spent = 0;
-        for (unsigned node = 0; node < nodes; node++)
+        double spent = 0, peak = 0;
+        for (unsigned node = 0; node < nodes; node++) {
             spent += after[node].of[i] - before[node].of[i];
+            peak = fmax(peak, after[node].of[i]);
+        }
         if (!isnan(spent))
-            figure_record(owner, counters[i].figure, spent);
+            figure_record(owner, counters[i].figure, i == COUNT_DAEMON_PEAK_BYTES ? peak : spent);
     }
 }

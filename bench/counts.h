@@ -21,6 +21,9 @@ enum counter {
     COUNT_LOCK_REVOCATIONS,
     COUNT_LOCK_MESSAGES,
     COUNT_LOCK_HEARTBEATS,
+    COUNT_CACHE_HITS,
+    COUNT_DAEMON_MICROSECONDS,
+    COUNT_DAEMON_PEAK_BYTES,
     COUNTERS
 };
 
@@ -30,6 +33,7 @@ struct counts {
 
 int counts_parse(struct counts *counts, const char *node_name, const char *text);
 
-/* Records what all the nodes together spent between two readings, as figures of `owner`. */
+/* Records what all the nodes together spent between two readings, as figures of `owner`. Of a
+ * peak, it records the highest that any has reached. */
 void counts_record(json_t *owner, const struct counts *before, const struct counts *after,
                    unsigned nodes);

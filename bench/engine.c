@@ -7,8 +7,11 @@
 #include "base/log.h"
 #include "bench/counts.h"
 #include "bench/interrupt.h"
+#include "bench/reported.h"
 #include "bench/trace.h"
 #include "bench/workloads.h"
+
+#define REMOVE_ALL "rm -rf \"$WORK\"-*"
 
 /* One pass of a workload's rounds, from formatting to checking. */
 struct run {
@@ -16,7 +19,8 @@ struct run {
     const struct tree *tree;
     const struct workload *workload;
     json_t *series;
-    unsigned repeat, round;
+    const char *variant;
+    unsigned repeat, round;          /* round 0 is what comes before and after the rounds */
     bool mounted;                    /* perhaps only on some nodes, after a failure */
     struct counts counts[MAX_NODES]; /* the latest reading */
 };
@@ -36,9 +40,20 @@ static int read_counts(struct run *run)
     return parse_counts(run);
 }
 
-static int mount_cold(struct run *run, json_t *figures)
+static void set_options(struct run *run, const char *phase_options)
 {
     struct testbed *testbed = run->testbed;
+    char *given = join_options(testbed->options->mount_options, run->variant);
+    char *all = join_options(phase_options && testbed->is_shoal ? phase_options : "", given);
+    testbed_set_options(testbed, all);
+    free(all);
+    free(given);
+}
+
+static int mount_cold(struct run *run, const struct phase *phase, json_t *figures)
+{
+    struct testbed *testbed = run->testbed;
+    set_options(run, phase->options);
     TRY(testbed_on_host(testbed, testbed->commands.drop_cache, "emptying the target's cache"));
     TRY(testbed_on_all(testbed, "rm -f \"$TRACE\"", "removing the trace"));
 
@@ -58,13 +73,16 @@ static int mount_cold(struct run *run, json_t *figures)
     return 0;
 }
 
-static int work(struct run *run, const struct phase *phase)
+static int work(struct run *run, const struct phase *phase, json_t *reported)
 {
     struct testbed *testbed = run->testbed;
-    if (!phase->only_node)
-        return testbed_on_all(testbed, phase->script, phase->name);
-    return testbed_on_node(testbed, (phase->only_node - 1) % testbed->active, phase->script,
-                           phase->name);
+    if (!phase->only_node) {
+        TRY(testbed_on_all(testbed, phase->script, phase->name));
+        return reported_parse(testbed->nodes, testbed->active, reported);
+    }
+    unsigned index = (phase->only_node - 1) % testbed->active;
+    TRY(testbed_on_node(testbed, index, phase->script, phase->name));
+    return reported_parse(&testbed->nodes[index], 1, reported);
 }
 
 /* Takes the last reading, straight after the nodes have unmounted. */
@@ -95,30 +113,48 @@ static int record_trace(struct run *run, const struct counts *before, json_t *fi
     return error;
 }
 
-static int measure(struct run *run, const struct phase *phase, json_t *figures)
+/* Unless its script says otherwise, a phase handles a tree on each node that runs it. */
+static void record_reported(const struct run *run, const struct phase *phase, json_t *reported,
+                            double seconds, json_t *figures)
+{
+    double files = run->workload->tree ? run->tree->files : 0;
+    const char *key;
+    json_t *value;
+
+    files *= phase->only_node ? 1 : run->testbed->active;
+    json_object_foreach (reported, key, value) {
+        if (strcmp(key, "files") == 0)
+            files = json_real_value(value);
+        else
+            figure_record(figures, key, json_real_value(value));
+    }
+    json_object_set_new(figures, "files", json_integer((json_int_t)files));
+    if (files > 0)
+        figure_record(figures, "files_per_second", files / seconds);
+}
+
+static int measure(struct run *run, const struct phase *phase, json_t *reported, json_t *figures)
 {
     struct testbed *testbed = run->testbed;
     if (!run->mounted)
-        TRY(mount_cold(run, json_object_get(figures, "mount")));
+        TRY(mount_cold(run, phase, json_object_get(figures, "mount")));
     struct counts before[MAX_NODES];
     memcpy(before, run->counts, sizeof(before));
 
     double start = seconds_now();
-    TRY(work(run, phase));
+    TRY(work(run, phase, reported));
     double worked = seconds_now();
     if (!phase->stays_mounted)
         TRY(testbed_on_all(testbed, testbed->commands.unmount, "unmounting"));
     double end = seconds_now();
     TRY(phase->stays_mounted ? read_counts(run) : note_unmounted(run));
 
-    uint64_t files = run->tree->files * (phase->only_node ? 1 : testbed->active);
-    json_object_set_new(figures, "files", json_integer((json_int_t)files));
     figure_record(figures, "seconds", end - start);
-    figure_record(figures, "files_per_second", files / (end - start));
+    record_reported(run, phase, reported, end - start, figures);
     if (!phase->stays_mounted)
         figure_record(figures, "unmount_seconds", end - worked);
     counts_record(figures, before, run->counts, testbed->active);
-    if (testbed->options->trace && !phase->stays_mounted && !phase->untimed)
+    if (testbed->options->trace && !phase->untimed)
         TRY(record_trace(run, before, figures));
     return 0;
 }
@@ -140,24 +176,48 @@ static int run_phase(struct run *run, const struct phase *phase)
     json_t *figures = phase->untimed
                           ? json_pack("{s:{}}", "mount")
                           : json_incref(series_phase(run->series, phase->name, run->round));
-    int error = measure(run, phase, figures);
+    json_t *reported = json_object();
+    int error = measure(run, phase, reported, figures);
+    json_decref(reported);
     json_decref(figures);
     if (!error) {
         char step[64];
-        snprintf(step, sizeof(step), "%s %u", phase->name, run->round);
+        snprintf(step, sizeof(step), "%s%s%.0u", phase->name, run->round ? " " : "", run->round);
         show_progress(run, step, start);
     }
     return error;
 }
 
-static int run_rounds(struct run *run)
+static int run_phases(struct run *run, const struct phase *phases, unsigned round)
 {
-    unsigned rounds = run->testbed->options->rounds;
-    for (run->round = 1; run->round <= (rounds ? rounds : run->workload->rounds); run->round++) {
-        for (const struct phase *phase = run->workload->phases; phase->name; phase++)
-            TRY(run_phase(run, phase));
-    }
+    run->round = round;
+    testbed_set_number(run->testbed, "ROUND", round);
+    for (const struct phase *phase = phases; phase && phase->name; phase++)
+        TRY(run_phase(run, phase));
     return 0;
+}
+
+static int run_workload(struct run *run)
+{
+    static const struct phase removal[] = {
+        {"tidy", REMOVE_ALL, .only_node = 1, .untimed = true},
+        {0},
+    };
+    const struct options *options = run->testbed->options;
+    const struct workload *workload = run->workload;
+    unsigned rounds = options->rounds ? options->rounds : workload->rounds;
+
+    testbed_set_number(run->testbed, "ROUNDS", rounds);
+    testbed_set_number(run->testbed, "SCALE", options->scale ? options->scale : workload->scale);
+    testbed_set_number(run->testbed, "TREE_BYTES", run->tree->bytes);
+    TRY(run_phases(run, workload->before, 0));
+    for (unsigned round = 1; round <= rounds; round++)
+        TRY(run_phases(run, workload->each_round, round));
+    TRY(run_phases(run, workload->after, 0));
+
+    /* A round cleans up after itself if it is all there is. */
+    bool leaves_files = workload->before || workload->after;
+    return leaves_files && !options->format ? run_phases(run, removal, 0) : 0;
 }
 
 /* After an interruption our files are removed; after a failure they are evidence. */
@@ -166,7 +226,7 @@ static void tidy_up(struct run *run, int cause)
     struct testbed *testbed = run->testbed;
     if (cause == -EINTR &&
         (run->mounted || !testbed_on_all(testbed, testbed->commands.mount, "mounting")))
-        testbed_on_node(testbed, 0, "rm -rf \"$WORK\"-*", "removing the trees");
+        testbed_on_node(testbed, 0, REMOVE_ALL, "removing the trees");
     else
         log_notice("any trees named %s-* are left on the volume", testbed->id);
 
@@ -175,16 +235,17 @@ static void tidy_up(struct run *run, int cause)
     free(script);
 }
 
-static int run_once(struct run *run, const char *variant, unsigned nodes)
+static int run_once(struct run *run, unsigned nodes)
 {
     struct testbed *testbed = run->testbed;
-    char *mount_options = join_options(testbed->options->mount_options, variant);
-    testbed_configure(testbed, nodes, mount_options);
-    free(mount_options);
+    uint64_t size = testbed->options->volume_bytes;
+    testbed_configure(testbed, nodes);
+    testbed_set_number(testbed, "SIZE", size ? size : run->workload->volume_bytes);
+    set_options(run, NULL);
 
     TRY(interrupt_check());
     TRY(testbed_on_node(testbed, 0, testbed->commands.format, "formatting"));
-    int error = run_rounds(run);
+    int error = run_workload(run);
     if (error) {
         tidy_up(run, error);
         return error;
@@ -206,7 +267,8 @@ static int compare_variants(struct run *run, unsigned nodes, json_t *results)
     for (run->repeat = 1; run->repeat <= options->repeats; run->repeat++) {
         for (unsigned i = 0; i < options->variant_count; i++) {
             run->series = series[i];
-            TRY(run_once(run, options->variants[i], nodes));
+            run->variant = options->variants[i];
+            TRY(run_once(run, nodes));
         }
     }
     return 0;

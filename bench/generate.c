@@ -118,14 +118,18 @@ static int add_directory(struct generator *generator, size_t at, unsigned depth)
     return 0;
 }
 
-static int fill(struct archive *tarball, const void *context)
+static struct generator generator_for(struct archive *tarball, const struct request *request)
 {
-    const struct request *request = context;
-    struct generator generator = {
+    return (struct generator){
         .tarball = tarball,
         .random = {0x330e, request->seed & 0xffff, request->seed >> 16},
         .files_left = request->files,
     };
+}
+
+static int fill_source(struct archive *tarball, const void *request)
+{
+    struct generator generator = generator_for(tarball, request);
     while (generator.files_left)
         TRY(add_directory(&generator, 0, 1));
     return 0;
@@ -133,5 +137,41 @@ static int fill(struct archive *tarball, const void *context)
 
 int generate_tree(const char *path, unsigned files, unsigned seed)
 {
-    return tarball_write(path, fill, &(struct request){files, seed});
+    return tarball_write(path, fill_source, &(struct request){files, seed});
+}
+
+/* ---- Ports: categories hold ports, and each port has three folders */
+
+enum {
+    PORTS_DIRECTORIES = 6596,
+    PORTS_FILES = 13868,
+    FOLDERS_PER_PORT = 1 + 3,
+    FOLDERS_PER_CATEGORY = 1 + 40 * FOLDERS_PER_PORT,
+};
+
+static int fill_ports(struct archive *tarball, const void *request)
+{
+    struct generator generator = generator_for(tarball, request);
+    size_t ends[4] = {0}; /* of the path, at each depth */
+
+    for (unsigned i = 0; i < PORTS_DIRECTORIES; i++) {
+        unsigned within = i % FOLDERS_PER_CATEGORY, left = PORTS_DIRECTORIES - i;
+        unsigned depth = !within ? 1 : within % FOLDERS_PER_PORT == 1 ? 2 : 3;
+        ends[depth] = new_name(&generator, ends[depth - 1], "/");
+        TRY(add_member(&generator, AE_IFDIR | 0755, 0, NULL));
+
+        unsigned files = (generator.files_left + below(&generator, left)) / left;
+        for (generator.files_left -= files; files; files--) {
+            size_t size = 50 + below(&generator, 3000);
+            new_name(&generator, ends[depth], "");
+            TRY(add_member(&generator, AE_IFREG | 0644, size, NULL));
+            TRY(add_text(&generator, size));
+        }
+    }
+    return 0;
+}
+
+int generate_ports(const char *path, unsigned seed)
+{
+    return tarball_write(path, fill_ports, &(struct request){PORTS_FILES, seed});
 }

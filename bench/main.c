@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "bench/engine.h"
 #include "bench/interrupt.h"
+#include "bench/raw.h"
 #include "bench/report.h"
 #include "bench/table.h"
 
@@ -82,7 +83,7 @@ static int benchmark(const struct options *options)
     struct tree tree = {0};
     int error = testbed_open(&testbed, options);
     char *spare_path = xformat("%s/tree.tar", testbed.scratch);
-    if (!error)
+    if (!error && options->tree)
         error = tree_prepare(&tree, options, spare_path);
     if (!error)
         error = measure(&testbed, &tree);
@@ -101,7 +102,9 @@ int main(int argc, char **argv)
     }
     prefer_siblings();
     interrupt_catch();
-    int error = options.save_tree ? tree_save(&options, options.save_tree) : benchmark(&options);
+    int error = options.read_raw    ? raw_read(options.device, options.read_raw)
+                : options.save_tree ? tree_save(&options, options.save_tree)
+                                    : benchmark(&options);
     options_free(&options);
     if (!error)
         return EXIT_SUCCESS;

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "bench/shell.h"
 #include "bench/workloads.h"
+#include "disk/format.h"
 
 static const char usage[] =
     "Usage: shoal-bench [OPTION...]\n"
@@ -21,19 +22,21 @@ static const char usage[] =
     "  --ssh HOST,...      the nodes, if not this machine\n"
     "  --node PREFIX       a node on which 'PREFIX COMMAND' runs a command; may be repeated\n"
     "  --format            ERASE the volume before each run, so that every run starts alike\n"
+    "  --size SIZE         how much of the device to format (default: as the workload likes)\n"
     "  --drop-cache CMD    run on this machine before each phase, to empty the target's cache\n"
     "Another filesystem (commands see $DEVICE, $DIR, $OPTIONS, $NODE and $NODES):\n"
     "  --mount CMD, --umount CMD\n"
     "  --mkfs CMD          what --format runs, on the first node\n"
     "  --fsck CMD          run on the first node after each run\n"
     "What:\n"
-    "  --tree TREE         standard (the default), kernel, or any tarball\n"
+    "  --tree TREE         standard, kernel, ports or any tarball (default: the workload's)\n"
     "  --generate FILES    a source-like tree instead, made from --seed NUMBER (default 1)\n"
     "  --workload NAME,... from the list below (default: the first)\n"
     "  --nodes N,...       how many nodes take part (default: all, or 4 in its own lab)\n"
     "  -o OPTIONS          mount options\n"
     "  --variant OPTIONS   also measure with these further mount options; may be repeated\n"
     "  --rounds N          passes through the workload within a run\n"
+    "  --scale N           the size of a workload that has a SCALE\n"
     "  --repeat N          runs, for the median and range (default 3)\n"
     "  --timeout SECONDS   for any one step (default 3600)\n"
     "Output:\n"
@@ -41,26 +44,44 @@ static const char usage[] =
     "  --report FILE.html  also write a page of charts; on shoal it implies --trace\n"
     "  --trace             trace shoal's disk commands, for plots and a rotating-disk model\n"
     "  --save-tree FILE    write the tree as a plain tarball, and do nothing else\n"
+    "  --read-raw AT,BYTES print the rate of reading that much of --device, and do nothing else\n"
     "  -q, --quiet         show no progress\n"
     "  --help, --version\n"
     "\n"
     "Workloads:\n";
 
 static const struct option long_options[] = {
-    {"lab", required_argument, NULL, 'l'},      {"dir", required_argument, NULL, 'd'},
-    {"device", required_argument, NULL, 'D'},   {"ssh", required_argument, NULL, 's'},
-    {"node", required_argument, NULL, 'p'},     {"format", no_argument, NULL, 'F'},
-    {"mount", required_argument, NULL, 'm'},    {"umount", required_argument, NULL, 'u'},
-    {"mkfs", required_argument, NULL, 'f'},     {"fsck", required_argument, NULL, 'c'},
-    {"tree", required_argument, NULL, 't'},     {"drop-cache", required_argument, NULL, 'C'},
-    {"generate", required_argument, NULL, 'g'}, {"seed", required_argument, NULL, 'S'},
-    {"workload", required_argument, NULL, 'w'}, {"nodes", required_argument, NULL, 'n'},
-    {"variant", required_argument, NULL, 'v'},  {"rounds", required_argument, NULL, 'R'},
-    {"repeat", required_argument, NULL, 'r'},   {"timeout", required_argument, NULL, 'T'},
-    {"report", required_argument, NULL, 'H'},   {"save-tree", required_argument, NULL, 'W'},
-    {"json", no_argument, NULL, 'j'},           {"trace", no_argument, NULL, 'x'},
-    {"quiet", no_argument, NULL, 'q'},          {"help", no_argument, NULL, 'h'},
-    {"version", no_argument, NULL, 'V'},        {0},
+    {"lab", required_argument, NULL, 'l'},
+    {"dir", required_argument, NULL, 'd'},
+    {"device", required_argument, NULL, 'D'},
+    {"ssh", required_argument, NULL, 's'},
+    {"node", required_argument, NULL, 'p'},
+    {"format", no_argument, NULL, 'F'},
+    {"mount", required_argument, NULL, 'm'},
+    {"umount", required_argument, NULL, 'u'},
+    {"mkfs", required_argument, NULL, 'f'},
+    {"fsck", required_argument, NULL, 'c'},
+    {"tree", required_argument, NULL, 't'},
+    {"drop-cache", required_argument, NULL, 'C'},
+    {"generate", required_argument, NULL, 'g'},
+    {"seed", required_argument, NULL, 'S'},
+    {"workload", required_argument, NULL, 'w'},
+    {"nodes", required_argument, NULL, 'n'},
+    {"variant", required_argument, NULL, 'v'},
+    {"rounds", required_argument, NULL, 'R'},
+    {"repeat", required_argument, NULL, 'r'},
+    {"timeout", required_argument, NULL, 'T'},
+    {"report", required_argument, NULL, 'H'},
+    {"save-tree", required_argument, NULL, 'W'},
+    {"json", no_argument, NULL, 'j'},
+    {"trace", no_argument, NULL, 'x'},
+    {"quiet", no_argument, NULL, 'q'},
+    {"help", no_argument, NULL, 'h'},
+    {"size", required_argument, NULL, 'z'},
+    {"scale", required_argument, NULL, 'k'},
+    {"read-raw", required_argument, NULL, 'a'},
+    {"version", no_argument, NULL, 'V'},
+    {0},
 };
 
 static void print_help(void)
@@ -151,6 +172,7 @@ static const char **text_option(struct options *options, int letter)
         {'o', &options->mount_options},
         {'H', &options->report},
         {'W', &options->save_tree},
+        {'a', &options->read_raw},
     };
     for (size_t i = 0; i < ARRAY_SIZE(fields); i++) {
         if (fields[i].letter == letter)
@@ -185,6 +207,12 @@ static int apply(struct options *options, int letter, const char *value)
         return parse_count("seed", value, UINT32_MAX, &options->seed);
     case 'R':
         return parse_count("rounds", value, 1000, &options->rounds);
+    case 'k':
+        return parse_count("scale", value, 100000000, &options->scale);
+    case 'z':
+        if (!parse_size(value, &options->volume_bytes) || options->volume_bytes < MIN_VOLUME_BYTES)
+            return fail(-EINVAL, "--size takes a size from 256M up, not '%s'", value);
+        return 0;
     case 'r':
         return parse_count("repeat", value, 1000, &options->repeats);
     case 'T':
@@ -215,6 +243,8 @@ static int apply(struct options *options, int letter, const char *value)
 static const char *find_conflict(const struct options *options)
 {
     const struct commands *given = &options->commands;
+    if (options->read_raw)
+        return options->device ? NULL : "--read-raw needs --device";
     if (options->lab && options->directory)
         return "--lab and --dir exclude each other";
     if (!options->directory && (options->device || options->prefix_count || given->mount))
@@ -234,6 +264,38 @@ static const char *find_conflict(const struct options *options)
     if (options->tree && options->generated_files)
         return "--tree and --generate exclude each other";
     return NULL;
+}
+
+static int check_workloads(const struct options *options)
+{
+    if (options->volume_bytes && !options->format)
+        return fail(-EINVAL, "--size needs --format");
+    for (unsigned i = 0; i < options->workload_count; i++) {
+        const struct workload *workload = options->workloads[i];
+        if (workload->volume_bytes && !options->format)
+            return fail(-EINVAL, "the workload %s fills the volume, so it needs --format",
+                        workload->name);
+    }
+    return 0;
+}
+
+/* One tree serves all of the workloads. */
+static int choose_tree(struct options *options)
+{
+    if (options->tree)
+        return 0;
+    if (options->generated_files) {
+        options->tree = "generated";
+        return 0;
+    }
+    for (unsigned i = 0; i < options->workload_count; i++) {
+        const char *usual = options->workloads[i]->tree;
+        if (usual && options->tree && strcmp(usual, options->tree) != 0)
+            return fail(-EINVAL, "these workloads use different trees: choose one with --tree");
+        if (usual)
+            options->tree = usual;
+    }
+    return options->tree || !options->save_tree ? 0 : fail(-EINVAL, "there is no tree to save");
 }
 
 int options_parse(struct options *options, int argc, char **argv)
@@ -256,11 +318,10 @@ int options_parse(struct options *options, int argc, char **argv)
 
     if (!options->workload_count)
         options->workloads[options->workload_count++] = &workloads[0];
-    if (!options->tree)
-        options->tree = "standard";
     options->format |= !options->lab && !options->directory;
     options->trace |= options->report && !options->commands.mount;
-    return 0;
+    TRY(check_workloads(options));
+    return choose_tree(options);
 }
 
 void options_free(struct options *options)

@@ -20,9 +20,10 @@ struct options {
     unsigned prefix_count;
     struct commands commands; /* those that the user gave */
     bool format;
+    uint64_t volume_bytes; /* 0 for each workload's own size, or the whole device */
 
     /* What */
-    const char *tree;
+    const char *tree; /* NULL if no workload needs one */
     unsigned generated_files, seed;
     const struct workload *workloads[MAX_CHOICES];
     unsigned workload_count;
@@ -30,12 +31,12 @@ struct options {
     const char *mount_options;
     const char *variants[MAX_CHOICES]; /* further mount options; the first is "" */
     unsigned variant_count;
-    unsigned rounds; /* 0 for each workload's own number */
+    unsigned rounds, scale; /* 0 for each workload's own */
     unsigned repeats, timeout;
 
     /* Output */
     bool json, quiet, trace;
-    const char *report, *save_tree;
+    const char *report, *save_tree, *read_raw;
 };
 
 /* Exits after --help and --version. */

@@ -9,8 +9,8 @@
 #include "bench/trace.h"
 
 enum {
-    CHART_WIDTH = 340,
-    MARGIN = 64, /* on the left, for labels */
+    CHART_WIDTH = 356,
+    MARGIN = 80, /* on the left, for labels */
     BAR_SPAN = 210,
     BAR_HEIGHT = 14,
     BAR_GAP = 8,
@@ -29,7 +29,7 @@ static const char head[] =
     "body { font: 15px sans-serif; color: #222; background: #fff; margin: 2em }\n"
     "figure { display: inline-block; vertical-align: top; margin: 0 1em 1em 0 }\n"
     "figcaption, caption { font-weight: bold; text-align: left; margin-bottom: 0.3em }\n"
-    "figcaption { max-width: 340px; overflow-wrap: anywhere }\n"
+    "figcaption { max-width: 356px; overflow-wrap: anywhere }\n"
     "table { border-collapse: collapse; margin-bottom: 1.5em }\n"
     "td, th { text-align: right; padding: 0.15em 0.7em; border-bottom: 1px solid #ddd }\n"
     "svg text { font-size: 11px }\n"

@@ -32,9 +32,12 @@ json_t *results_new(const struct options *options, const struct tree *tree)
     uname(&system);
     json_t *host = json_pack("{s:o, s:i}", "kernel", text_value(system.release), "processors",
                              (int)sysconf(_SC_NPROCESSORS_ONLN));
-    json_t *shape = json_pack("{s:o, s:I, s:I, s:I, s:I}", "name", text_value(tree->name), "files",
-                              (json_int_t)tree->files, "directories", (json_int_t)tree->directories,
-                              "others", (json_int_t)tree->others, "bytes", (json_int_t)tree->bytes);
+    json_t *shape =
+        !tree->name
+            ? json_null()
+            : json_pack("{s:o, s:I, s:I, s:I, s:I}", "name", text_value(tree->name), "files",
+                        (json_int_t)tree->files, "directories", (json_int_t)tree->directories,
+                        "others", (json_int_t)tree->others, "bytes", (json_int_t)tree->bytes);
     return json_pack("{s:s, s:o, s:o, s:o, s:i, s:b, s:b, s:[]}", "version", SHOAL_VERSION, "host",
                      host, "tree", shape, "options", text_value(options->mount_options), "repeats",
                      options->repeats, "formatted", options->format, "traced", options->trace,

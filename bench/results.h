@@ -12,7 +12,7 @@ json_t *results_new(const struct options *options, const struct tree *tree);
 json_t *results_add_series(json_t *results, const char *workload, unsigned nodes,
                            const char *variant);
 
-/* Finds the phase, or adds it. */
+/* Finds the phase, or adds it. One that is not part of a round has round 0. */
 json_t *series_phase(json_t *series, const char *name, unsigned round);
 
 /* Adds a run's value to a figure of `owner`, and updates its median, min and max. */

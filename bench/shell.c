@@ -120,6 +120,11 @@ void shell_set_number(struct shell *shell, const char *variable, uint64_t value)
     fprintf(shell->input, "export %s=%" PRIu64 "\n", variable, value);
 }
 
+void shell_define(struct shell *shell, const char *text)
+{
+    send_quoted(shell, "eval ", text, "");
+}
+
 void shell_at_exit(struct shell *shell, const char *script)
 {
     send_quoted(shell, "at_exit=", script, "\"; $at_exit\"");

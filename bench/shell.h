@@ -35,6 +35,9 @@ void shell_close(struct shell *shell);
 void shell_set(struct shell *shell, const char *variable, const char *value);
 void shell_set_number(struct shell *shell, const char *variable, uint64_t value);
 
+/* Gives all later scripts the functions in `text`. */
+void shell_define(struct shell *shell, const char *text);
+
 /* Scripts registered later run earlier. */
 void shell_at_exit(struct shell *shell, const char *script);
 

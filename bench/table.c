@@ -6,10 +6,6 @@
 
 #include "base/text.h"
 
-enum {
-    LABEL_WIDTH = 8
-};
-
 const struct column columns[] = {
     {"seconds", "seconds", 1, 2, false},
     {"range", "seconds", 1, 2, true},
@@ -20,7 +16,16 @@ const struct column columns[] = {
     {"seeks", "seeks", 1, 0, false},
     {"lock requests", "lock_requests", 1, 0, false},
     {"messages", "lock_messages", 1, 0, false},
+    {"GiB sought", "seek_bytes", GIB, 1, false},
     {"modelled disk s", "model_seconds", 1, 2, false},
+    {"daemon CPU s", "daemon_microseconds", 1e6, 2, false},
+    {"daemon MiB", "daemon_peak_bytes", MIB, 0, false},
+    {"groups", "groups", 1, 0, false},
+    {"MiB/s", "bytes_per_second", MIB, 0, false},
+    {"% full", "percent_full", 1, 2, false},
+    {"file MiB", "file_bytes", MIB, 1, false},
+    {"MiB an extent", "extent_bytes", MIB, 1, false},
+    {"slowest write s", "slowest_write_seconds", 1, 3, false},
     {0},
 };
 
@@ -37,8 +42,9 @@ static const char *plural(long long count)
 struct cell phase_label(const json_t *phase)
 {
     struct cell cell;
-    snprintf(cell.text, sizeof(cell.text), "%s %lld", text_at(phase, "name"),
-             number_at(phase, "round"));
+    long long round = number_at(phase, "round");
+    snprintf(cell.text, sizeof(cell.text), "%s%s%.0lld", text_at(phase, "name"), round ? " " : "",
+             round);
     return cell;
 }
 
@@ -69,19 +75,30 @@ bool column_applies(const struct column *column, const json_t *series)
     return false;
 }
 
+static char *describe_tree(const json_t *tree)
+{
+    if (json_is_null(tree))
+        return xstrdup("No tree.");
+    return xformat("Tree: %s; %lld files, %lld directories, %s.", text_at(tree, "name"),
+                   number_at(tree, "files"), number_at(tree, "directories"),
+                   size_text(number_at(tree, "bytes")).text);
+}
+
 char *describe_results(const json_t *results)
 {
-    const json_t *tree = json_object_get(results, "tree");
+    char *tree = describe_tree(json_object_get(results, "tree"));
     const char *options = text_at(results, "options");
     long long repeats = number_at(results, "repeats");
-    return xformat("Tree: %s; %lld files, %lld directories, %s.%s%s%s\n"
-                   "Medians of %lld run%s, %s. Counts are sums over the nodes.\n"
-                   "A phase includes its unmount but not its mount.",
-                   text_at(tree, "name"), number_at(tree, "files"), number_at(tree, "directories"),
-                   size_text(number_at(tree, "bytes")).text, *options ? " Mount options: " : "",
-                   options, *options ? "." : "", repeats, plural(repeats),
-                   json_is_true(json_object_get(results, "formatted")) ? "each on a new volume"
-                                                                       : "on the volume as it was");
+    char *text =
+        xformat("%s%s%s%s\n"
+                "Medians of %lld run%s, %s. Counts are sums over the nodes.\n"
+                "A phase includes its unmount but not its mount.",
+                tree, *options ? " Mount options: " : "", options, *options ? "." : "", repeats,
+                plural(repeats),
+                json_is_true(json_object_get(results, "formatted")) ? "each on a new volume"
+                                                                    : "on the volume as it was");
+    free(tree);
+    return text;
 }
 
 char *describe_series(const json_t *series)
@@ -101,10 +118,21 @@ static int column_width(const struct column *column, const json_t *phases)
     return (int)width;
 }
 
+static int label_width(const json_t *phases)
+{
+    size_t width = strlen("(mount)"), i;
+    json_t *phase;
+    json_array_foreach (phases, i, phase) {
+        size_t length = strlen(phase_label(phase).text);
+        width = MAX(width, length);
+    }
+    return (int)width;
+}
+
 /* Without `figures`, the headings. */
 static void print_row(FILE *out, const json_t *series, const char *label, const json_t *figures)
 {
-    fprintf(out, "%-*s", LABEL_WIDTH, label);
+    fprintf(out, "%-*s", label_width(json_object_get(series, "phases")), label);
     for (const struct column *column = columns; column->heading; column++) {
         if (column_applies(column, series))
             fprintf(out, "  %*s", column_width(column, json_object_get(series, "phases")),

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "bench/workloads.h"
 
 enum {
     OWN_LAB_NODES = 4
@@ -14,7 +15,7 @@ enum {
 #define SHOAL_STATS "shoalctl stats --json \"$DIR\""
 
 static const struct commands lab_commands = {
-    .format = "shoal-lab format -f",
+    .format = "shoal-lab format --size \"$SIZE\" -f",
     .mount = "shoal-lab mount \"$NODE\" -o \"$OPTIONS\"",
     .unmount = SHOAL_UNMOUNT,
     .stats = SHOAL_STATS,
@@ -24,7 +25,8 @@ static const struct commands lab_commands = {
 
 static const struct commands shoal_commands = {
     .format = "kind=cluster; [ \"$MACHINES\" = several ] || kind=local\n"
-              "mkfs.shoal -q -f -M $kind -N $((NODES > 4 ? NODES : 4)) \"$DEVICE\"",
+              "mkfs.shoal -q -f -M $kind -N $((NODES > 4 ? NODES : 4)) \"$DEVICE\""
+              " ${SIZE#0}",
     .mount = "mount.shoal \"$DEVICE\" \"$DIR\" ${OPTIONS:+-o \"$OPTIONS\"}",
     .unmount = SHOAL_UNMOUNT,
     .stats = SHOAL_STATS,
@@ -144,8 +146,10 @@ int testbed_open(struct testbed *testbed, const struct options *options)
 static int start_lab(struct testbed *testbed)
 {
     shell_set_number(&testbed->host, "NODES", testbed->node_count);
+    shell_set_number(&testbed->host, "SIZE",
+                     MAX(testbed->options->volume_bytes, 8 * GIB * testbed->node_count));
     shell_at_exit(&testbed->host, "shoal-lab down");
-    return testbed_on_host(testbed, "shoal-lab up \"$NODES\" --bare --size $((NODES * 8))G",
+    return testbed_on_host(testbed, "shoal-lab up \"$NODES\" --bare --size $((SIZE >> 20))M",
                            "starting a lab");
 }
 
@@ -173,6 +177,8 @@ static int open_node(struct testbed *testbed, unsigned index)
     shell_set(node, "DEVICE", options->device ? options->device : "");
     shell_set(node, "TAR_OPTIONS", "");
     shell_set(node, "LC_ALL", "C");
+    shell_set(node, "SHOAL", testbed->is_shoal ? "yes" : "");
+    shell_define(node, workload_functions);
     return 0;
 }
 
@@ -192,8 +198,11 @@ static int locate_mount(struct testbed *testbed, unsigned index)
 {
     struct shell *node = &testbed->nodes[index];
     const char *pattern = testbed->options->directory;
-    if (!pattern)
+    if (!pattern) {
+        TRY(testbed_on_node(testbed, index, "shoal-lab device", "asking the lab"));
+        shell_set(node, "DEVICE", answer(node));
         TRY(testbed_on_node(testbed, index, "shoal-lab dir \"$NODE\"", "asking the lab"));
+    }
     testbed->directories[index] = expand_directory(pattern ? pattern : answer(node), index + 1);
     shell_set(node, "DIR", testbed->directories[index]);
     return testbed_on_node(testbed, index, check_node, "looking at the node");
@@ -207,9 +216,10 @@ static int equip_node(struct testbed *testbed, unsigned index, const char *tarba
     char *scratch = xformat("%s%c%u", testbed->scratch, remote ? '.' : '/', index + 1);
     char *copy = xformat("%s/tree.tar", scratch);
     int error = make_scratch(testbed, node, scratch);
-    if (!error && remote)
+    if (!error && remote && tarball)
         error = shell_upload(node, tarball, copy);
-    shell_set(node, "TARBALL", remote ? copy : tarball);
+    if (tarball)
+        shell_set(node, "TARBALL", remote ? copy : tarball);
     testbed->traces[index] = xformat("%s/trace", scratch);
     shell_set(node, "TRACE", testbed->traces[index]);
     free(copy);
@@ -226,6 +236,8 @@ int testbed_claim(struct testbed *testbed, const char *tarball)
         TRY(locate_mount(testbed, i));
         TRY(equip_node(testbed, i, tarball));
     }
+    if (!tarball)
+        return 0;
     /* Reading the tarball, or writing it back, must not fall into the first phase. */
     return testbed_on_all(testbed, "sync \"$TARBALL\"; cat \"$TARBALL\" >/dev/null",
                           "reading the tarball");
@@ -249,7 +261,7 @@ static void set_and_free(struct shell *shell, const char *variable, char *value)
     free(value);
 }
 
-void testbed_configure(struct testbed *testbed, unsigned active, const char *mount_options)
+void testbed_configure(struct testbed *testbed, unsigned active)
 {
     testbed->active = active;
     for (unsigned i = 0; i < active; i++) {
@@ -259,9 +271,21 @@ void testbed_configure(struct testbed *testbed, unsigned active, const char *mou
         set_and_free(node, "OWN", xformat("%s-%u", work, i + 1));
         set_and_free(node, "NEIGHBOUR", xformat("%s-%u", work, (i + 1) % active + 1));
         set_and_free(node, "WORK", work);
+    }
+}
 
+void testbed_set_options(struct testbed *testbed, const char *mount_options)
+{
+    for (unsigned i = 0; i < testbed->active; i++) {
         char *trace = testbed->options->trace ? xformat("trace=%s", testbed->traces[i]) : NULL;
-        set_and_free(node, "OPTIONS", join_options(mount_options, trace ? trace : ""));
+        set_and_free(&testbed->nodes[i], "OPTIONS",
+                     join_options(mount_options, trace ? trace : ""));
         free(trace);
     }
+}
+
+void testbed_set_number(struct testbed *testbed, const char *variable, uint64_t value)
+{
+    for (unsigned i = 0; i < testbed->active; i++)
+        shell_set_number(&testbed->nodes[i], variable, value);
 }

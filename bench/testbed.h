@@ -19,13 +19,15 @@ struct testbed {
 };
 
 /* Close the testbed whether or not this succeeds. Nothing is done to the nodes until
- * testbed_claim, which leaves them all unmounted and with a copy of the tarball. */
+ * testbed_claim, which leaves them all unmounted and with a copy of the tarball, if any. */
 int testbed_open(struct testbed *testbed, const struct options *options);
 int testbed_claim(struct testbed *testbed, const char *tarball);
 void testbed_close(struct testbed *testbed);
 
-/* Sets the scripts' variables for a run. */
-void testbed_configure(struct testbed *testbed, unsigned active, const char *mount_options);
+/* These set the scripts' variables. */
+void testbed_configure(struct testbed *testbed, unsigned active);
+void testbed_set_options(struct testbed *testbed, const char *mount_options);
+void testbed_set_number(struct testbed *testbed, const char *variable, uint64_t value);
 
 /* Each of these does nothing for a null script. The output stays in the shells. */
 int testbed_on_host(struct testbed *testbed, const char *script, const char *what);

@@ -40,17 +40,15 @@ static bool parse_command(const char *line, size_t length, struct command *comma
            parse_number(bytes, 0, INT64_MAX, &command->length);
 }
 
-/* Collects the reads and writes. */
+/* Collects the reads and writes. A running daemon may have left the last line unfinished. */
 static int parse(const char *text, uint64_t skip, struct command **commands, size_t *count)
 {
     size_t capacity = 0;
-    while (*text) {
-        size_t length = strcspn(text, "\n");
+    for (const char *end; (end = strchr(text, '\n')); text = end + 1) {
+        size_t length = end - text;
         struct command command;
         if (!parse_command(text, length, &command))
             return fail(-EINVAL, "bad line in the trace: '%.*s'", (int)MIN(length, 80), text);
-        text += length + (text[length] == '\n');
-
         if (command.kind == TRACE_KINDS)
             continue;
         if (skip) {

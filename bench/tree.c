@@ -108,6 +108,9 @@ int tree_prepare(struct tree *tree, const struct options *options, const char *s
         *tree = (struct tree){.name = xformat("generated, seed %u", options->seed),
                               .path = xstrdup(spare_path)};
         TRY(generate_tree(tree->path, options->generated_files, options->seed));
+    } else if (strcmp(options->tree, "ports") == 0) {
+        *tree = (struct tree){.name = xstrdup(options->tree), .path = xstrdup(spare_path)};
+        TRY(generate_ports(tree->path, options->seed));
     } else if (strcmp(options->tree, "standard") == 0 || strcmp(options->tree, "kernel") == 0) {
         *tree = (struct tree){.name = xstrdup(options->tree)};
         TRY(find_cached(tree, options->quiet));

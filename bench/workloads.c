@@ -1,47 +1,183 @@
 #include "bench/workloads.h"
 
-#define EXTRACT(tree) "mkdir \"" tree "\"; tar -xf \"$TARBALL\" -C \"" tree "\""
-#define VERIFY(tree) "tar -df \"$TARBALL\" -C \"" tree "\""
-#define LIST(tree) "ls -lR \"" tree "\" >/dev/null"
-#define REMOVE(tree) "rm -rf \"" tree "\"; test ! -e \"" tree "\""
+#define OWN " \"$OWN\""
+#define NEIGHBOUR " \"$NEIGHBOUR\""
+#define SHARED(name) " \"$WORK-" name "\""
+
+/* ---- The main job, and inode groups */
 
 static const struct phase cycle[] = {
-    {.name = "tar", .script = EXTRACT("$OWN")},
-    {.name = "verify", .script = VERIFY("$NEIGHBOUR"), .untimed = true},
-    {.name = "ls", .script = LIST("$OWN")},
-    {.name = "rm", .script = REMOVE("$OWN")},
-    {0},
-};
-
-/* GNU tar reads no file when it writes to /dev/null. */
-static const struct phase readback[] = {
-    {.name = "tar", .script = EXTRACT("$OWN"), .untimed = true},
-    {.name = "read", .script = "tar -cf /dev/zero -C \"$OWN\" ."},
-    {.name = "verify", .script = VERIFY("$NEIGHBOUR"), .untimed = true},
-    {.name = "rm", .script = REMOVE("$OWN"), .untimed = true},
+    {"tar", .script = "extract" OWN},
+    {"verify", .script = "verify" NEIGHBOUR, .untimed = true},
+    {"ls", .script = "list" OWN},
+    {"rm", .script = "remove" OWN},
     {0},
 };
 
 /* Verifying between the timed phases would warm them, so it has a tree of its own. */
 static const struct phase relay[] = {
-    {.name = "tar", .script = EXTRACT("$WORK-1"), .only_node = 1, .stays_mounted = true},
-    {.name = "ls", .script = LIST("$WORK-1"), .only_node = 2, .stays_mounted = true},
-    {.name = "rm", .script = REMOVE("$WORK-1"), .only_node = 3},
-    {.name = "tar again",
-     .script = EXTRACT("$WORK-1"),
-     .only_node = 1,
-     .untimed = true,
-     .stays_mounted = true},
-    {.name = "verify",
-     .script = VERIFY("$WORK-1") "; " REMOVE("$WORK-1"),
-     .only_node = 2,
-     .untimed = true},
+    {"tar", "extract" SHARED("1"), .only_node = 1, .stays_mounted = true},
+    {"ls", "list" SHARED("1"), .only_node = 2, .stays_mounted = true},
+    {"rm", "remove" SHARED("1"), .only_node = 3},
+    {"tar again", "extract" SHARED("1"), .only_node = 1, .untimed = true, .stays_mounted = true},
+    {"verify", "verify" SHARED("1") "; remove" SHARED("1"), .only_node = 2, .untimed = true},
+    {0},
+};
+
+static const struct phase full[] = {
+    {"tar", .script = "fill_with_trees"},
+    {"ls", .script = "list_and_count" OWN},
+    {"rm", .script = "remove_and_count" OWN},
+    {0},
+};
+
+/* ---- Aging */
+
+#define MEASURE(label, tree)                                                                       \
+    {label " ls", "list" SHARED(tree) "; report_groups" SHARED(tree), .only_node = 1},             \
+    {                                                                                              \
+        label " read", "read_back" SHARED(tree), .only_node = 1                                    \
+    }
+
+static const struct phase fresh_tree[] = {
+    {"fresh tar", "extract" SHARED("first"), .only_node = 1},
+    MEASURE("fresh", "first"),
+    {0},
+};
+
+static const struct phase churn[] = {
+    {"top up", "top_up", .untimed = true},
+    {"thin", .script = "thin_out"},
+    {0},
+};
+
+static const struct phase new_tree[] = {
+    {"new tar", "extract" SHARED("new"), .only_node = 1},
+    MEASURE("new", "new"),
+    {"verify", "verify" SHARED("new"), .only_node = 2, .untimed = true},
+    {0},
+};
+
+static const struct phase pull[] = {
+    {"pull", "pull" SHARED("first"), .untimed = true},
+    {0},
+};
+
+static const struct phase old_and_new_trees[] = {
+    MEASURE("aged", "first"),
+    {"new tar", "extract" SHARED("new"), .only_node = 1},
+    MEASURE("new", "new"),
+    {"verify", "verify" SHARED("first") "; verify" SHARED("new"), .only_node = 2, .untimed = true},
+    {0},
+};
+
+/* ---- Directory placement */
+
+static const struct phase directories_first[] = {
+    {"tar", .script = "extract_directories_first" OWN},
+    {"verify", .script = "verify" NEIGHBOUR, .untimed = true},
+    {"ls", .script = "list" OWN},
+    {"rm", .script = "remove" OWN},
+    {0},
+};
+
+static const struct phase tops[] = {
+    {"make", .script = "make_top_directories"},
+    {"ls", .script = "list_and_count" OWN "-*"},
+    {"rm", .script = "remove_and_count" OWN "-*"},
+    {0},
+};
+
+/* ---- A growing directory */
+
+static const struct phase batch[] = {
+    {"batch", "create_batch $ROUND $((SCALE / ROUNDS))", .only_node = 1, .stays_mounted = true},
+    {0},
+};
+
+static const struct phase grown_directory[] = {
+    {"thin", "remove_each $((SCALE < 2000 ? 2 : SCALE / 1000))" SHARED("1"), .only_node = 1,
+     .untimed = true, .stays_mounted = true},
+    {"refill", "create_batch again 1000", .only_node = 1, .stays_mounted = true},
+    {"unmount", "true", .untimed = true},
+    {"lookup", "test -e" SHARED("1/again-00000500"), .only_node = 2},
+    {"empty", "empty_directory", .only_node = 2},
+    {0},
+};
+
+/* ---- A Squid cache */
+
+static const struct phase spool[] = {
+    {"make", "make_spool", .untimed = true},
+    {"ls -R", "walk -R", "cache=1G", .stays_mounted = true},
+    {"ls -R again", "walk -R", .stays_mounted = true},
+    {"ls -lR", "walk -lR", .stays_mounted = true},
+    {"ls -lR again", "walk -lR", .stays_mounted = true},
+    {"stream", "stream_past_cache", .stays_mounted = true},
+    {"ls -lR after", .script = "walk -lR"},
+    {"small cache", "walk -lR", .options = "cache=64M"},
+    {0},
+};
+
+/* ---- Clustering */
+
+static const struct phase readback[] = {
+    {"tar", "extract" OWN, .untimed = true}, {"read", .script = "read_back" OWN},
+    {"raw", .script = "read_raw" OWN},       {"verify", "verify" NEIGHBOUR, .untimed = true},
+    {"rm", "remove" OWN, .untimed = true},   {0},
+};
+
+static const struct phase streams[] = {
+    {"write", .script = "write_streams"},
+    {"read", "read_streams", .only_node = 1},
+    {0},
+};
+
+/* ---- Space. The nodes stay mounted, and so keep their windows. */
+
+static const struct phase holes[] = {
+    {"fill", "fill_with_small" SHARED("1"), .only_node = 1, .stays_mounted = true},
+    {"halve", "remove_each 2" SHARED("1"), .only_node = 2, .stays_mounted = true},
+    {"refill", "fill_with_small" SHARED("2"), .only_node = 3},
+    {"thin", "remove_each 10" SHARED("1"), .only_node = 1, .untimed = true},
+    {"write", "time_writes" SHARED("3"), .only_node = 2},
+    {0},
+};
+
+static const struct phase inodes[] = {
+    {"one file", "fill_with_one" SHARED("1"), .only_node = 1},
+    {"fill", "fill_with_empty" SHARED("2"), .only_node = 1, .stays_mounted = true},
+    {"rm", "remove_and_count" SHARED("2"), .only_node = 2, .stays_mounted = true},
+    {"one again", "fill_with_one" SHARED("1"), .only_node = 3},
     {0},
 };
 
 const struct workload workloads[] = {
-    {"cycle", "tar x, cold ls -lR and rm -rf of a tree per node", 2, cycle},
-    {"readback", "cold tar c of a tree per node", 1, readback},
-    {"relay", "one node extracts, the next lists, a third removes; no remount", 1, relay},
+    {"cycle", "tar x, cold ls -lR and rm -rf of a tree per node", "standard", .rounds = 2,
+     .each_round = cycle},
+    {"relay", "one node extracts, the next lists, a third removes; no remount", "standard",
+     .rounds = 1, .each_round = relay},
+    {"full", "the cycle, with as many trees as the volume holds", "standard", .rounds = 2,
+     .volume_bytes = 512 * MIB, .each_round = full},
+    {"churn", "a new tree after random deletes and refills to 90%", "standard", .rounds = 5,
+     .volume_bytes = GIB, .before = fresh_tree, .each_round = churn, .after = new_tree},
+    {"history", "a tree after a replay of source-control-like updates", "standard", .rounds = 100,
+     .before = fresh_tree, .each_round = pull, .after = old_and_new_trees},
+    {"ports", "the cycle, on a tree of many small directories", "ports", .rounds = 1,
+     .each_round = cycle},
+    {"dirs-first", "the same, with every directory made before any file", "ports", .rounds = 1,
+     .each_round = directories_first},
+    {"tops", "SCALE (100) small top-level directories", .scale = 100, .before = tops},
+    {"creates", "SCALE (5000) files made in one directory, a batch to a round", .rounds = 5,
+     .scale = 5000, .each_round = batch, .after = grown_directory},
+    {"spool", "repeated listings of SCALE (1572864) files, 384 to a directory",
+     .scale = 64 * 64 * 384, .before = spool},
+    {"readback", "cold tar c of a tree per node, and the device's raw rate", "standard",
+     .rounds = 1, .each_round = readback},
+    {"streams", "two files of SCALE (512) MiB written at once", .scale = 512, .before = streams},
+    {"holes", "fill with small files, delete every other one, and refill",
+     .volume_bytes = 256 * MIB, .before = holes},
+    {"inodes", "one file as large as fits, before and after filling with empty files",
+     .volume_bytes = 256 * MIB, .before = inodes},
     {0},
 };

@@ -1,28 +1,41 @@
 /* What the benchmark can run. A workload is a list of phases, and a phase is a shell script that
- * the nodes run at once. Besides $NODE (from 1), $NODES and $DIR, a script sees:
+ * the nodes run at once, with the functions of workloads.sh. Besides $NODE (from 1), $NODES, $DIR,
+ * $DEVICE and $OPTIONS, a script sees:
  *
- *   $TARBALL    the tree, as a plain tarball
+ *   $TARBALL    the tree, as a plain tarball, whose files hold $TREE_BYTES
  *   $WORK       a path in the volume's root; names that start with "$WORK-" are the workload's
  *   $OWN        "$WORK-$NODE"
  *   $NEIGHBOUR  the next node's $OWN, and the first node's for the last
+ *   $ROUND      from 1 to $ROUNDS
+ *   $SCALE      the workload's size
+ *   $SHOAL      empty on another filesystem
+ *
+ * It may print figures of its own, as reported.h says.
  *
  * Unless the phase before kept the volume mounted, a phase starts cold: on a fresh mount, with the
- * target's cache emptied. A workload leaves the volume as it found it. */
+ * target's cache emptied. A volume that is not formatted for each run is left as it was found. */
 #pragma once
 
 #include "base/util.h"
 
 struct phase {
     const char *name, *script;
-    unsigned only_node; /* 0 for all; past the last node, the count starts again */
-    bool untimed;       /* it prepares or verifies */
-    bool stays_mounted; /* so what it leaves unwritten counts against the next phase */
+    const char *options; /* for shoal's mount, if the phase starts cold; the user's prevail */
+    unsigned only_node;  /* 0 for all; past the last node, the count starts again */
+    bool untimed;        /* it prepares or verifies */
+    bool stays_mounted;  /* so what it leaves unwritten counts against the next phase */
 };
 
 struct workload {
     const char *name, *summary;
-    unsigned rounds;
-    const struct phase *phases; /* ends with a null name */
+    const char *tree; /* its usual one; NULL if it extracts none */
+    unsigned rounds, scale;
+    uint64_t volume_bytes; /* nonzero if it fills the volume, which is then made this small */
+
+    /* Each ends with a null name, or is NULL. */
+    const struct phase *before, *each_round, *after;
 };
 
-extern const struct workload workloads[]; /* likewise */
+extern const struct workload workloads[]; /* ends with a null name */
+
+extern const char workload_functions[]; /* workloads.sh */

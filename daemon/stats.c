@@ -1,5 +1,7 @@
 #include "daemon/stats.h"
 
+#include <sys/resource.h>
+
 static void put(json_t *section, const char *key, uint64_t value)
 {
     json_object_set_new(section, key, json_integer((json_int_t)value));
@@ -75,6 +77,17 @@ static void put_operations(json_t *operations, const struct front_stats *stats)
     }
 }
 
+static void put_process(json_t *process)
+{
+    struct rusage usage;
+
+    getrusage(RUSAGE_SELF, &usage);
+    put(process, "cpu_microseconds",
+        (usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * 1000000 + usage.ru_utime.tv_usec +
+            usage.ru_stime.tv_usec);
+    put(process, "peak_bytes", usage.ru_maxrss * KIB);
+}
+
 json_t *stats_collect(const struct volume *volume)
 {
     struct volume_counts counts = volume_counts(volume);
@@ -85,5 +98,6 @@ json_t *stats_collect(const struct volume *volume)
     put_locks(add_section(stats, "locks"), &counts.locks);
     put_cache(add_section(stats, "cache"), &counts.cache, &front);
     put_operations(add_section(stats, "operations"), &front);
+    put_process(add_section(stats, "process"));
     return stats;
 }

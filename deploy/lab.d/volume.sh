@@ -7,11 +7,16 @@ cmd_dir() {
 }
 
 cmd_format() {
-    local arguments
+    local arguments size=()
+    if [[ ${1-} == --size ]]; then
+        (($# >= 2)) || misuse "--size needs a value"
+        [[ $2 == 0 ]] || size=("$2")
+        shift 2
+    fi
     read -ra arguments <<<"${setting[mkfs]}"
     export_secret
     on target mkfs.shoal -q -N "$((setting[nodes] > 4 ? setting[nodes] : 4))" \
-        "${arguments[@]}" "$@" "$(cmd_device)"
+        "${arguments[@]}" "$@" "$(cmd_device)" "${size[@]}"
 }
 
 cmd_check() {

@@ -6,7 +6,7 @@ source "$(dirname "$0")/../lib.sh"
 
 shoal-bench --nodes 3 --generate 300 --workload cycle,readback,relay --rounds 1 --repeat 1 \
     --json --report report.html >result.json
-assert jq -e '[.series[].phases | length] == [3, 1, 3]' result.json
+assert jq -e '[.series[].phases | length] == [3, 2, 3]' result.json
 assert jq -e 'all(.series[0].phases[]; .commands.min > 0 and .model_seconds.min > 0)' result.json
 assert jq -e '.series[1].phases[0].bytes_read.min > 2 * .tree.bytes' result.json
 assert jq -e '.series[2].phases[1].lock_revocations.min > 0' result.json
