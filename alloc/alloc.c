@@ -123,9 +123,10 @@ int space_shortage(struct txn *txn)
 
     if (op->space_round <= alloc->search.ended) {
         /* The search waits for operations that free space, so those cannot wait for it. */
-        if (op->shortages == 2 || op->frees_space)
+        if (op->shortages == SEARCH_PATIENTLY || op->frees_space)
             return -ENOSPC;
-        alloc->search.everywhere |= ++op->shortages == 2;
+        op->shortages++;
+        alloc->search.next_effort = MAX(alloc->search.next_effort, op->shortages);
         op->space_round = alloc->search.begun + 1;
     }
     if (op->space_round > alloc->search.begun)

@@ -18,6 +18,13 @@ struct run {
 
 struct region_hints;
 
+/* How hard a round of the search for space tries. Each includes the one before. */
+enum search_effort {
+    SEARCH_OWN = 1,    /* this slot's leftovers */
+    SEARCH_EVERYWHERE, /* every slot's */
+    SEARCH_PATIENTLY,  /* and those of files that are deleted but not yet freed */
+};
+
 struct allocator {
     struct store store;
     const struct disk_super *super;
@@ -46,7 +53,7 @@ struct allocator {
     struct {
         void (*wanted)(struct allocator *alloc);
         uint64_t begun, ended; /* rounds */
-        bool everywhere;       /* the next round is to take from other slots too */
+        enum search_effort next_effort;
         struct list waiters;
     } search;
 };
@@ -80,8 +87,8 @@ int usage_add(struct txn *txn, int64_t blocks, int64_t inodes);
 
 /* ---- Running out */
 
-/* For an operation that found no space. It waits once for this slot's own leftovers to be
- * gathered and once for every slot's; the third time, this returns -ENOSPC. */
+/* For an operation that found no space. It waits for a round of each effort in turn, and after
+ * the last this returns -ENOSPC. */
 int space_shortage(struct txn *txn);
 
 /* Gives a slot's window and free log back to the global bitmap, in steps. Of this node's own

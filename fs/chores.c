@@ -36,8 +36,11 @@ void commit_later(struct fs *fs)
 
 /* ---- One round of the search for space (see space_shortage) */
 
+#define ORPHAN_POLL (200 * MILLISECOND)
+
 enum stage {
     BEGIN,
+    AWAIT_ORPHANS,
     WRITE_BACK, /* which ends worst-case promises */
     REAP,
     SETTLE_FREES,
@@ -45,11 +48,37 @@ enum stage {
     RECLAIM_OTHERS,
 };
 
+/* Orphans can linger on any node, and their lists take blocks as they grow, so on a full volume
+ * even an unlink may depend on their going. Those that stay are open: they are waited for once. */
+static int await_orphans(struct txn *txn, struct fs *fs)
+{
+    uint64_t fingerprint;
+
+    if (fs->search_effort < SEARCH_PATIENTLY)
+        return 0;
+    int err = orphans_fingerprint(txn, &fingerprint);
+    if (err)
+        return MAX(err, 0); /* damage must not end the round */
+    if (clock_now(fs->config.clock) >= fs->space_search.awaited)
+        fs->lasting_orphans = fingerprint;
+    if (!fingerprint || fingerprint == fs->lasting_orphans)
+        return 0;
+    timer_start_within(fs->config.clock, &fs->search_timer, ORPHAN_POLL);
+    return txn_yield(txn, &fs->search_pause);
+}
+
+static void search_pause_is_over(struct timer *timer)
+{
+    struct fs *fs = container_of(timer, struct fs, search_timer);
+
+    store_wake(fs_store(fs), &fs->search_pause);
+}
+
 static int reclaim_others(struct txn *txn, struct fs *fs)
 {
     uint64_t slot = fs->space_search.awaited;
 
-    if (!fs->searches_everywhere || slot == txn->store->geometry.slot_count)
+    if (fs->search_effort < SEARCH_EVERYWHERE || slot == txn->store->geometry.slot_count)
         return 0;
     if (slot != fs->alloc.slot)
         TRY(space_reclaim(txn, slot));
@@ -65,8 +94,11 @@ static int run_space_search(struct op *op, struct txn *txn)
     switch ((enum stage)search->stage) {
     case BEGIN:
         fs->alloc.search.begun++;
-        fs->searches_everywhere = fs->alloc.search.everywhere;
-        fs->alloc.search.everywhere = false;
+        fs->search_effort = fs->alloc.search.next_effort;
+        fs->alloc.search.next_effort = SEARCH_OWN;
+        return next_stage(search, clock_now(fs->config.clock) + FS_USE_LINGERS);
+    case AWAIT_ORPHANS:
+        TRY(await_orphans(txn, fs));
         return next_stage(search, writeback_all(fs));
     case WRITE_BACK:
         TRY(writeback_await(txn, search->awaited));
@@ -97,7 +129,7 @@ static void space_search_ran(struct op *op, int err)
         op_schedule(&alloc->store, op);
         return;
     }
-    if (fs->searches_everywhere)
+    if (fs->search_effort >= SEARCH_EVERYWHERE)
         bitmap_forget_hints(alloc);
     fs->space_search.stage = BEGIN;
     alloc->search.ended = alloc->search.begun;
@@ -118,4 +150,6 @@ void chores_init(struct fs *fs)
     fs->space_search.op =
         (struct op){.run = run_space_search, .done = space_search_ran, .frees_space = true};
     fs->alloc.search.wanted = space_is_wanted;
+    fs->search_timer.fire = search_pause_is_over;
+    list_init(&fs->search_pause);
 }

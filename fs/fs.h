@@ -21,6 +21,9 @@ struct fs;
 
 /* ---- Mounting */
 
+/* For how long `in_use` may go on saying yes of an inode that no program has open. */
+#define FS_USE_LINGERS (3 * SECOND)
+
 /* A request to stop answering from copies of some inodes of one group. */
 struct fs_invalidation {
     uint64_t group;         /* inode_number(group, member) names each */

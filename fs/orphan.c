@@ -74,6 +74,24 @@ int orphan_add(struct txn *txn, uint64_t ino)
     return 0;
 }
 
+int orphans_fingerprint(struct txn *txn, uint64_t *fingerprint)
+{
+    *fingerprint = 0;
+    for (unsigned slot = 0; slot < txn->store->geometry.slot_count; slot++) {
+        struct tree orphans;
+        struct item first, last;
+
+        TRY(area_tree(txn, slot, AREA_ORPHANS, &orphans));
+        unsigned count = node_count(record_node(record_data(orphans.root)));
+        if (!count)
+            continue;
+        TRY(tree_first(&orphans, KEYS_OF(KEY_ORPHAN), &first));
+        TRY(tree_last(&orphans, KEYS_OF(KEY_ORPHAN), &last));
+        *fingerprint = ((*fingerprint * 31 + first.key) * 31 + last.key) * 31 + count;
+    }
+    return 0;
+}
+
 static struct lock *group_lock(struct fs *fs, uint64_t ino)
 {
     return dlm_find_lock(fs_dlm(fs), lock_name_of(LOCK_GROUP, inode_group(ino)));

@@ -37,6 +37,9 @@ void reaper_destroy(struct fs *fs);
 
 int orphan_add(struct txn *txn, uint64_t ino);
 
+/* 0 if no slot lists any; otherwise a number that is likely to change when the lists do. */
+int orphans_fingerprint(struct txn *txn, uint64_t *fingerprint);
+
 /* Goes through a slot's orphans; of another's, also gives its window and free log back. */
 void reaper_sweep(struct fs *fs, unsigned slot);
 

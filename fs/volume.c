@@ -130,6 +130,7 @@ void fs_destroy(struct fs *fs)
     if (store->dlm)
         dlm_destroy(store->dlm);
     timer_stop(&fs->commit_timer);
+    timer_stop(&fs->search_timer);
     surrenders_destroy(fs);
     mount_destroy(fs);
     recovery_destroy(fs);

@@ -70,7 +70,10 @@ struct fs {
     /* chores.c */
     struct procedure periodic_commit, space_search;
     struct timer commit_timer;
-    bool searches_everywhere;
+    enum search_effort search_effort;
+    struct timer search_timer;
+    struct list search_pause;
+    uint64_t lasting_orphans; /* the fingerprint of those that a search has waited for in vain */
 
     /* surrender.c */
     struct list surrenders;

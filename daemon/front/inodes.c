@@ -11,6 +11,8 @@
 #define CLAIM_LIFE (REPLY_LIFE + 500 * MILLISECOND)
 #define CLAIM_REVIEW (250 * MILLISECOND)
 
+static_assert(CLAIM_LIFE + CLAIM_REVIEW < FS_USE_LINGERS, "a search for space outwaits a claim");
+
 /* A count that gets here stays, since it can no longer be trusted to come back to 0. */
 #define IMMORTAL UINT32_MAX
 

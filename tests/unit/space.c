@@ -127,6 +127,47 @@ static void a_full_volume_still_takes_preallocated_writes_and_removals(void)
     sim_cluster_finish(cluster);
 }
 
+struct reader {
+    struct timer timer;
+    struct sim_node *node;
+    struct fs_ref file;
+};
+
+static void close_file(struct timer *timer)
+{
+    struct reader *reader = container_of(timer, struct reader, timer);
+
+    sim_close(reader->node, reader->file);
+}
+
+static void a_deleted_file_in_use_elsewhere_is_waited_for_once(void)
+{
+    struct sim_cluster *cluster = mounted_cluster();
+    struct sim_node *a = &cluster->nodes[0], *b = &cluster->nodes[1], *c = &cluster->nodes[2];
+    struct fs_ref files[2], late = sim_create(c, fs_root(c->fs), "late");
+    struct reader reader = {.timer.fire = close_file, .node = a};
+    struct clock *clock = &a->clock.clock;
+
+    for (unsigned i = 0; i < ARRAY_SIZE(files); i++) {
+        files[i] = sim_create(a, fs_root(a->fs), numbered(i).name);
+        CHECK_EQUAL(sim_fill(a, files[i], 0, 4 * MIB), 0);
+        sim_open(a, files[i]);
+    }
+    size_of_largest_file(a);
+    CHECK_EQUAL(sim_unlink(b, fs_root(b->fs), numbered(0).name), 0);
+    reader.file = files[0];
+    timer_start(clock, &reader.timer, FS_USE_LINGERS - SECOND / 2);
+    CHECK_EQUAL(sim_fill(c, late, 0, 3 * MIB), 0);
+
+    CHECK_EQUAL(sim_unlink(b, fs_root(b->fs), numbered(1).name), 0);
+    CHECK_EQUAL(sim_fill(c, late, 3 * MIB, 3 * MIB), -ENOSPC);
+    uint64_t before = clock_now(clock);
+    CHECK_EQUAL(sim_fill(c, late, 6 * MIB, MIB), -ENOSPC);
+    CHECK(clock_now(clock) - before < SECOND);
+    sim_close(a, files[1]);
+    sim_cluster_finish(cluster);
+}
+
 static void a_file_in_more_pieces_than_the_free_log_holds_is_truncated(void)
 {
     const uint64_t pieces = 2 * (uint64_t)FREE_LOG_ENTRIES;
@@ -153,4 +194,5 @@ UNIT_MAIN(TEST(what_one_node_frees_of_anothers_a_third_can_use),
           TEST(space_that_held_inodes_comes_back),
           TEST(the_windows_of_idle_and_dead_nodes_get_used),
           TEST(a_full_volume_still_takes_preallocated_writes_and_removals),
+          TEST(a_deleted_file_in_use_elsewhere_is_waited_for_once),
           TEST(a_file_in_more_pieces_than_the_free_log_holds_is_truncated))
