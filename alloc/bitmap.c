@@ -6,13 +6,19 @@
 /* Other nodes' frees show only when a region is read again. */
 #define HINT_LIFETIME (30 * SECOND)
 
+#define RESERVE_START (CHUNK_BLOCKS - CHUNK_BLOCKS / RESERVE_SHARE)
+
 enum {
     UNSURE = UINT16_MAX
 }; /* a hint that says to look */
 
+struct hint {
+    uint16_t longest, longest_unreserved, free;
+};
+
 struct region_hints {
     uint64_t fresh_until; /* 0: there are none */
-    uint16_t longest[REGION_CHUNKS], free[REGION_CHUNKS];
+    struct hint chunks[REGION_CHUNKS];
 };
 
 struct region_read {
@@ -32,6 +38,16 @@ struct run bitmap_next_run(const struct disk_bitmap *bitmap, uint64_t from, uint
     uint64_t end = bits_find(bitmap->bits, start, CHUNK_BLOCKS, false);
 
     return (struct run){base + start, end - start};
+}
+
+struct run bitmap_find_next(const struct disk_bitmap *bitmap, uint64_t from,
+                            struct bitmap_search search)
+{
+    struct run run = bitmap_next_run(bitmap, from, search.least);
+    uint64_t end = bitmap_base(bitmap) + (search.spares_reserve ? RESERVE_START : CHUNK_BLOCKS);
+
+    run.blocks = run.start + search.least > end ? 0 : MIN(run.blocks, end - run.start);
+    return run;
 }
 
 void bitmap_mark(struct disk_bitmap *bitmap, struct run run, bool free)
@@ -55,18 +71,18 @@ static uint64_t chunks_in(const struct allocator *alloc, uint64_t region)
     return MIN(chunk_count(&alloc->store.geometry) - region * REGION_CHUNKS, REGION_CHUNKS);
 }
 
-static void set_hint(struct allocator *alloc, uint64_t chunk, unsigned longest, unsigned free)
+static struct hint *hint_of(const struct allocator *alloc, uint64_t chunk)
 {
-    struct region_hints *hints = &alloc->regions[chunk / REGION_CHUNKS];
-
-    hints->longest[chunk % REGION_CHUNKS] = longest;
-    hints->free[chunk % REGION_CHUNKS] = free;
+    return &alloc->regions[chunk / REGION_CHUNKS].chunks[chunk % REGION_CHUNKS];
 }
 
 static void learn(struct allocator *alloc, const struct disk_bitmap *bitmap)
 {
-    set_hint(alloc, get64(bitmap->chunk), bits_longest_run(bitmap->bits, CHUNK_BLOCKS),
-             get32(bitmap->free));
+    *hint_of(alloc, get64(bitmap->chunk)) = (struct hint){
+        .longest = bits_longest_run(bitmap->bits, CHUNK_BLOCKS),
+        .longest_unreserved = bits_longest_run(bitmap->bits, RESERVE_START),
+        .free = get32(bitmap->free),
+    };
 }
 
 /* The cached bitmap, which may be newer than the disk's. */
@@ -99,8 +115,8 @@ static void region_was_read(struct batch *batch, int err)
             bitmap = &read->bitmaps[i];
         if (bitmap)
             learn(alloc, bitmap);
-        else
-            set_hint(alloc, chunk, UNSURE, 0); /* damaged, or caught in mid-write */
+        else /* damaged, or caught in mid-write */
+            *hint_of(alloc, chunk) = (struct hint){UNSURE, UNSURE, 0};
     }
     if (!read->outdated)
         alloc->regions[read->region].fresh_until = clock_now(alloc->store.clock) + HINT_LIFETIME;
@@ -160,25 +176,25 @@ static int read_bitmap(struct txn *txn, uint64_t chunk, struct record **record)
 }
 
 /* Leaves the run empty if the chunk has none, or is damaged. */
-static int look_in(struct txn *txn, uint64_t chunk, uint64_t from, uint64_t least,
+static int look_in(struct txn *txn, uint64_t chunk, uint64_t from, struct bitmap_search search,
                    struct record **bitmap, struct run *run)
 {
     struct allocator *alloc = allocator_of(txn);
     int err = read_bitmap(txn, chunk, bitmap);
 
     if (err == -EUCLEAN) {
-        set_hint(alloc, chunk, 0, 0);
+        *hint_of(alloc, chunk) = (struct hint){0};
         return 0;
     }
     TRY(err);
-    *run = bitmap_next_run(record_data(*bitmap), from, least);
+    *run = bitmap_find_next(record_data(*bitmap), from, search);
     if (!run->blocks && !(*bitmap)->saved) /* what a rollback may undo teaches nothing */
         learn(alloc, record_data(*bitmap));
     return 0;
 }
 
-int bitmap_find(struct txn *txn, uint64_t goal, uint64_t least, enum bitmap_reach reach,
-                struct record **bitmap, struct run *run)
+int bitmap_find(struct txn *txn, uint64_t goal, struct bitmap_search search, struct record **bitmap,
+                struct run *run)
 {
     struct allocator *alloc = allocator_of(txn);
     uint64_t chunks = chunk_count(&txn->store->geometry), now = clock_now(txn->store->clock);
@@ -192,10 +208,12 @@ int bitmap_find(struct txn *txn, uint64_t goal, uint64_t least, enum bitmap_reac
         const struct region_hints *hints = &alloc->regions[chunk / REGION_CHUNKS];
         bool near = step <= REGION_CHUNKS, fresh = now < hints->fresh_until;
 
-        if (step && (near ? !fresh : !hints->fresh_until && reach == REACH_ALL))
+        if (step && (near ? !fresh : !hints->fresh_until && search.reach == REACH_ALL))
             return read_region(txn, chunk / REGION_CHUNKS);
-        if (hints->longest[chunk % REGION_CHUNKS] >= least || (!step && !fresh))
-            TRY(look_in(txn, chunk, step ? 0 : goal, least, bitmap, run));
+        const struct hint *hint = hint_of(alloc, chunk);
+        uint64_t longest = search.spares_reserve ? hint->longest_unreserved : hint->longest;
+        if (longest >= search.least || (!step && !fresh))
+            TRY(look_in(txn, chunk, step ? 0 : goal, search, bitmap, run));
     }
     return run->blocks ? 0 : -ENOSPC;
 }
@@ -211,7 +229,7 @@ int bitmap_emptiest(struct txn *txn, uint64_t near, uint64_t *block)
     for (uint64_t i = 0; i < chunks_in(alloc, region); i++) {
         uint64_t chunk = region * REGION_CHUNKS + i;
         const struct disk_bitmap *cached = cached_bitmap(alloc, chunk);
-        uint64_t free = cached ? get32(cached->free) : alloc->regions[region].free[i];
+        uint64_t free = cached ? get32(cached->free) : hint_of(alloc, chunk)->free;
         if (free > most) {
             most = free;
             *block = chunk * CHUNK_BLOCKS;
@@ -235,6 +253,6 @@ int bitmap_give(struct txn *txn, struct run run)
     }
     TRY(txn_modify(txn, record));
     bitmap_mark(bitmap, run, true);
-    set_hint(allocator_of(txn), chunk, UNSURE, get32(bitmap->free));
+    *hint_of(allocator_of(txn), chunk) = (struct hint){UNSURE, UNSURE, get32(bitmap->free)};
     return 0;
 }

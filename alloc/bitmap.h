@@ -3,6 +3,9 @@
  * To find space without locking every chunk on the way, a node keeps hints: the longest free run
  * of each chunk, learnt by reading a whole region's bitmaps at once, without locks. A hint only
  * says where to look; what is there is checked under the chunk's lock.
+ *
+ * The end of each chunk is a reserve for inode groups, which windows take last. Random deletes
+ * leave nothing but short holes wherever file data has been, and a group needs a long run.
  */
 #pragma once
 
@@ -19,10 +22,24 @@ enum bitmap_reach {
     REACH_ALL,
 };
 
-/* The first free run of at least `least` blocks from `goal` on, wrapping around, and its
- * chunk's bitmap. -ENOSPC if there is none within reach. */
-int bitmap_find(struct txn *txn, uint64_t goal, uint64_t least, enum bitmap_reach reach,
-                struct record **bitmap, struct run *run);
+enum {
+    RESERVE_SHARE = 12 /* of a chunk: exactly 14 groups of the usual size */
+};
+
+struct bitmap_search {
+    uint64_t least; /* blocks in one run */
+    enum bitmap_reach reach;
+    bool spares_reserve;
+};
+
+/* The first such run from `goal` on, wrapping around, and its chunk's bitmap. -ENOSPC if there
+ * is none within reach. */
+int bitmap_find(struct txn *txn, uint64_t goal, struct bitmap_search search, struct record **bitmap,
+                struct run *run);
+
+/* The same within one chunk, from block `from` on; empty if there is none. */
+struct run bitmap_find_next(const struct disk_bitmap *bitmap, uint64_t from,
+                            struct bitmap_search search);
 
 /* The first block of the chunk with the most free blocks in `near`'s region. */
 int bitmap_emptiest(struct txn *txn, uint64_t near, uint64_t *block);

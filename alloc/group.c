@@ -25,10 +25,13 @@ uint64_t least_group_blocks(const struct geometry *geometry)
 
 enum group_class group_true_class(const struct disk_group *group)
 {
-    unsigned free = get16(group->free);
+    unsigned free = get16(group->free), room = get16(group->room);
 
-    /* By the measure of a full-size group: a tree put into small ones would be scattered. */
-    return free >= GROUP_RECORDS / 4 * 3 ? GROUP_ROOMY : free ? GROUP_HOLED : GROUP_FULL;
+    /* By the measure of a full-size group: a tree put into small ones would be scattered, and so
+     * would its directories' blocks if the room were taken. */
+    if (free >= GROUP_RECORDS / 4 * 3 && bits_count(group->room_used, room) <= room / 4)
+        return GROUP_ROOMY;
+    return free ? GROUP_HOLED : GROUP_FULL;
 }
 
 static uint64_t room_start(const struct store *store, const struct record *header)

@@ -12,7 +12,7 @@ struct word {
 static const struct word presets[] = {
     {"default", ALLOC_DEFAULT},
     {"emptiest", ALLOC_DEFAULT & ~(ALLOC_DIRECTORY_GROUP | ALLOC_GLOBAL_GROUPS | ALLOC_LAST_GROUP |
-                                   ALLOC_FREE_GROUPS)},
+                                   ALLOC_FREE_GROUPS | ALLOC_RESERVE)},
     {"spread", ALLOC_DEFAULT & ~ALLOC_ORLOV},
     {0},
 };
@@ -22,6 +22,7 @@ static const struct word switches[] = {
     {"global", ALLOC_GLOBAL_GROUPS},
     {"lastgroup", ALLOC_LAST_GROUP},
     {"freegroups", ALLOC_FREE_GROUPS},
+    {"reserve", ALLOC_RESERVE},
     {"orlov", ALLOC_ORLOV},
     {"streams", ALLOC_STREAMS},
     {"readahead", ALLOC_READ_AHEAD},
@@ -57,7 +58,7 @@ int alloc_policy_parse(const char *text, unsigned *mechanisms)
     if (!word)
         return fail(-EINVAL,
                     "bad alloc=%s: give default, emptiest or spread, then + or - with any of "
-                    "dirgroup, global, lastgroup, freegroups, orlov, streams, readahead",
+                    "dirgroup, global, lastgroup, freegroups, reserve, orlov, streams, readahead",
                     text);
     return 0;
 }

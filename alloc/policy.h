@@ -18,8 +18,10 @@ enum alloc_mechanism {
     ALLOC_STREAMS = 1 << 5,
     /* Read ahead across small neighbouring files. */
     ALLOC_READ_AHEAD = 1 << 6,
+    /* Keep file data out of a part of each chunk, so that groups find long runs. */
+    ALLOC_RESERVE = 1 << 7,
 
-    ALLOC_DEFAULT = (1 << 7) - 1,
+    ALLOC_DEFAULT = (1 << 8) - 1,
 };
 
 /* The value of `alloc=`: a preset (default, emptiest, spread), then any number of +MECHANISM

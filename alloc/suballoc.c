@@ -40,7 +40,7 @@ static int take_from_bitmap(struct txn *txn, uint64_t goal, uint64_t least, stru
     struct disk_slot_state *state;
     struct record *bitmap;
 
-    TRY(bitmap_find(txn, goal, least, REACH_NEAR, &bitmap, run));
+    TRY(bitmap_find(txn, goal, (struct bitmap_search){.least = least}, &bitmap, run));
     run->blocks = MIN(run->blocks, full_group_blocks(&txn->store->geometry));
     TRY(txn_modify(txn, bitmap));
     bitmap_mark(record_data(bitmap), *run, false);

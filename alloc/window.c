@@ -78,19 +78,29 @@ static bool has_blocks_from(const struct window *window, uint64_t from)
                                    true) < CHUNK_BLOCKS;
 }
 
-/* Long runs are used before short ones, so holes are left to grow while there is room. */
+/* Long runs are used before short ones, so holes are left to grow while there is room. The
+ * reserves come last; near the end, when they are most of what is free, without a long search. */
 static int find_space(struct txn *txn, uint64_t goal, struct record **bitmap, struct run *run,
-                      uint64_t *least)
+                      struct bitmap_search *search)
 {
-    const struct disk_super *super = allocator_of(txn)->super;
+    const struct allocator *alloc = allocator_of(txn);
+    const struct disk_super *super = alloc->super;
     uint64_t directory = (uint64_t)get32(super->expected_files) * get32(super->expected_file_size);
-    uint64_t lengths[] = {LONG_RUN, clamp(directory / BLOCK_BYTES, SHORT_RUN, LONG_RUN), SHORT_RUN,
-                          1};
+    bool spare = alloc->mechanisms & ALLOC_RESERVE;
+    bool roomy = allocator_free_blocks(alloc) > 2 * alloc->store.geometry.blocks / RESERVE_SHARE;
+    const struct bitmap_search searches[] = {
+        {LONG_RUN, REACH_NEAR, spare},
+        {clamp(directory / BLOCK_BYTES, SHORT_RUN, LONG_RUN), REACH_NEAR, spare},
+        {SHORT_RUN, REACH_NEAR, spare},
+        {SHORT_RUN / 4, REACH_NEAR, spare},
+        {1, roomy ? REACH_ALL : REACH_NEAR, spare},
+        {1, REACH_ALL, false},
+    };
     int err = -ENOSPC;
 
-    for (size_t i = 0; i < ARRAY_SIZE(lengths) && err == -ENOSPC; i++) {
-        *least = lengths[i];
-        err = bitmap_find(txn, goal, *least, *least == 1 ? REACH_ALL : REACH_NEAR, bitmap, run);
+    for (size_t i = 0; i < ARRAY_SIZE(searches) && err == -ENOSPC; i++) {
+        *search = searches[i];
+        err = bitmap_find(txn, goal, *search, bitmap, run);
     }
     return err;
 }
@@ -109,10 +119,11 @@ static int refill(struct txn *txn, struct window *window, uint64_t shortfall)
     struct disk_slot_state *state;
     struct record *bitmap;
     struct run run;
-    uint64_t least, taken = 0, quota = MAX(shortfall, fair_share(alloc));
+    struct bitmap_search search;
+    uint64_t taken = 0, quota = MAX(shortfall, fair_share(alloc));
 
     TRY(slot_state_read(txn, &seen));
-    TRY(find_space(txn, get64(seen->window_goal), &bitmap, &run, &least));
+    TRY(find_space(txn, get64(seen->window_goal), &bitmap, &run, &search));
     int index = pane_covering(window, run.start);
     if (index < 0 && (index = empty_pane(window)) < 0)
         return -ENOSPC;
@@ -125,7 +136,7 @@ static int refill(struct txn *txn, struct window *window, uint64_t shortfall)
 
     struct disk_bitmap *from = record_data(bitmap), *to = pane(window, index);
     to->chunk = from->chunk;
-    for (; run.blocks && taken < quota; run = bitmap_next_run(from, run.start, least)) {
+    for (; run.blocks && taken < quota; run = bitmap_find_next(from, run.start, search)) {
         run.blocks = MIN(run.blocks, quota - taken);
         if (bitmap_next_run(to, run.start, 1).start < run.start + run.blocks)
             return corrupt(bitmap, "it shares free blocks with slot %u's window", alloc->slot);
