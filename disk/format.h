@@ -310,7 +310,7 @@ struct node {
 enum key_type {
     KEY_XATTR = 1, /* id << 8 | piece: a blob of disk_xattr, name and value */
     KEY_BODY,      /* piece: a blob that is a symlink's target or the start of a tiny file */
-    KEY_HASH,      /* name hash: the le64 cookies of the entries that have it */
+    KEY_HASH,      /* part and name hash: the le64 cookies of entries that have it */
     KEY_ENTRY,     /* cookie: disk_entry */
     KEY_EXTENT,    /* first block within the file: disk_extent */
     KEY_GROUP,     /* class << 56 | first block: disk_group_item */
@@ -333,6 +333,10 @@ static inline uint64_t key_number(uint64_t key)
 {
     return key & KEY_NUMBER_MAX;
 }
+
+/* An index has two parts, and an entry is listed in either. This bit, which no name's hash has,
+ * marks the second. */
+#define HASH_RECENT (UINT64_C(1) << 59)
 
 enum {
     GROUP_CLASS_SHIFT = 56

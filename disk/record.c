@@ -157,5 +157,5 @@ uint64_t journal_bytes(const struct disk_journal *journal)
 
 uint64_t name_hash(uint64_t hash_key, const char *name, size_t length)
 {
-    return XXH3_64bits_withSeed(name, length, hash_key) & KEY_NUMBER_MAX;
+    return XXH3_64bits_withSeed(name, length, hash_key) & (HASH_RECENT - 1);
 }

@@ -38,7 +38,18 @@ static bool matches(struct item item, const char *name, size_t length, struct en
     return true;
 }
 
-/* ---- The index */
+/* ---- The index
+ *
+ * Hashes are random, so in a huge index each new name would dirty a block of its own. There it
+ * goes into the small recent part instead, and each addition moves one slice of that part over
+ * to the main one. The slices follow each other, so the main part is changed in order.
+ */
+
+enum {
+    MOST_INDEXED_DIRECTLY = 16384,
+    SLICES = 131072,     /* the recent part settles at half as many items */
+    MOST_FROM_SLICE = 8, /* any more wait for its next turn */
+};
 
 static uint64_t hash_key(const struct inode *directory, const char *name, size_t length)
 {
@@ -81,7 +92,37 @@ static int index_add(struct inode *directory, uint64_t key, uint64_t cookie)
     return bucket_write(directory, &bucket);
 }
 
-static int index_remove(struct inode *directory, uint64_t key, uint64_t cookie)
+static int move_slice(struct inode *directory, uint64_t slice)
+{
+    uint64_t width = HASH_RECENT / SLICES, from = make_key(KEY_HASH, HASH_RECENT + slice * width);
+
+    for (unsigned moved = 0; moved < MOST_FROM_SLICE; moved++) {
+        struct bucket recent, settled;
+        struct item item;
+        int err = tree_first(&directory->tree, from, from + width - 1, &item);
+        if (err)
+            return tree_end(err);
+        TRY(bucket_read(directory, item.key, &recent));
+        TRY(bucket_read(directory, item.key & ~HASH_RECENT, &settled));
+        if (settled.count + recent.count > MAX_COOKIES)
+            break;
+        memcpy(settled.cookies + settled.count, recent.cookies, recent.count * sizeof(le64));
+        settled.count += recent.count;
+        TRY(tree_delete(&directory->tree, recent.key));
+        TRY(bucket_write(directory, &settled));
+    }
+    return 0;
+}
+
+static int index_add_new(struct inode *directory, uint64_t key, uint64_t cookie)
+{
+    if (get64(directory->disk->size) <= MOST_INDEXED_DIRECTLY)
+        return index_add(directory, key, cookie);
+    TRY(move_slice(directory, cookie % SLICES));
+    return index_add(directory, key | HASH_RECENT, cookie);
+}
+
+static int remove_from_part(struct inode *directory, uint64_t key, uint64_t cookie)
 {
     struct bucket bucket;
 
@@ -92,14 +133,24 @@ static int index_remove(struct inode *directory, uint64_t key, uint64_t cookie)
             return bucket_write(directory, &bucket);
         }
     }
-    return corrupt(directory->tree.root, "its index lacks an entry");
+    return -ENOENT;
 }
 
-static int index_find(struct inode *directory, const char *name, size_t length, struct entry *entry)
+static int index_remove(struct inode *directory, uint64_t key, uint64_t cookie)
+{
+    int err = remove_from_part(directory, key, cookie);
+
+    if (err == -ENOENT)
+        err = remove_from_part(directory, key | HASH_RECENT, cookie);
+    return err == -ENOENT ? corrupt(directory->tree.root, "its index lacks an entry") : err;
+}
+
+static int find_in_part(struct inode *directory, uint64_t key, const char *name, size_t length,
+                        struct entry *entry)
 {
     struct bucket bucket;
 
-    TRY(bucket_read(directory, hash_key(directory, name, length), &bucket));
+    TRY(bucket_read(directory, key, &bucket));
     for (unsigned i = 0; i < bucket.count; i++) {
         struct item item;
         int err = tree_get(&directory->tree,
@@ -111,6 +162,14 @@ static int index_find(struct inode *directory, const char *name, size_t length, 
             return 0;
     }
     return -ENOENT;
+}
+
+static int index_find(struct inode *directory, const char *name, size_t length, struct entry *entry)
+{
+    uint64_t key = hash_key(directory, name, length);
+    int err = find_in_part(directory, key, name, length, entry);
+
+    return err == -ENOENT ? find_in_part(directory, key | HASH_RECENT, name, length, entry) : err;
 }
 
 static int index_build(struct inode *directory)
@@ -209,7 +268,7 @@ int directory_add(struct inode *directory, const char *name, const struct inode 
     directory->disk->directory.next_cookie = to_le64(cookie + 1);
     TRY(put_entry(directory, cookie, name, length, child));
     if (inode_has_flag(directory, INODE_INDEXED))
-        return index_add(directory, hash_key(directory, name, length), cookie);
+        return index_add_new(directory, hash_key(directory, name, length), cookie);
     uint64_t count = get64(directory->disk->size);
     return count > MOST_UNINDEXED && count <= MOST_TO_INDEX ? index_build(directory) : 0;
 }

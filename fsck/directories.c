@@ -53,9 +53,11 @@ static struct hashed *hash_entries(const struct check *check, const struct flat_
     return entries;
 }
 
-static bool lists_cookie(const struct item *item, uint64_t cookie)
+static bool lists_cookie(const struct flat_tree *tree, uint64_t hash, uint64_t cookie)
 {
-    for (unsigned i = 0; i < item->length / sizeof(le64); i++)
+    const struct item *item = flat_find(tree, make_key(KEY_HASH, hash));
+
+    for (unsigned i = 0; item && i < item->length / sizeof(le64); i++)
         if (get64(((const le64 *)item->value)[i]) == cookie)
             return true;
     return false;
@@ -69,8 +71,8 @@ static bool index_lists(const struct flat_tree *tree, const struct hashed *entri
     flat_for_each (item, tree, KEY_HASH)
         listed += item->length / sizeof(le64);
     for (size_t i = 0; i < count; i++) {
-        const struct item *item = flat_find(tree, make_key(KEY_HASH, entries[i].hash));
-        if (!item || !lists_cookie(item, key_number(entries[i].entry->key)))
+        uint64_t hash = entries[i].hash, cookie = key_number(entries[i].entry->key);
+        if (!lists_cookie(tree, hash, cookie) && !lists_cookie(tree, hash | HASH_RECENT, cookie))
             return false;
     }
     return listed == count;
