@@ -46,6 +46,7 @@ struct record {
 struct bad_record {
     struct record_id id;
     const char *fault;
+    bool displaced; /* something else is there, which may be because the record was freed */
     bool reported;
 };
 

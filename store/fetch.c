@@ -41,6 +41,17 @@ void fetch_offer(struct fetch *fetch, unsigned member, const struct record_id *i
         admit(fetch, member, id, copy);
 }
 
+/* What is left of a freed group's header may have been partly overwritten. */
+static bool is_displaced(const struct fetch *fetch)
+{
+    const struct record_header *header = fetch_at(fetch, fetch->id.address, 1);
+
+    return get32(header->magic) != fetch->id.magic ||
+           get64(header->volume) != fetch->store->geometry.volume ||
+           get64(header->address) != fetch->id.address ||
+           (fetch->id.magic == MAGIC_GROUP && !get16(((const struct disk_group *)header)->records));
+}
+
 static void admit_missing_record(struct fetch *fetch, int err)
 {
     struct store *store = fetch->store;
@@ -54,7 +65,8 @@ static void admit_missing_record(struct fetch *fetch, int err)
         return;
     struct record *record = cache_add(store, fetch->holder, fetch->member, &fetch->id,
                                       sizeof(struct bad_record), RECORD_BAD);
-    *(struct bad_record *)record_data(record) = (struct bad_record){fetch->id, fault, false};
+    *(struct bad_record *)record_data(record) = (struct bad_record){
+        .id = fetch->id, .fault = fault, .displaced = !err && is_displaced(fetch)};
     timer_start_within(store->clock, &store->cache.forgive_timer, BAD_RECORD_MEMORY);
 }
 

@@ -120,6 +120,17 @@ static struct bad_record *known_bad(const struct store *store, const struct reco
     return bad->id.magic == id->magic && bad->id.owner == id->owner ? bad : NULL;
 }
 
+static int report_bad(const struct store *store, const struct record_id *id)
+{
+    struct bad_record *bad = known_bad(store, id);
+
+    if (!bad || !bad->reported)
+        report(id->magic, id->address, id->owner, bad ? bad->fault : "something else is there");
+    if (bad)
+        bad->reported = true;
+    return -EUCLEAN;
+}
+
 int txn_probe(struct txn *txn, struct lock *lock, unsigned member, const struct record_id *id,
               const struct read_ahead *ahead, struct record **record)
 {
@@ -127,7 +138,11 @@ int txn_probe(struct txn *txn, struct lock *lock, unsigned member, const struct 
     *record = txn_cached(txn, id);
     if (*record)
         return 0;
-    if (known_bad(txn->store, id) || !evict_former_use(txn, id->address))
+
+    const struct bad_record *bad = known_bad(txn->store, id);
+    if (bad)
+        return bad->displaced ? -ESTALE : report_bad(txn->store, id);
+    if (!evict_former_use(txn, id->address))
         return -ESTALE;
     txn->op->reading_tick = txn->store->cache.tick;
     return txn_wait(txn, &fetch_start(txn->store, lock, member, id, ahead)->waiters);
@@ -137,15 +152,7 @@ int txn_read(struct txn *txn, struct lock *lock, unsigned member, const struct r
              const struct read_ahead *ahead, struct record **record)
 {
     int err = txn_probe(txn, lock, member, id, ahead, record);
-
-    if (err != -ESTALE)
-        return err;
-    struct bad_record *bad = known_bad(txn->store, id);
-    if (!bad || !bad->reported)
-        report(id->magic, id->address, id->owner, bad ? bad->fault : "something else is there");
-    if (bad)
-        bad->reported = true;
-    return -EUCLEAN;
+    return err == -ESTALE ? report_bad(txn->store, id) : err;
 }
 
 static int account(struct txn *txn, size_t size)

@@ -46,7 +46,8 @@ struct record *txn_cached(struct txn *txn, const struct record_id *id);
 int txn_read(struct txn *txn, struct lock *lock, unsigned member, const struct record_id *id,
              const struct read_ahead *ahead, struct record **record);
 
-/* The same for a record that may no longer exist: -ESTALE instead of -EUCLEAN, and no log. */
+/* The same for a record that may no longer exist: -ESTALE, and no log, if something else is in its
+ * place. */
 int txn_probe(struct txn *txn, struct lock *lock, unsigned member, const struct record_id *id,
               const struct read_ahead *ahead, struct record **record);
 
