@@ -200,6 +200,7 @@ void edit_apply(struct inode *inode, const struct edit *edit, uint64_t size)
     struct file *file = file_find(fs, inode->ino);
     if (file && file->dirty_count) {
         file->size = size;
+        file->stamp = inode->tree.root->seed;
         writeback_consider(fs, file);
     } else {
         inode->disk->size = to_le64(size);

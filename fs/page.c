@@ -40,7 +40,7 @@ static void file_free(struct fs *fs, struct file *file)
 
 void file_free_if_unused(struct fs *fs, struct file *file)
 {
-    if (!file->pages.count && !file->detached_reads && !file->detached_writes && !file->error)
+    if (!file->pages.count && !file->detached_reads && !file->detached_writes)
         file_free(fs, file);
 }
 
@@ -55,7 +55,6 @@ void file_drop_pages(struct fs *fs, struct file *file, uint64_t from, uint64_t t
 
 void file_discard(struct fs *fs, struct file *file)
 {
-    file->error = 0;
     file_drop_pages(fs, file, 0, NO_INDEX);
 }
 

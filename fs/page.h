@@ -55,7 +55,7 @@ struct file {
     uint64_t dirty_count, hole_pages;
     uint64_t dirtied; /* its turn among the dirty files */
     uint64_t size;
-    int error; /* of a write-back, for the next fsync */
+    uint32_t stamp; /* of its group, whose header may be another node's by the write-back */
 
     uint64_t next_read, read_ahead_to, read_ahead_pages; /* of a sequential reader */
 };
@@ -111,7 +111,7 @@ struct data_cache {
 void data_cache_init(struct fs *fs, uint64_t bytes);
 void data_cache_destroy(struct fs *fs);
 
-/* ---- Files. One lasts while it has pages or an error. */
+/* ---- Files. One lasts while it has pages. */
 
 struct file *file_find(const struct fs *fs, uint64_t ino);
 

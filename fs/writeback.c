@@ -143,15 +143,6 @@ static int write_back_step(struct inode *inode, struct file *file)
     return 0;
 }
 
-static void give_up_on(struct fs *fs, struct file *file, int err)
-{
-    log_error("cannot write back inode %" PRIu64 ", whose latest data is lost: %s", file->ino,
-              strerror(-err));
-    file->error = -EIO;
-    list_for_each (page, &file->dirty, struct page, link)
-        page_drop(fs, page);
-}
-
 int file_write_back(struct inode *inode)
 {
     struct txn *txn = inode->tree.txn;
@@ -163,12 +154,9 @@ int file_write_back(struct inode *inode)
     if (file->detached_writes)
         return txn_wait(txn, &fs->data.waiters);
     txn->draining = true;
-    int err = write_back_step(inode, file);
-    if (err < 0)
-        give_up_on(fs, file, err);
-    if (err != OP_WAIT)
-        store_wake(txn->store, &fs->data.waiters);
-    return err ? err : OP_MORE;
+    TRY(write_back_step(inode, file));
+    store_wake(txn->store, &fs->data.waiters);
+    return OP_MORE;
 }
 
 /* ---- In the background */
@@ -187,6 +175,18 @@ static void start_soon(struct fs *fs)
     timer_start_within(fs->config.clock, &fs->data.writeback_timer, 0);
 }
 
+/* The inode is held, but may have been evicted, and nothing else of its group need be held. */
+static int read_dirty_inode(struct txn *txn, const struct file *file, struct inode *inode)
+{
+    struct record_id id = inode_id(&txn->store->geometry, file->ino, file->stamp);
+    struct lock *lock = lock_of(txn, LOCK_GROUP, inode_group(file->ino));
+    struct record *record;
+
+    TRY(txn_read(txn, lock, inode_index(file->ino), &id, NULL, &record));
+    inode_wrap(txn, record, inode);
+    return 0;
+}
+
 static int run_writeback(struct op *op, struct txn *txn)
 {
     struct fs *fs = fs_of(txn);
@@ -195,12 +195,8 @@ static int run_writeback(struct op *op, struct txn *txn)
 
     if (!file)
         return 0;
-    txn->draining = true;
-    int err = inode_read(txn, file->ino, LOCK_EXCLUSIVE, KNOWN_TO_EXIST, &inode);
-    if (err < 0)
-        give_up_on(fs, file, err);
-    TRY(err);
-    err = file_write_back(&inode);
+    TRY(read_dirty_inode(txn, file, &inode));
+    int err = file_write_back(&inode);
     return err == OP_MORE ? 0 : err;
 }
 
@@ -208,6 +204,10 @@ static void writeback_ran(struct op *op, int err)
 {
     struct fs *fs = container_of(op, struct fs, data.writeback);
 
+    /* To drop the pages and go on would have readers see writes undone, and no error. */
+    if (err && fs->phase != FS_ENDED)
+        fs_fail(fs, fail(err, "cannot write back inode %" PRIu64 ": %s", next_due(fs)->ino,
+                         strerror(-err)));
     store_wake(fs_store(fs), &fs->data.waiters);
     if (!fs->data.in_batch)
         start_soon(fs);
@@ -273,12 +273,6 @@ int fs_sync(struct txn *txn, struct fs_ref ref, struct fs_sync *sync)
     if (!sync->sequence) {
         TRY(inode_get(txn, ref, LOCK_SHARED, &inode));
         TRY(file_write_back(&inode));
-        struct file *file = file_find(inode.fs, inode.ino);
-        if (file && file->error) {
-            file->error = 0;
-            file_free_if_unused(inode.fs, file);
-            return -EIO;
-        }
         const struct record *record = inode.tree.root;
         struct lock_set member = lock_set_range(record->member, record->member + 1U);
         sync->sequence = journal_last_change_of(txn->store, record->holder->lock, &member);
