@@ -46,3 +46,5 @@ foreach(script ${scripts})
         set_property(TEST system/${name} PROPERTY RUN_SERIAL ON)
     endif()
 endforeach()
+
+add_subdirectory(sim)

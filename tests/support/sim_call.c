@@ -13,10 +13,8 @@ enum {
     LISTING_ENTRIES = 64
 };
 
-static int run(struct op *op, struct txn *txn)
+int call_step(struct call *call, struct txn *txn)
 {
-    struct call *call = container_of(op, struct call, op);
-
     switch (call->kind) {
     case CALL_GETATTR:
         return fs_getattr(txn, call->ref, &call->attr);
@@ -62,6 +60,11 @@ static int run(struct op *op, struct txn *txn)
         break;
     }
     return call->custom(txn, call->buffer);
+}
+
+static int run(struct op *op, struct txn *txn)
+{
+    return call_step(container_of(op, struct call, op), txn);
 }
 
 static void done(struct op *op, int err)

@@ -56,6 +56,9 @@ struct call {
     struct op op;
 };
 
+/* Does one step of the call, as an operation's `run` would. */
+int call_step(struct call *call, struct txn *txn);
+
 void call_start(struct sim_node *node, struct call *call);
 
 /* Runs the simulation until the call has finished, and returns its result. */
@@ -67,7 +70,8 @@ static inline struct fs_ref ref_of(const struct fs_attr *attr)
     return (struct fs_ref){attr->st.st_ino, attr->generation};
 }
 
-int sim_transact(struct sim_node *node, int (*run)(struct txn *txn, void *context), void *context);
+int sim_transact(struct sim_node *node, int (*custom)(struct txn *txn, void *context),
+                 void *context);
 int sim_try_create(struct sim_node *node, struct fs_ref dir, const char *name, mode_t mode,
                    struct fs_ref *ref);
 struct fs_ref sim_create(struct sim_node *node, struct fs_ref dir, const char *name);

@@ -67,6 +67,7 @@ bool sim_time_step(struct sim_time *time, uint64_t limit)
         return false;
     }
     time->now = soonest;
+    time->running = next;
     clock_fire_due(&next->clock);
     return true;
 }

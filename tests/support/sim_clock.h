@@ -10,6 +10,7 @@ struct sim_time {
     uint64_t now;
     struct random random; /* seeds the clocks, and picks among those due at once */
     struct list clocks;
+    struct sim_clock *running; /* whose timers are firing, or fired last */
 };
 
 struct sim_clock {

@@ -28,7 +28,7 @@ static void invalidate(void *context, struct fs_invalidation *invalidation)
 
 static uint64_t *find_open(struct sim_node *node, uint64_t ino)
 {
-    for (size_t i = 0; i < SIM_MAX_OPEN; i++)
+    for (size_t i = 0; i < node->open_count; i++)
         if (node->open[i] == ino)
             return &node->open[i];
     return NULL;
@@ -41,10 +41,8 @@ static bool in_use(void *context, uint64_t ino)
 
 void sim_open(struct sim_node *node, struct fs_ref ref)
 {
-    uint64_t *place = find_open(node, 0);
-
-    assert(place);
-    *place = ref.ino;
+    assert(node->open_count < SIM_MAX_OPEN);
+    node->open[node->open_count++] = ref.ino;
 }
 
 void sim_close(struct sim_node *node, struct fs_ref ref)
@@ -52,7 +50,7 @@ void sim_close(struct sim_node *node, struct fs_ref ref)
     uint64_t *place = find_open(node, ref.ino);
 
     assert(place);
-    *place = 0;
+    *place = node->open[--node->open_count];
     if (!in_use(node, ref.ino))
         fs_unused(node->fs, ref.ino);
 }
@@ -76,12 +74,15 @@ struct sim_cluster *sim_cluster_create(const struct sim_cluster_options *options
         .size = options->disk_bytes ? options->disk_bytes : MIN_VOLUME_BYTES,
         .sector_size = options->sector_size,
         .seed = seed,
-        .latency = 200 * MICROSECOND,
-        .drain = 100 * MILLISECOND,
+        .latency = options->disk_latency ? options->disk_latency : 200 * MICROSECOND,
+        .drain = options->drain ? options->drain : 100 * MILLISECOND,
+        .same_host = options->same_host,
     });
     cluster->network = sim_network_create(
         &cluster->time, &(struct sim_network_config){.nodes = cluster->node_count,
-                                                     .two_node = cluster->node_count == 2});
+                                                     .two_node = cluster->node_count == 2,
+                                                     .latency = options->network_latency,
+                                                     .detection = options->detection});
     cluster->config = (struct fs_config){
         .host = "simulated",
         .cluster = "simulation",
@@ -143,7 +144,7 @@ int sim_mount_begin(struct sim_node *node)
 void sim_unmount_begin(struct sim_node *node)
 {
     node->settled = node->failure != 0;
-    memset(node->open, 0, sizeof(node->open));
+    node->open_count = 0;
     fs_unmount(node->fs);
 }
 
@@ -156,7 +157,7 @@ void sim_kill(struct sim_node *node)
     node->fs = NULL;
     transport_close(node->transport);
     sim_clock_destroy(&node->clock);
-    memset(node->open, 0, sizeof(node->open));
+    node->open_count = 0;
 }
 
 void sim_power_cut(struct sim_cluster *cluster)

@@ -23,7 +23,8 @@ struct sim_node {
 
     bool settled;                /* the mount or unmount last begun has ended */
     int failure;                 /* as the mount has reported it */
-    uint64_t open[SIM_MAX_OPEN]; /* inodes in use; 0 for none */
+    uint64_t open[SIM_MAX_OPEN]; /* inodes in use */
+    size_t open_count;
 };
 
 /* Zero chooses the default. */
@@ -32,6 +33,9 @@ struct sim_cluster_options {
     unsigned nodes;
     uint64_t disk_bytes;
     uint32_t sector_size;
+    uint64_t disk_latency, drain; /* as in sim_disk_options */
+    bool same_host;
+    uint64_t network_latency, detection; /* as in sim_network_config */
     struct mkfs_options mkfs;
 };
 

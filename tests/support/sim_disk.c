@@ -12,13 +12,20 @@
 enum {
     PAGE_BYTES = 4096,
     SMALLEST_SECTOR = 512,
+    SHELF_PAGES = 128,
+    SHELF_BYTES = SHELF_PAGES * PAGE_BYTES,
     QUEUE_DEPTH = 32,
 };
 
 struct page {
-    struct hash_link link;
     uint8_t seen[PAGE_BYTES], stable[PAGE_BYTES];
     uint64_t stable_tick[PAGE_BYTES / SMALLEST_SECTOR]; /* when the stable version landed */
+};
+
+/* Neighbouring pages, NULL where nothing has been written. */
+struct shelf {
+    struct hash_link link;
+    struct page *pages[SHELF_PAGES];
 };
 
 struct write {
@@ -60,33 +67,49 @@ struct port {
 struct sim_disk {
     struct sim_disk_options options;
     struct random random;
-    struct hash pages;
+    struct hash shelves;
     struct list ports;
     struct list cache; /* writes that have landed and may not be stable */
     struct list late;  /* writes that have yet to land, though their node is gone */
     struct list late_discards;
     uint64_t tick; /* orders events */
     uint64_t stalled_until;
+    sim_disk_observer *landed;
+    void *observer_context;
 };
+
+static struct shelf *find_shelf(const struct sim_disk *disk, uint64_t offset)
+{
+    return hash_find(&disk->shelves, offset / SHELF_BYTES, struct shelf, link);
+}
+
+static struct page *find_page(const struct sim_disk *disk, uint64_t offset)
+{
+    const struct shelf *shelf = find_shelf(disk, offset);
+    return shelf ? shelf->pages[offset % SHELF_BYTES / PAGE_BYTES] : NULL;
+}
 
 static struct page *page_at(struct sim_disk *disk, uint64_t offset)
 {
-    struct page *page = hash_find(&disk->pages, offset / PAGE_BYTES, struct page, link);
-    if (!page) {
-        page = xalloc(sizeof(*page));
-        hash_insert(&disk->pages, &page->link, offset / PAGE_BYTES);
+    struct shelf *shelf = find_shelf(disk, offset);
+
+    if (!shelf) {
+        shelf = xalloc(sizeof(*shelf));
+        hash_insert(&disk->shelves, &shelf->link, offset / SHELF_BYTES);
     }
-    return page;
+    struct page **page = &shelf->pages[offset % SHELF_BYTES / PAGE_BYTES];
+    return *page ? *page : (*page = xalloc(sizeof(**page)));
 }
 
 void sim_disk_peek(struct sim_disk *disk, uint64_t offset, void *buffer, size_t length)
 {
     assert(offset + length <= disk->options.size);
     for (size_t done = 0, part; done < length; done += part, offset += part) {
-        struct page *page = hash_find(&disk->pages, offset / PAGE_BYTES, struct page, link);
-        part = MIN(length - done, PAGE_BYTES - offset % PAGE_BYTES);
+        const struct page *page = find_page(disk, offset);
+        size_t unit = page || find_shelf(disk, offset) ? PAGE_BYTES : SHELF_BYTES;
+        part = MIN(length - done, unit - offset % unit);
         if (page)
-            memcpy((uint8_t *)buffer + done, page->seen + offset % PAGE_BYTES, part);
+            memmove((uint8_t *)buffer + done, page->seen + offset % PAGE_BYTES, part);
         else
             memset((uint8_t *)buffer + done, 0, part);
     }
@@ -156,6 +179,8 @@ static void land(struct sim_disk *disk, struct write *write)
                sector);
     write->landed_tick = write->completed_tick = ++disk->tick;
     list_move_to_end(&disk->cache, &write->link);
+    if (disk->landed)
+        disk->landed(disk->observer_context, write->offset);
 }
 
 /* Lands some of the write's sectors, and frees it. */
@@ -183,7 +208,7 @@ static void discard(struct sim_disk *disk, uint64_t offset, uint64_t length)
 
     for (uint64_t at = offset, part; at < offset + length; at += part) {
         part = MIN(offset + length - at, PAGE_BYTES - at % PAGE_BYTES);
-        if (hash_find(&disk->pages, at / PAGE_BYTES, struct page, link))
+        if (find_page(disk, at))
             sim_disk_poke(disk, at, zeros, part);
     }
 }
@@ -370,6 +395,11 @@ void sim_port_crash(struct sim_port *port)
     crash(container_of(port, struct port, public));
 }
 
+bool sim_port_is_fenced(const struct sim_port *port)
+{
+    return container_of(port, struct port, public)->fenced;
+}
+
 static void close_device(struct device *device)
 {
     sim_port_crash(container_of(device, struct sim_port, device));
@@ -495,16 +525,25 @@ void sim_disk_power_cut(struct sim_disk *disk)
         crash(port);
     list_for_each (write, &disk->late, struct write, link)
         tear(disk, write);
-    list_for_each (write, &disk->cache, struct write, link)
+    list_for_each (write, &disk->cache, struct write, link) {
+        uint64_t at = write->offset - write->offset % PAGE_BYTES,
+                 end = write->offset + write->length;
         stabilize(disk, write, draw_share(disk));
-    hash_for_each (page, &disk->pages, struct page, link)
-        memcpy(page->seen, page->stable, PAGE_BYTES);
+        for (; at < end; at += PAGE_BYTES)
+            memcpy(page_at(disk, at)->seen, page_at(disk, at)->stable, PAGE_BYTES);
+    }
 }
 
 void sim_disk_grow(struct sim_disk *disk, uint64_t size)
 {
     assert(size >= disk->options.size);
     disk->options.size = size;
+}
+
+void sim_disk_observe(struct sim_disk *disk, sim_disk_observer *landed, void *context)
+{
+    disk->landed = landed;
+    disk->observer_context = context;
 }
 
 void sim_disk_stall(struct sim_disk *disk, uint64_t until)
@@ -538,8 +577,11 @@ void sim_disk_destroy(struct sim_disk *disk)
     list_splice(&disk->cache, &disk->late_discards);
     for (struct write *write; (write = list_pop(&disk->cache, struct write, link));)
         free(write);
-    hash_for_each (page, &disk->pages, struct page, link)
-        free(page);
-    hash_destroy(&disk->pages);
+    hash_for_each (shelf, &disk->shelves, struct shelf, link) {
+        for (unsigned i = 0; i < SHELF_PAGES; i++)
+            free(shelf->pages[i]);
+        free(shelf);
+    }
+    hash_destroy(&disk->shelves);
     free(disk);
 }

@@ -48,6 +48,12 @@ struct sim_port *sim_disk_attach(struct sim_disk *disk, struct clock *clock);
  * before freeing the node's buffers. device_close does the same. */
 void sim_port_crash(struct sim_port *port);
 
+bool sim_port_is_fenced(const struct sim_port *port);
+
+/* Has `landed` called as each write, or each piece of a torn one, becomes visible. */
+typedef void sim_disk_observer(void *context, uint64_t offset);
+void sim_disk_observe(struct sim_disk *disk, sim_disk_observer *landed, void *context);
+
 /* Crashes every port, and loses any subset of the sectors that were not flushed. */
 void sim_disk_power_cut(struct sim_disk *disk);
 

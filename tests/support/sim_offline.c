@@ -61,13 +61,20 @@ static void print_problem(void *context, enum fsck_finding finding, const char *
         fprintf(stderr, "fsck: %s\n", line);
 }
 
-int64_t sim_fsck(struct sim_time *time, struct sim_disk *disk)
+int sim_check(struct sim_time *time, struct sim_disk *disk, struct fsck_result *result)
 {
     struct sim_offline sim;
-    struct fsck_result result;
 
     sim_offline_open(&sim, time, disk);
-    int err = fsck_run(&sim.offline, &(struct fsck_options){.report = print_problem}, &result);
+    int err = fsck_run(&sim.offline, &(struct fsck_options){.report = print_problem}, result);
     sim_offline_close(&sim);
+    return err;
+}
+
+int64_t sim_fsck(struct sim_time *time, struct sim_disk *disk)
+{
+    struct fsck_result result;
+    int err = sim_check(time, disk, &result);
+
     return err ? err : (int64_t)result.problems;
 }

@@ -24,5 +24,8 @@ uint64_t sim_offline_writes(const struct sim_offline *sim);
 int sim_mkfs(struct sim_time *time, struct sim_disk *disk, const struct mkfs_options *options,
              struct disk_super *super);
 
-/* Checks without writing. Prints each problem, and returns their number or a negative errno. */
+/* Checks without writing, and prints each problem. */
+int sim_check(struct sim_time *time, struct sim_disk *disk, struct fsck_result *result);
+
+/* The same, returning the number of problems or a negative errno. */
 int64_t sim_fsck(struct sim_time *time, struct sim_disk *disk);

@@ -407,7 +407,10 @@ static void sim_start(struct transport *transport)
 {
     struct sim_transport *sim = sim_of(transport);
 
-    assert(!sim->network->nodes[transport->self.node].dead);
+    if (sim->network->nodes[transport->self.node].dead) {
+        post(&(struct process){.transport = sim}, event_create(EVENT_FAILURE, 0), 0);
+        return;
+    }
     sim->process = xalloc(sizeof(*sim->process));
     sim->process->address = transport->self;
     sim->process->transport = sim;

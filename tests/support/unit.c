@@ -12,14 +12,16 @@ uint64_t unit_seed(void)
 
 void unit_pass(void)
 {
-    CU_PASS("check");
+    if (CU_is_test_running())
+        CU_PASS("check");
 }
 
 void unit_fail(const char *file, unsigned line, const char *what)
 {
     fprintf(stderr, "%s:%u: failed with SHOAL_SEED=%" PRIu64 ": %s\n", file, line, unit_seed(),
             what);
-    CU_assertImplementation(CU_FALSE, line, what, file, "", CU_TRUE);
+    if (CU_is_test_running())
+        CU_assertImplementation(CU_FALSE, line, what, file, "", CU_TRUE);
     abort();
 }
 

@@ -1,0 +1,227 @@
+#include <stdlib.h>
+#include <string.h>
+
+#include "fs/volume.h"
+#include "tests/sim/limits.h"
+#include "tests/sim/world.h"
+
+struct invalidation {
+    struct list link;
+    struct timer timer;
+    struct host *host;
+    struct fs_invalidation *request;
+};
+
+static struct host *host_of(struct sim_node *node)
+{
+    struct world *world = container_of(node->cluster->config.events, struct world, events);
+    return &world->hosts[node->id - 1];
+}
+
+bool host_is_impaired(const struct host *host)
+{
+    return host->wronged || sim_port_is_fenced(host->node->port);
+}
+
+/* ---- The filesystem's events */
+
+static void mounted(void *context)
+{
+    struct host *host = host_of(context);
+    struct world *world = host->world;
+    struct fs *fs = host->node->fs;
+
+    host->state = HOST_UP;
+    host->life->incarnation = fs->incarnation;
+    host->life->slot = fs_stats(fs).slot;
+    trace("node %u: mounted in slot %u", host->node->id, host->life->slot);
+    if (world->temper.cached_locks)
+        limit_cached_locks(fs_dlm(fs), world->temper.cached_locks);
+    for (unsigned i = 0; i < world->temper.clients; i++)
+        client_rouse(&host->clients[i]);
+}
+
+static void stop(struct host *host)
+{
+    host->state = HOST_STOPPED;
+    host_attend(host, draw_scaled(host->world, 2 * SECOND, 16));
+}
+
+static void unmounted(void *context)
+{
+    struct host *host = host_of(context);
+
+    trace("node %u: unmounted", host->node->id);
+    model_unmounted(host->life);
+    stop(host);
+}
+
+static void failed(void *context, int err)
+{
+    struct host *host = host_of(context);
+    struct world *world = host->world;
+    bool was_mounted = host->state != HOST_MOUNTING && !host->dead;
+
+    trace("node %u: failed: %s", host->node->id, strerror(-err));
+    REQUIRE(!was_mounted || host->wronged || !world->temper.gentle,
+            "node %u has stopped, though nothing was wrong with it: %s", host->node->id,
+            strerror(-err));
+    REQUIRE(world->wanted, "node %u cannot unmount: %s", host->node->id, strerror(-err));
+    world->tally->evictions += was_mounted;
+    stop(host);
+}
+
+static void finish_invalidating(struct timer *timer)
+{
+    struct invalidation *invalidation = container_of(timer, struct invalidation, timer);
+    struct fs_invalidation *request = invalidation->request;
+    struct host *host = invalidation->host;
+    const struct model *model = &host->world->model;
+
+    for (size_t id = 1; id < model->object_count; id++) {
+        struct object *object = model->objects[id];
+        if (inode_group(object->ref.ino) == request->group &&
+            lock_set_has(&request->inodes, inode_index(object->ref.ino)))
+            object->copies[host->life->node].until = 0;
+    }
+    list_remove(&invalidation->link);
+    free(invalidation);
+    fs_invalidated(host->node->fs, request);
+}
+
+static void invalidate(void *context, struct fs_invalidation *request)
+{
+    struct host *host = host_of(context);
+    struct invalidation *invalidation = xalloc(sizeof(*invalidation));
+
+    *invalidation =
+        (struct invalidation){.timer.fire = finish_invalidating, .host = host, .request = request};
+    list_append(&host->invalidations, &invalidation->link);
+    if (one_in(host->world, 4))
+        timer_start(&host->node->clock.clock, &invalidation->timer,
+                    draw_scaled(host->world, 10 * MILLISECOND, 8));
+    else
+        finish_invalidating(&invalidation->timer);
+}
+
+/* A slot is marked free after its journal has been emptied, and before its locks are let go. */
+static void write_landed(void *context, uint64_t offset)
+{
+    struct world *world = context;
+    const struct disk_super *super = &world->cluster->config.super;
+    uint64_t slot = offset / BLOCK_BYTES - SLOT_TABLE_BLOCK;
+    struct disk_slot_entry entry;
+    struct disk_journal journal;
+
+    if (slot >= get32(super->slot_count))
+        return;
+    sim_disk_peek(world->cluster->disk, slot_entry_id(slot).address, &entry, sizeof(entry));
+    if (get32(entry.status) != SLOT_FREE)
+        return;
+    sim_disk_peek(world->cluster->disk,
+                  area_id(slot, get64(super->slot_start[slot]), AREA_JOURNAL).address, &journal,
+                  sizeof(journal));
+    list_for_each (life, &world->model.lives, struct life, link)
+        if (life->incarnation == get64(entry.incarnation) && life->first_lost == NEVER)
+            model_slot_freed(life, get64(journal.sequence));
+}
+
+/* ---- The administrator */
+
+static void begin_mount(struct host *host)
+{
+    struct world *world = host->world;
+    struct sim_node *node = host->node;
+
+    host->read_only = world->temper.read_only_mounts && !world->calm && one_in(world, 3);
+    world->cluster->config.read_only = host->read_only;
+    if (sim_mount_begin(node)) {
+        host_attend(host, SECOND);
+        return;
+    }
+    trace("node %u: mounting%s", node->id, host->read_only ? " read-only" : "");
+    host->state = HOST_MOUNTING;
+    host->life = model_begin_life(&world->model, node->id - 1);
+    node->clock.wall_skew = (int64_t)draw(world, 10 * SECOND);
+    if (world->temper.cache_bytes)
+        fs_store(node->fs)->cache.budget = world->temper.cache_bytes;
+    for (unsigned i = 0; i < world->temper.clients; i++)
+        client_init(&host->clients[i], host);
+}
+
+static void unmount_once_idle(struct host *host)
+{
+    bool busy = host->node->clock.frozen;
+
+    for (unsigned i = 0; i < host->world->temper.clients; i++)
+        busy |= op_under_way(&host->clients[i].op);
+    if (busy) {
+        host_attend(host, 100 * MILLISECOND);
+        return;
+    }
+    trace("node %u: unmounting", host->node->id);
+    for (unsigned i = 0; i < host->world->temper.clients; i++)
+        client_close(&host->clients[i]);
+    host->state = HOST_UNMOUNTING;
+    host->life->running = false;
+    sim_unmount_begin(host->node);
+}
+
+static void attend(struct timer *timer)
+{
+    struct host *host = container_of(timer, struct host, timer);
+
+    if (host->state == HOST_DOWN && host->world->wanted)
+        begin_mount(host);
+    else if (host->state == HOST_DRAINING)
+        unmount_once_idle(host);
+    else if (host->state == HOST_STOPPED)
+        host_kill(host);
+}
+
+void host_attend(struct host *host, uint64_t delay)
+{
+    timer_start(&host->world->clock.clock, &host->timer, delay);
+}
+
+void host_unmount(struct host *host)
+{
+    if (host->state == HOST_UP) {
+        host->state = HOST_DRAINING;
+        host_attend(host, 0);
+    }
+}
+
+void host_kill(struct host *host)
+{
+    if (host->state == HOST_DOWN)
+        return;
+    host->state = HOST_DOWN;
+    host->life->running = false;
+    host->allocations_left = 0;
+    sim_kill(host->node);
+    host->dead = host->wronged = false;
+    timer_stop(&host->thaw);
+    for (unsigned i = 0; i < host->world->temper.clients; i++)
+        client_destroy(&host->clients[i]);
+    for (struct invalidation *left;
+         (left = list_pop(&host->invalidations, struct invalidation, link));)
+        free(left);
+    host_attend(host, draw_scaled(host->world, 8 * SECOND, 10));
+}
+
+void hosts_init(struct world *world)
+{
+    struct sim_cluster *cluster = world->cluster;
+
+    world->events =
+        (struct fs_events){mounted, unmounted, failed, invalidate, cluster->config.events->in_use};
+    cluster->config.events = &world->events;
+    sim_disk_observe(cluster->disk, write_landed, world);
+    for (unsigned i = 0; i < world->host_count; i++) {
+        struct host *host = &world->hosts[i];
+        *host = (struct host){.world = world, .node = &cluster->nodes[i], .timer.fire = attend};
+        list_init(&host->invalidations);
+        host_attend(host, draw_scaled(world, SECOND, 12));
+    }
+}

@@ -1,0 +1,7 @@
+/* Apart from the rest, because the lock manager's insides clash with the store's by name. */
+#pragma once
+
+#include "dlm/dlm.h"
+
+/* Far fewer than any mount would keep, so that a small volume sees evictions. */
+void limit_cached_locks(struct dlm *dlm, size_t count);
