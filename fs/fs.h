@@ -253,7 +253,6 @@ int fs_fallocate(struct txn *txn, struct fs_ref ref, struct fs_fallocate *reques
 int fs_seek(struct txn *txn, struct fs_ref ref, int whence, uint64_t *offset);
 
 struct fs_sync {
-    bool data_only;
     uint64_t sequence; /* progress; starts at 0 */
 };
 

@@ -71,10 +71,7 @@ static int run_sync(struct request *request, struct txn *txn)
 
 static void on_fsync(fuse_req_t req, fuse_ino_t id, int data_only, struct fuse_file_info *info)
 {
-    struct request *request = request_begin(req, info);
-
-    request->io.sync.data_only = data_only;
-    request_submit(request, run_sync, request_succeed);
+    request_submit(request_begin(req, info), run_sync, request_succeed);
 }
 
 /* ---- Writing */
@@ -104,14 +101,10 @@ static void send_written(struct request *request)
 /* The kernel follows a write through its pages with an FSYNC of its own. */
 static void sync_write(struct request *request)
 {
-    uint32_t flags = write_arguments(request)->flags;
-
-    if (!(flags & O_DSYNC) || is_from_pages(request)) {
+    if (write_arguments(request)->flags & O_DSYNC && !is_from_pages(request))
+        request_submit(request, run_sync, send_written);
+    else
         send_written(request);
-        return;
-    }
-    request->io.sync.data_only = (flags & O_SYNC) != O_SYNC;
-    request_submit(request, run_sync, send_written);
 }
 
 static void finish_write(struct request *request)
