@@ -180,20 +180,23 @@ void lease_end(struct front *front, struct fs_name name)
     discard(front, find_lease(front, lease_key(front, name)));
 }
 
-/* Returns a copy without the name, whose `ino` is 0 if there was none. */
-static struct lease withdraw(struct front *front, struct fs_name name)
+struct terms {
+    uint64_t ino, expiry; /* both 0 if there was no lease */
+};
+
+static struct terms withdraw(struct front *front, struct fs_name name)
 {
     struct lease *lease = find_lease(front, lease_key(front, name));
-    struct lease copy = lease ? *lease : (struct lease){0};
+    struct terms terms = lease ? (struct terms){lease->ino, lease->expiry} : (struct terms){0};
 
     discard(front, lease);
-    return copy;
+    return terms;
 }
 
 /* The kernel moves a name together with its timeout. */
 void lease_move(struct front *front, struct fs_name from, struct fs_name to, bool exchange)
 {
-    struct lease source = withdraw(front, from), target = withdraw(front, to);
+    struct terms source = withdraw(front, from), target = withdraw(front, to);
 
     if (source.ino)
         record(front, to, source.ino, source.expiry);
