@@ -23,9 +23,11 @@ struct holder {
     struct lock *lock;
     struct list records, fetches;
 
-    /* Members changed by commits up to `touched_sequence`, unless the tail has passed it. */
-    struct lock_set touched;
-    uint64_t touched_sequence;
+    /* Members changed by commits up to `touched_sequence`, unless the tail has passed it. Those
+     * that a checkpoint is retiring are set apart, or a busy member would hold up all the others.
+     */
+    struct lock_set touched, retiring;
+    uint64_t touched_sequence, retiring_sequence;
 };
 
 /* Millions of these are cached, so every byte counts. */

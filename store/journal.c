@@ -182,11 +182,11 @@ uint64_t journal_last_change_of(const struct store *store, struct lock *lock,
                                 const struct lock_set *members)
 {
     const struct holder *holder = holder_of(lock);
+    uint64_t sequence = lock_set_overlaps(&holder->touched, members)    ? holder->touched_sequence
+                        : lock_set_overlaps(&holder->retiring, members) ? holder->retiring_sequence
+                                                                        : 0;
 
-    if (holder->touched_sequence < store->journal.tail_sequence ||
-        !lock_set_overlaps(&holder->touched, members))
-        return 0;
-    return holder->touched_sequence;
+    return sequence < store->journal.tail_sequence ? 0 : sequence;
 }
 
 int journal_await_durable(struct txn *txn, uint64_t sequence)
@@ -242,8 +242,11 @@ void journal_touch(struct store *store, const struct record *record)
 {
     struct holder *holder = record->holder;
 
-    if (holder->touched_sequence < store->journal.tail_sequence)
+    if (holder->touched_sequence < store->journal.checkpoint.sequence) {
+        holder->retiring = holder->touched;
+        holder->retiring_sequence = holder->touched_sequence;
         holder->touched = (struct lock_set){0};
+    }
     lock_set_add(&holder->touched, record->member);
     holder->touched_sequence = store->journal.sequence;
 }
