@@ -120,6 +120,7 @@ static void settle(struct timer *timer)
 {
     struct dlm *dlm = container_of(timer, struct dlm, settle);
 
+    filelocks_catch_up(dlm);
     pulse_settle(dlm);
     if (dlm->phase == PHASE_JOINING)
         settle_join(dlm);

@@ -1,6 +1,10 @@
 /* This node's requests for applications' locks. A request is done when its answer is stable,
- * and until then is made anew after every round. A test needs no message: whatever has been
- * reported done anywhere is in our table already. */
+ * and until then is made anew after every round. A test that meets no conflict needs no message:
+ * whatever has been reported done anywhere is in our table already.
+ *
+ * A conflict may be with a lock that a close has freed, unknown to its daemon. So every node
+ * catches up before it acknowledges a refusal, and the request then gets a second look.
+ */
 #include "dlm/node.h"
 
 static struct filelock_request *find_request(const struct dlm *dlm, uint64_t id)
@@ -17,6 +21,7 @@ static void on_answer(struct filetable *table, unsigned seat, uint64_t id, int e
 
     if (seat != dlm->epoch.seat) {
         dlm->epoch.owes_acknowledgement = true;
+        dlm->must_catch_up |= err != 0;
         return;
     }
 
@@ -32,6 +37,19 @@ void filelocks_init(struct dlm *dlm)
     filetable_init(&dlm->filetable);
     dlm->filetable.answered = on_answer;
     list_init(&dlm->file_requests);
+}
+
+void filelock_on_refusal(struct dlm *dlm, void (*catch_up)(void *context), void *context)
+{
+    dlm->catch_up = catch_up;
+    dlm->catch_up_context = context;
+}
+
+void filelocks_catch_up(struct dlm *dlm)
+{
+    if (dlm->must_catch_up && dlm->catch_up)
+        dlm->catch_up(dlm->catch_up_context);
+    dlm->must_catch_up = false;
 }
 
 static void send_cancel(struct dlm *dlm, const struct filelock_request *request)
@@ -54,9 +72,10 @@ static void send_set(struct dlm *dlm, const struct filelock_request *request)
 void filelocks_resume(struct dlm *dlm)
 {
     list_for_each (request, &dlm->file_requests, struct filelock_request, link) {
+        request->answered_at = 0;
+        request->doubted = false;
         if (request->is_test)
             continue;
-        request->answered_at = 0;
         send_set(dlm, request);
         if (request->cancelled)
             send_cancel(dlm, request);
@@ -71,6 +90,10 @@ void filelocks_apply(struct dlm *dlm, unsigned seat, enum change change, struct 
         return;
     if (change == CHANGE_FILE_CANCEL) {
         filetable_cancel(&dlm->filetable, seat, id);
+        return;
+    }
+    if (change == CHANGE_FILE_DOUBT) {
+        on_answer(&dlm->filetable, seat, id, -EAGAIN);
         return;
     }
 
@@ -89,7 +112,7 @@ static void submit(struct dlm *dlm, struct filelock_request *request, bool is_te
     assert(request->lock.first <= request->lock.last);
     request->id = ++dlm->last_file_request;
     request->is_test = is_test;
-    request->cancelled = false;
+    request->cancelled = request->doubted = false;
     request->answered_at = 0;
     list_append(&dlm->file_requests, &request->link);
     dlm_settle_soon(dlm);
@@ -123,19 +146,44 @@ bool filelock_may_hold(const struct dlm *dlm, const struct filelock *lock)
     return filetable_holds(&dlm->filetable, dlm->epoch.seat, lock);
 }
 
-static void answer_test(struct dlm *dlm, struct filelock_request *request)
+static const struct file_entry *conflict_of(const struct dlm *dlm,
+                                            const struct filelock_request *request)
 {
-    const struct file_entry *conflict =
-        filetable_conflict(&dlm->filetable, dlm->epoch.seat, &request->lock);
+    return filetable_conflict(&dlm->filetable, dlm->epoch.seat, &request->lock);
+}
 
+static bool try_to_finish_test(struct dlm *dlm, struct filelock_request *request, bool answered)
+{
+    const struct file_entry *conflict = conflict_of(dlm, request);
+
+    if (!dlm_lease_valid(dlm))
+        return false;
+    if (conflict && !answered) {
+        if (!request->doubted)
+            put_number(epoch_change(dlm, CHANGE_FILE_DOUBT), request->id);
+        request->doubted = true;
+        return false;
+    }
     request->answer = 0;
     if (!conflict) {
         request->lock.mode = LOCK_NONE;
-        return;
+        return true;
     }
     request->lock = conflict->lock;
     if (conflict->seat != dlm->epoch.seat)
         request->lock.pid = 0;
+    return true;
+}
+
+/* A lock that refuses it a second time was taken during the call. */
+static bool try_to_finish_set(struct dlm *dlm, struct filelock_request *request, bool answered)
+{
+    if (!answered || request->answer != -EAGAIN || request->doubted || conflict_of(dlm, request))
+        return answered;
+    request->doubted = true;
+    request->answered_at = 0;
+    send_set(dlm, request);
+    return false;
 }
 
 static bool try_to_finish(struct dlm *dlm, struct filelock_request *request, uint64_t stable)
@@ -144,12 +192,9 @@ static bool try_to_finish(struct dlm *dlm, struct filelock_request *request, uin
         request->answer = -EIO;
         return true;
     }
-    if (!request->is_test)
-        return request->answered_at && request->answered_at <= stable;
-    if (!dlm_lease_valid(dlm))
-        return false;
-    answer_test(dlm, request);
-    return true;
+
+    bool answered = request->answered_at && request->answered_at <= stable;
+    return (request->is_test ? try_to_finish_test : try_to_finish_set)(dlm, request, answered);
 }
 
 /* Requests that a `done` makes are left for the next time, lest tests run on for ever. */

@@ -32,6 +32,7 @@ struct filelock_request {
     uint64_t id, answered_at;
     int answer;
     bool is_test, cancelled;
+    bool doubted; /* it has met a conflict before */
 };
 
 void filelock_set(struct dlm *dlm, struct filelock_request *request);
@@ -41,6 +42,10 @@ void filelock_test(struct dlm *dlm, struct filelock_request *request);
 
 /* Hurries a waiting request to its `done`, which may still report success. */
 void filelock_cancel(struct dlm *dlm, struct filelock_request *request);
+
+/* The user may hear of an unlock only after its program has seen it done. `catch_up` is called
+ * when another node's request has met a conflict, and passes on all that the user can know of. */
+void filelock_on_refusal(struct dlm *dlm, void (*catch_up)(void *context), void *context);
 
 /* Whether the lock's owner may hold anything of that family on that file. Sends nothing, so a
  * close costs nothing when it does not. */

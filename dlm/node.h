@@ -45,6 +45,7 @@ enum change {
     CHANGE_CLAIMS,
     CHANGE_FILE_SET,
     CHANGE_FILE_CANCEL,
+    CHANGE_FILE_DOUBT, /* a test has met a conflict */
     CHANGE_FATE,
     CHANGE_VACATE, /* the sender leaves, or a recovered member is forgotten */
 };
@@ -128,6 +129,9 @@ struct dlm {
     struct cache cache;
     struct list file_requests; /* in the order of their making */
     uint64_t last_file_request;
+    void (*catch_up)(void *context); /* see filelock_on_refusal */
+    void *catch_up_context;
+    bool must_catch_up;
     struct dlm_stats stats;
 };
 
@@ -203,4 +207,5 @@ void recovery_settle(struct dlm *dlm);
 void filelocks_init(struct dlm *dlm);
 void filelocks_resume(struct dlm *dlm);
 void filelocks_apply(struct dlm *dlm, unsigned seat, enum change change, struct reader *reader);
+void filelocks_catch_up(struct dlm *dlm);
 void filelocks_settle(struct dlm *dlm);
