@@ -30,7 +30,7 @@ static int change_all_but_size(struct inode *inode, const struct fs_change *chan
 
     TRY(inode_touch(inode, fields & FS_SET_SIZE ? TOUCH_CONTENT : TOUCH_CHANGE));
     if (fields & FS_KILL_SETID)
-        inode_kill_setid(inode);
+        inode_kill_setid(inode, change->caller);
     if (fields & FS_SET_MODE) {
         inode->disk->mode = to_le32((inode_mode(inode) & S_IFMT) | (change->mode & ALLPERMS));
         TRY(acl_follow_mode(inode));

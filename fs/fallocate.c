@@ -131,7 +131,7 @@ int fs_fallocate(struct txn *txn, struct fs_ref ref, struct fs_fallocate *reques
     TRY(file_write_back(&inode));
     TRY(inode_touch(&inode, TOUCH_CONTENT));
     if (request->kill_setid)
-        inode_kill_setid(&inode);
+        inode_kill_setid(&inode, request->caller);
     TRY(xattr_drop_capability(&inode));
     return run_stage(&inode, request);
 }

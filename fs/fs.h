@@ -113,6 +113,12 @@ struct fs_attr {
 
 int fs_getattr(struct txn *txn, struct fs_ref ref, struct fs_attr *attr);
 
+/* Whoever has set-id bits killed. Of all but directories, that takes set-user-ID; and set-group-ID
+ * if the group may execute or the caller is not in it. NULL is in every group. */
+struct fs_caller {
+    bool (*in_group)(const struct fs_caller *caller, gid_t group);
+};
+
 enum fs_change_field {
     FS_SET_MODE = 1 << 0,
     FS_SET_UID = 1 << 1,
@@ -120,7 +126,7 @@ enum fs_change_field {
     FS_SET_SIZE = 1 << 3, /* also sets mtime to now, unless FS_SET_MTIME is given */
     FS_SET_ATIME = 1 << 4,
     FS_SET_MTIME = 1 << 5,
-    FS_KILL_SETID = 1 << 6, /* of all but directories: set-user-ID, and set-group-ID with S_IXGRP */
+    FS_KILL_SETID = 1 << 6,
 };
 
 struct fs_change {
@@ -130,6 +136,7 @@ struct fs_change {
     gid_t gid;
     uint64_t size;
     struct timespec atime, mtime; /* UTIME_NOW is understood */
+    const struct fs_caller *caller;
 
     bool applied; /* progress; starts false */
 };
@@ -166,6 +173,11 @@ struct fs_new {
 int fs_create(struct txn *txn, struct fs_name name, const struct fs_new *new, struct fs_attr *attr);
 int fs_link(struct txn *txn, struct fs_ref ref, struct fs_name name, struct fs_attr *attr);
 
+/* A file that is an orphan from birth, as if made in `dir`; and its first name, on this node. */
+int fs_create_unnamed(struct txn *txn, struct fs_ref dir, const struct fs_new *new,
+                      struct fs_attr *attr);
+int fs_link_unnamed(struct txn *txn, struct fs_ref ref, struct fs_name name, struct fs_attr *attr);
+
 /* `orphan` receives the inode that lost its last name, or 0. */
 int fs_unlink(struct txn *txn, struct fs_name name, uint64_t *orphan);
 int fs_rmdir(struct txn *txn, struct fs_name name, uint64_t *orphan);
@@ -173,6 +185,10 @@ int fs_rmdir(struct txn *txn, struct fs_name name, uint64_t *orphan);
 /* `flags` is 0, RENAME_NOREPLACE or RENAME_EXCHANGE. */
 int fs_rename(struct txn *txn, struct fs_name old_name, struct fs_name new_name, unsigned flags,
               uint64_t *orphan);
+
+/* The same, leaving something new under the old name. */
+int fs_rename_leaving(struct txn *txn, struct fs_name old_name, struct fs_name new_name,
+                      unsigned flags, const struct fs_new *new, uint64_t *orphan);
 
 struct fs_dirent {
     uint64_t cookie; /* continues the listing after this entry */
@@ -230,6 +246,7 @@ struct fs_write {
     const void *data;
     size_t length;
     unsigned flags;
+    const struct fs_caller *caller;
 
     /* Progress; starts at 0. If it is not 0 after an error, that much was written. */
     size_t written;
@@ -242,6 +259,7 @@ struct fs_fallocate {
     int mode; /* FALLOC_FL_KEEP_SIZE, FALLOC_FL_PUNCH_HOLE, FALLOC_FL_ZERO_RANGE */
     uint64_t offset, length;
     bool kill_setid;
+    const struct fs_caller *caller;
 
     unsigned stage; /* progress; both start at 0 */
     uint64_t next_block;

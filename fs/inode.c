@@ -225,13 +225,16 @@ void inode_renew_generation(struct inode *inode)
     inode->disk->generation = to_le32(clock_random(inode->fs->config.clock) % UINT32_MAX + 1);
 }
 
-bool inode_kill_setid(struct inode *inode)
+bool inode_kill_setid(struct inode *inode, const struct fs_caller *caller)
 {
     mode_t mode = inode_mode(inode);
-    mode_t doomed = mode & (S_ISUID | (mode & S_IXGRP ? S_ISGID : 0));
+    mode_t doomed = mode & (S_ISUID | S_ISGID);
 
     if (S_ISDIR(mode))
         return false;
+    if ((mode & (S_ISGID | S_IXGRP)) == S_ISGID &&
+        (!caller || caller->in_group(caller, get32(inode->disk->gid))))
+        doomed &= ~S_ISGID;
     inode->disk->mode = to_le32(mode & ~doomed);
     return doomed != 0;
 }

@@ -58,4 +58,4 @@ void inode_set_flag(struct inode *inode, enum inode_flag flag, bool value);
 void inode_renew_generation(struct inode *inode);
 
 /* Returns whether the mode had such a bit. */
-bool inode_kill_setid(struct inode *inode);
+bool inode_kill_setid(struct inode *inode, const struct fs_caller *caller);

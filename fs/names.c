@@ -84,19 +84,53 @@ static int fill_in(struct inode *child, const struct inode *directory, const str
     return 0;
 }
 
+static int make_child(struct inode *directory, const struct fs_new *new, struct inode *child)
+{
+    struct txn *txn = directory->tree.txn;
+    struct record *record;
+
+    TRY(place_inode(txn, directory->tree.root, S_ISDIR(new->mode), &record));
+    inode_wrap(txn, record, child);
+    TRY(fill_in(child, directory, new));
+    return acl_inherit(directory, child, new->umask);
+}
+
 int fs_create(struct txn *txn, struct fs_name name, const struct fs_new *new, struct fs_attr *attr)
 {
     struct inode directory, child;
-    struct record *record;
 
     TRY(check_new(new));
     TRY(get_vacancy(txn, name, &directory));
-    TRY(place_inode(txn, directory.tree.root, S_ISDIR(new->mode), &record));
-    inode_wrap(txn, record, &child);
-    TRY(fill_in(&child, &directory, new));
-    TRY(acl_inherit(&directory, &child, new->umask));
+    TRY(make_child(&directory, new, &child));
     TRY(directory_add(&directory, name.name, &child));
     inode_describe(&child, attr);
+    return 0;
+}
+
+int fs_create_unnamed(struct txn *txn, struct fs_ref dir, const struct fs_new *new,
+                      struct fs_attr *attr)
+{
+    struct inode directory, child;
+    uint64_t orphan;
+
+    if (!S_ISREG(new->mode))
+        return -EINVAL;
+    TRY(directory_get(txn, dir, LOCK_EXCLUSIVE, &directory));
+    TRY(make_child(&directory, new, &child));
+    TRY(drop_link(&child, &orphan));
+    inode_describe(&child, attr);
+    return 0;
+}
+
+static int add_link(struct inode *directory, const char *name, struct inode *child,
+                    struct fs_attr *attr)
+{
+    if (get32(child->disk->nlink) == MAX_LINKS)
+        return -EMLINK;
+    TRY(inode_touch(child, TOUCH_CHANGE));
+    add32(&child->disk->nlink, 1);
+    TRY(directory_add(directory, name, child));
+    inode_describe(child, attr);
     return 0;
 }
 
@@ -108,15 +142,19 @@ int fs_link(struct txn *txn, struct fs_ref ref, struct fs_name name, struct fs_a
     TRY(inode_get(txn, ref, LOCK_EXCLUSIVE, &child));
     if (S_ISDIR(inode_mode(&child)))
         return -EPERM;
-    if (!get32(child.disk->nlink))
-        return -ENOENT;
-    if (get32(child.disk->nlink) == MAX_LINKS)
-        return -EMLINK;
-    TRY(inode_touch(&child, TOUCH_CHANGE));
-    add32(&child.disk->nlink, 1);
-    TRY(directory_add(&directory, name.name, &child));
-    inode_describe(&child, attr);
-    return 0;
+    return get32(child.disk->nlink) ? add_link(&directory, name.name, &child, attr) : -ENOENT;
+}
+
+/* As with a rename, the data goes before the commit that has the name. */
+int fs_link_unnamed(struct txn *txn, struct fs_ref ref, struct fs_name name, struct fs_attr *attr)
+{
+    struct inode directory, child;
+
+    TRY(get_vacancy(txn, name, &directory));
+    TRY(inode_get_file(txn, ref, LOCK_EXCLUSIVE, &child));
+    TRY(file_write_back(&child));
+    TRY(orphan_remove(txn, child.ino));
+    return add_link(&directory, name.name, &child, attr);
 }
 
 static int remove_name(struct txn *txn, struct fs_name name, bool is_directory, uint64_t *orphan)

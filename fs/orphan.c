@@ -92,6 +92,14 @@ int orphans_fingerprint(struct txn *txn, uint64_t *fingerprint)
     return 0;
 }
 
+int orphan_remove(struct txn *txn, uint64_t ino)
+{
+    struct tree orphans;
+
+    TRY(area_tree(txn, fs_of(txn)->alloc.slot, AREA_ORPHANS, &orphans));
+    return tree_delete(&orphans, make_key(KEY_ORPHAN, ino));
+}
+
 static struct lock *group_lock(struct fs *fs, uint64_t ino)
 {
     return dlm_find_lock(fs_dlm(fs), lock_name_of(LOCK_GROUP, inode_group(ino)));

@@ -36,6 +36,7 @@ void reaper_init(struct fs *fs);
 void reaper_destroy(struct fs *fs);
 
 int orphan_add(struct txn *txn, uint64_t ino);
+int orphan_remove(struct txn *txn, uint64_t ino); /* from this slot's list */
 
 /* 0 if no slot lists any; otherwise a number that is likely to change when the lists do. */
 int orphans_fingerprint(struct txn *txn, uint64_t *fingerprint);

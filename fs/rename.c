@@ -110,3 +110,14 @@ int fs_rename(struct txn *txn, struct fs_name old_name, struct fs_name new_name,
     TRY(move_child(&from, &to));
     return to.exists ? drop_link(&to.child, orphan) : 0;
 }
+
+int fs_rename_leaving(struct txn *txn, struct fs_name old_name, struct fs_name new_name,
+                      unsigned flags, const struct fs_new *new, uint64_t *orphan)
+{
+    struct fs_attr attr;
+
+    TRY(fs_rename(txn, old_name, new_name, flags, orphan));
+    txn->freeing = false; /* the spare is not for what stays */
+    int err = fs_create(txn, old_name, new, &attr);
+    return err == -EEXIST ? 0 : err; /* both names were one inode's, so nothing has moved */
+}

@@ -40,7 +40,7 @@ static int write_step(struct inode *inode, struct fs_write *write)
     TRY(edit_plan(inode, &edit, write->written || inode->tree.txn->op->shortages));
     TRY(inode_touch(inode, TOUCH_CONTENT));
     if (!from_mapping) {
-        mode_changed = write->flags & FS_IO_KILL_SETID && inode_kill_setid(inode);
+        mode_changed = write->flags & FS_IO_KILL_SETID && inode_kill_setid(inode, write->caller);
         TRY(xattr_drop_capability(inode));
     }
 

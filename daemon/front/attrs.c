@@ -24,7 +24,7 @@ static void send_fleeting_attr(struct request *request)
 static int run_getattr_directory(struct request *request, struct txn *txn)
 {
     TRY(run_getattr(request, txn));
-    return gate_inspect(request->front, txn, request->ref);
+    return gate_inspect(request->front, txn, request->id);
 }
 
 static void pass_directory_gate(struct request *request)
@@ -101,9 +101,7 @@ static int run_empty_setattr(struct request *request, struct txn *txn)
     uid_t caller = request_header(request)->uid;
 
     TRY(run_getattr(request, txn));
-    if (caller && caller != request->attr.st.st_uid)
-        return 0;
-    request->change.fields = FS_KILL_SETID;
+    request->change.fields = !caller || caller == request->attr.st.st_uid ? FS_KILL_SETID : 0;
     return run_setattr(request, txn);
 }
 
@@ -142,6 +140,7 @@ static void on_setattr(fuse_req_t req, fuse_ino_t id, struct stat *to, int valid
         .size = to->st_size,
         .atime = valid & FATTR_ATIME_NOW ? now : to->st_atim,
         .mtime = valid & FATTR_MTIME_NOW ? now : to->st_mtim,
+        .caller = &request->caller,
     };
     for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
         if (valid & fields[i].valid)

@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "daemon/front/request.h"
+#include "dlm/filelock.h"
 
 #ifndef FUSE_DIRECT_IO_ALLOW_MMAP
 #define FUSE_DIRECT_IO_ALLOW_MMAP (UINT64_C(1) << 36) /* since Linux 6.6 */
@@ -27,7 +28,8 @@
 enum {
     BACK_OFF_FACTOR = 20,
     MOST_BACKGROUND_REQUESTS = 128,
-    MOST_WORKERS = 32, /* of each kind */
+    LONGEST_QUEUE = 4096, /* past so many requests, they are coming as fast as they go */
+    MOST_WORKERS = 32,    /* of each kind */
 };
 
 static const char *const opcode_names[FRONT_OPCODES] = {
@@ -72,6 +74,7 @@ static const char *const opcode_names[FRONT_OPCODES] = {
     [FUSE_RENAME2] = "rename2",
     [FUSE_LSEEK] = "lseek",
     [FUSE_COPY_FILE_RANGE] = "copy_file_range",
+    [FUSE_TMPFILE] = "tmpfile",
 };
 
 const char *front_opcode_name(unsigned opcode)
@@ -114,6 +117,8 @@ static bool serve_one(struct front *front)
 
     uint32_t opcode = request_header(request)->opcode;
     front->counts.requests[opcode < FRONT_OPCODES ? opcode : 0]++;
+    if (opcode == FUSE_TMPFILE) /* libfuse 3.14 does not know it, but it has the same form */
+        ((struct fuse_in_header *)request->message)->opcode = FUSE_CREATE;
     fuse_session_process_buf(front->session,
                              &(struct fuse_buf){.mem = request->message, .size = length});
     return true;
@@ -148,6 +153,15 @@ static void device_ready(struct watch *watch, uint32_t events)
         if (served)
             front->poll_until = now + POLL_TIME;
     } while (now < MIN(end, clock_next_deadline(&front->loop->clock)));
+}
+
+/* A close returns once its RELEASE is queued, and that may free a lock. */
+static void serve_queued(void *context)
+{
+    struct front *front = context;
+
+    for (unsigned count = 0; count < LONGEST_QUEUE && front->connected && serve_one(front);)
+        count++;
 }
 
 /* ---- Setting up */
@@ -231,6 +245,7 @@ int front_create(struct loop *loop, front_asked *asked, void *context, struct fr
     front->lease_seed = clock_random(&loop->clock);
     list_init(&front->spare_requests);
     list_init(&front->lock_calls);
+    list_init(&front->lost_races);
     surrenders_init(front);
 
     /* Apart, since a surrender waits for pages and a name may wait for a surrender elsewhere. */
@@ -261,6 +276,7 @@ int front_connect(struct front *front)
     if (fcntl(front->device.fd, F_SETFL, O_NONBLOCK) ||
         loop_watch(front->loop, &front->device, EPOLLIN))
         return fail(-errno, "cannot listen to the kernel: %m");
+    filelock_on_refusal(fs_dlm(front->fs), serve_queued, front);
     return 0;
 }
 
@@ -312,6 +328,8 @@ void front_close(struct front *front)
         fuse_session_destroy(front->session);
     front->session = NULL;
     files_close(front);
+    lost_races_close(front);
+    moves_close(front);
     leases_close(front);
     inodes_close(front);
     surrenders_close(front);

@@ -164,6 +164,7 @@ static void on_write(fuse_req_t req, fuse_ino_t id, const char *data, size_t siz
         .data = data,
         .length = size,
         .flags = write_flags(write_arguments(request)),
+        .caller = &request->caller,
     };
     /* A page that a mapping has dirtied must be written back first, or it would undo this. */
     if (goes_behind_pages(request) && file->updaters) {
@@ -229,6 +230,7 @@ static void write_piece(struct request *request)
         .data = data,
         .length = length,
         .flags = request_header(request)->uid ? FS_IO_KILL_SETID : 0,
+        .caller = &request->caller,
     };
     request_try(request, run_write_piece, piece_written, copy_failed);
 }
@@ -293,6 +295,7 @@ static void on_fallocate(fuse_req_t req, fuse_ino_t id, int mode, off_t offset, 
         .offset = offset,
         .length = length,
         .kill_setid = request_header(request)->uid != 0,
+        .caller = &request->caller,
     };
     request_try(request, run_fallocate, finish_fallocate, fallocate_failed);
 }

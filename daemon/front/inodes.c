@@ -37,13 +37,16 @@ struct fs_ref vnode_ref(const struct front *front, vnode_id id)
 
 static void end_claim(struct front *front, uint64_t ino)
 {
+    vnode_for_each (twin, &front->vnodes, ino)
+        if (front_vnode(front, twin)->flags & VNODE_CLAIMED)
+            return;
     if (front->fs && !front->failed)
         fs_unused(front->fs, ino);
 }
 
 static bool is_pinned(const struct vnode *vnode)
 {
-    return vnode->flags & (VNODE_OPEN | VNODE_ORPHAN);
+    return vnode->flags & (VNODE_OPEN | VNODE_ORPHAN | VNODE_SPECIAL);
 }
 
 static void review_claims(struct timer *timer);
@@ -89,20 +92,21 @@ static void review_claims(struct timer *timer)
 
 bool front_in_use(struct front *front, uint64_t ino)
 {
-    vnode_id id = vnode_find(&front->vnodes, ino);
-    if (!id)
-        return false;
+    bool in_use = false;
 
-    /* A removal that had to wait may come long after its lookup. */
-    struct vnode *vnode = front_vnode(front, id);
-    if (!is_pinned(vnode) && !front->removing && !handed_out_within(front, vnode, CLAIM_LIFE))
-        return false;
-    vnode->flags |= VNODE_CLAIMED;
-    let_claim_expire(front, id);
-    return true;
+    vnode_for_each (id, &front->vnodes, ino) {
+        /* A removal that had to wait may come long after its lookup. */
+        struct vnode *vnode = front_vnode(front, id);
+        if (!is_pinned(vnode) && !front->removing && !handed_out_within(front, vnode, CLAIM_LIFE))
+            continue;
+        vnode->flags |= VNODE_CLAIMED;
+        let_claim_expire(front, id);
+        in_use = true;
+    }
+    return in_use;
 }
 
-/* It may be a working directory, or be open in a way that sends no OPEN, as a FIFO is. But a
+/* It may be a working directory, or be open in a way that sends no OPEN, as with O_PATH. But a
  * file that another node has renamed may linger in the kernel under its old name, and its space
  * must not wait for that to be forgotten. */
 void vnode_orphaned(struct front *front, uint64_t ino)
@@ -137,6 +141,8 @@ void vnode_release(struct front *front, vnode_id id, uint64_t count)
     if (vnode->references)
         return;
     vnode_remove(&front->vnodes, id);
+    if (last.flags & VNODE_DIRECTORY)
+        directory_forgotten(front, id);
     if (last.flags & VNODE_CLAIMED)
         end_claim(front, last.ino);
 }
@@ -174,7 +180,7 @@ double vnode_describe(struct front *front, vnode_id id, const struct fs_attr *at
     struct open_file *file = open_file_find(front, id);
 
     if (vnode->flags & VNODE_DIRECTORY) {
-        lasting = lasting && gate_is_open(front, vnode->ino);
+        lasting = lasting && gate_is_open(front, id);
     } else if (file) {
         size_described(file, attr->st.st_size);
         /* What is not cached needs no invalidation, which makes the kernel ignore a reply. */
@@ -190,6 +196,12 @@ struct fuse_entry_param vnode_hand_out(struct front *front, const struct fs_attr
                                        bool lasting)
 {
     vnode_id id = vnode_obtain(&front->vnodes, attr->st.st_ino, attr->generation);
+    return vnode_hand_out_as(front, id, attr, lasting);
+}
+
+struct fuse_entry_param vnode_hand_out_as(struct front *front, vnode_id id,
+                                          const struct fs_attr *attr, bool lasting)
+{
     struct vnode *vnode = front_vnode(front, id);
 
     vnode_hold(front, id);
@@ -198,6 +210,8 @@ struct fuse_entry_param vnode_hand_out(struct front *front, const struct fs_attr
         vnode->flags |= VNODE_DIRECTORY;
     if (S_ISREG(attr->st.st_mode))
         vnode->flags |= VNODE_REGULAR;
+    if (S_ISFIFO(attr->st.st_mode) || S_ISCHR(attr->st.st_mode) || S_ISBLK(attr->st.st_mode))
+        vnode->flags |= VNODE_SPECIAL;
     return (struct fuse_entry_param){
         .ino = id,
         .generation = attr->generation,

@@ -34,7 +34,7 @@ struct lease {
 
 /* A directory that has leases, or was surrendered lately. */
 struct lessor {
-    struct hash_link link; /* by inode number */
+    struct hash_link link; /* by id */
     struct list trusted, suspect, changed;
     struct list evictions; /* that the gate waits for, oldest first */
     uint64_t calm_from;
@@ -55,9 +55,9 @@ struct eviction {
 
 /* ---- Leases */
 
-static uint64_t lease_key(const struct front *front, struct fs_name name)
+static uint64_t lease_key(const struct front *front, struct kernel_name name)
 {
-    uint64_t parts[] = {name.dir.ino,
+    uint64_t parts[] = {name.dir,
                         XXH3_64bits_withSeed(name.name, strlen(name.name), front->lease_seed)};
     return XXH3_64bits(parts, sizeof(parts));
 }
@@ -67,7 +67,7 @@ static struct lease *find_lease(const struct front *front, uint64_t key)
     return hash_find(&front->leases, key, struct lease, link);
 }
 
-static struct lessor *find_lessor(const struct front *front, uint64_t dir)
+static struct lessor *find_lessor(const struct front *front, vnode_id dir)
 {
     return hash_find(&front->lessors, dir, struct lessor, link);
 }
@@ -101,17 +101,21 @@ static bool has_doubts(const struct lessor *lessor)
                        list_empty(&lessor->evictions));
 }
 
+static void sweep_lessor(struct front *front, struct lessor *lessor, uint64_t now)
+{
+    discard_expired(front, &lessor->trusted, now);
+    discard_expired(front, &lessor->suspect, now);
+    discard_expired(front, &lessor->changed, now);
+    if (list_empty(&lessor->trusted) && !has_doubts(lessor) && lessor->calm_from <= now) {
+        hash_remove(&front->lessors, &lessor->link);
+        free(lessor);
+    }
+}
+
 static void sweep_until(struct front *front, uint64_t now)
 {
-    hash_for_each (lessor, &front->lessors, struct lessor, link) {
-        discard_expired(front, &lessor->trusted, now);
-        discard_expired(front, &lessor->suspect, now);
-        discard_expired(front, &lessor->changed, now);
-        if (list_empty(&lessor->trusted) && !has_doubts(lessor) && lessor->calm_from <= now) {
-            hash_remove(&front->lessors, &lessor->link);
-            free(lessor);
-        }
-    }
+    hash_for_each (lessor, &front->lessors, struct lessor, link)
+        sweep_lessor(front, lessor, now);
 }
 
 static void sweep(struct timer *timer)
@@ -131,7 +135,7 @@ void leases_close(struct front *front)
     hash_destroy(&front->lessors);
 }
 
-static struct lessor *obtain_lessor(struct front *front, uint64_t dir)
+static struct lessor *obtain_lessor(struct front *front, vnode_id dir)
 {
     struct lessor *lessor = find_lessor(front, dir);
     if (lessor)
@@ -150,7 +154,7 @@ static struct lessor *obtain_lessor(struct front *front, uint64_t dir)
 }
 
 /* Replaces any lease of that name. */
-static void record(struct front *front, struct fs_name name, uint64_t ino, uint64_t expiry)
+static void record(struct front *front, struct kernel_name name, uint64_t ino, uint64_t expiry)
 {
     uint64_t key = lease_key(front, name);
     size_t size = strlen(name.name) + 1;
@@ -160,12 +164,12 @@ static void record(struct front *front, struct fs_name name, uint64_t ino, uint6
     *lease = (struct lease){.ino = ino, .expiry = expiry, .hashed = true};
     memcpy(lease->name, name.name, size);
     hash_insert(&front->leases, &lease->link, key);
-    list_append(&obtain_lessor(front, name.dir.ino)->trusted, &lease->siblings);
+    list_append(&obtain_lessor(front, name.dir)->trusted, &lease->siblings);
 }
 
-bool lease_grant(struct front *front, struct fs_name name, const struct fs_attr *attr)
+bool lease_grant(struct front *front, struct kernel_name name, const struct fs_attr *attr)
 {
-    struct lessor *lessor = find_lessor(front, name.dir.ino);
+    struct lessor *lessor = find_lessor(front, name.dir);
     uint64_t now = front_now(front);
 
     if ((lessor && now < lessor->calm_from) ||
@@ -175,7 +179,7 @@ bool lease_grant(struct front *front, struct fs_name name, const struct fs_attr 
     return true;
 }
 
-void lease_end(struct front *front, struct fs_name name)
+void lease_end(struct front *front, struct kernel_name name)
 {
     discard(front, find_lease(front, lease_key(front, name)));
 }
@@ -184,7 +188,7 @@ struct terms {
     uint64_t ino, expiry; /* both 0 if there was no lease */
 };
 
-static struct terms withdraw(struct front *front, struct fs_name name)
+static struct terms withdraw(struct front *front, struct kernel_name name)
 {
     struct lease *lease = find_lease(front, lease_key(front, name));
     struct terms terms = lease ? (struct terms){lease->ino, lease->expiry} : (struct terms){0};
@@ -194,7 +198,7 @@ static struct terms withdraw(struct front *front, struct fs_name name)
 }
 
 /* The kernel moves a name together with its timeout. */
-void lease_move(struct front *front, struct fs_name from, struct fs_name to, bool exchange)
+void lease_move(struct front *front, struct kernel_name from, struct kernel_name to, bool exchange)
 {
     struct terms source = withdraw(front, from), target = withdraw(front, to);
 
@@ -204,22 +208,22 @@ void lease_move(struct front *front, struct fs_name from, struct fs_name to, boo
         record(front, from, target.ino, target.expiry);
 }
 
-int lease_check(struct front *front, struct txn *txn, struct fs_name name)
+int lease_check(struct front *front, struct txn *txn, struct kernel_name name)
 {
-    if (!has_doubts(find_lessor(front, name.dir.ino)))
+    if (!has_doubts(find_lessor(front, name.dir)))
         return 0;
 
     struct lease *lease = find_lease(front, lease_key(front, name));
     uint64_t ino;
     if (!lease)
         return 0;
-    TRY(fs_resolve(txn, name, &ino));
+    TRY(fs_resolve(txn, (struct fs_name){vnode_ref(front, name.dir), name.name}, &ino));
     return ino == lease->ino ? 0 : -ESTALE;
 }
 
 /* ---- The gate */
 
-void gate_close(struct front *front, uint64_t dir)
+void gate_close(struct front *front, vnode_id dir)
 {
     struct lessor *lessor = obtain_lessor(front, dir);
 
@@ -227,22 +231,30 @@ void gate_close(struct front *front, uint64_t dir)
     lessor->calm_from = front_now(front) + CALM_PERIOD;
 }
 
-bool gate_is_open(const struct front *front, uint64_t dir)
+bool gate_is_open(const struct front *front, vnode_id dir)
 {
     return !has_doubts(find_lessor(front, dir));
 }
 
+void gate_remove(struct front *front, vnode_id dir)
+{
+    struct lessor *lessor = find_lessor(front, dir);
+
+    if (lessor)
+        sweep_lessor(front, lessor, NEVER);
+}
+
 /* A verdict may outlast a run that is rolled back: it holds until the gate closes again. An equal
  * number means the same inode, because one that was handed out lately is not freed. */
-int gate_inspect(struct front *front, struct txn *txn, struct fs_ref dir)
+int gate_inspect(struct front *front, struct txn *txn, vnode_id dir)
 {
-    struct lessor *lessor = find_lessor(front, dir.ino);
+    struct lessor *lessor = find_lessor(front, dir);
     if (!lessor)
         return 0;
 
     list_for_each (lease, &lessor->suspect, struct lease, siblings) {
         uint64_t ino;
-        int result = fs_resolve(txn, (struct fs_name){dir, lease->name}, &ino);
+        int result = fs_resolve(txn, (struct fs_name){vnode_ref(front, dir), lease->name}, &ino);
         if (result > 0)
             return result;
         list_move_to_end(!result && ino == lease->ino ? &lessor->trusted : &lessor->changed,
@@ -325,7 +337,7 @@ static void start_eviction(struct front *front, struct lessor *lessor, vnode_id 
 
 bool gate_wait(struct front *front, vnode_id dir, struct waiter *waiter)
 {
-    struct lessor *lessor = find_lessor(front, front_vnode(front, dir)->ino);
+    struct lessor *lessor = find_lessor(front, dir);
     if (!lessor)
         return false;
 

@@ -20,24 +20,41 @@ static size_t reply_room(const struct request *request)
     return MIN(arguments->size, LONGEST_REPLY);
 }
 
-/* An entry without a lease would have to be looked up anyway, so it gets only its name. */
+/* An entry without a lease would have to be looked up anyway, so it gets only its name. So does a
+ * directory that has moved, since nobody would hear whether the kernel followed. */
+static void hand_out(struct request *request, const struct fs_dirent *dirent,
+                     struct fuse_entry_param *entry)
+{
+    struct front *front = request->front;
+    const struct fs_attr *attr = &dirent->attr;
+
+    if (!lease_grant(front, (struct kernel_name){request->id, dirent->name}, attr))
+        return;
+
+    vnode_id id = dirent->type == DT_DIR
+                      ? directory_if_unmoved(front, request->id, attr)
+                      : vnode_obtain(&front->vnodes, dirent->ino, attr->generation);
+    if (!id)
+        return;
+    *entry = vnode_hand_out_as(front, id, attr, true);
+    entry->entry_timeout = KERNEL_TIMEOUT_SECONDS;
+}
+
 static size_t add_entry(struct request *request, const struct fs_dirent *dirent, char *at,
                         size_t room)
 {
     struct fuse_entry_param entry = {
         .attr = {.st_ino = dirent->ino, .st_mode = DTTOIF(dirent->type)}};
-    struct fs_name name = {request->ref, dirent->name};
+    const char *name = dirent->name;
     off_t cookie = (off_t)dirent->cookie;
 
     if (!request->listing.with_attrs)
-        return fuse_add_direntry(request->req, at, room, name.name, &entry.attr, cookie);
+        return fuse_add_direntry(request->req, at, room, name, &entry.attr, cookie);
 
-    size_t size = fuse_add_direntry_plus(request->req, NULL, 0, name.name, NULL, 0);
-    if (size <= room && dirent->has_attr && lease_grant(request->front, name, &dirent->attr)) {
-        entry = vnode_hand_out(request->front, &dirent->attr, true);
-        entry.entry_timeout = KERNEL_TIMEOUT_SECONDS;
-    }
-    return fuse_add_direntry_plus(request->req, at, room, name.name, &entry, cookie);
+    size_t size = fuse_add_direntry_plus(request->req, NULL, 0, name, NULL, 0);
+    if (size <= room && dirent->has_attr)
+        hand_out(request, dirent, &entry);
+    return fuse_add_direntry_plus(request->req, at, room, name, &entry, cookie);
 }
 
 static void send_listing(struct request *request)

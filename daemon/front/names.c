@@ -25,11 +25,34 @@ struct request *request_begin_new(fuse_req_t req, const char *name, mode_t mode)
     return request;
 }
 
+static struct kernel_name name_of(const struct request *request)
+{
+    return (struct kernel_name){request->id, request->entry.name.name};
+}
+
+static struct kernel_name new_name_of(const struct request *request)
+{
+    return (struct kernel_name){request->entry.new_dir, request->entry.new_name.name};
+}
+
+static struct fuse_entry_param hand_out_directory(struct request *request)
+{
+    struct front *front = request->front;
+    vnode_id id = directory_if_unmoved(front, request->id, &request->attr);
+
+    if (id)
+        return vnode_hand_out_as(front, id, &request->attr, true);
+    id = directory_move(front, request_header(request)->pid, request->id, &request->attr);
+    return vnode_hand_out_as(front, id, &request->attr, false);
+}
+
 struct fuse_entry_param request_entry(struct request *request, bool lasting)
 {
-    struct fuse_entry_param entry = vnode_hand_out(request->front, &request->attr, lasting);
+    struct fuse_entry_param entry = S_ISDIR(request->attr.st.st_mode)
+                                        ? hand_out_directory(request)
+                                        : vnode_hand_out(request->front, &request->attr, lasting);
 
-    if (lease_grant(request->front, request->entry.name, &request->attr))
+    if (lease_grant(request->front, name_of(request), &request->attr))
         entry.entry_timeout = KERNEL_TIMEOUT_SECONDS;
     return entry;
 }
@@ -54,9 +77,37 @@ int run_lookup(struct request *request, struct txn *txn)
     return fs_lookup(txn, request->entry.name, &request->attr);
 }
 
+static vnode_id winner_of(const struct request *request)
+{
+    return race_winner(request->front, request_header(request)->pid, request->entry.name);
+}
+
+static int run_lookup_after_race(struct request *request, struct txn *txn)
+{
+    vnode_id winner = winner_of(request);
+
+    return winner ? fs_getattr(txn, vnode_ref(request->front, winner), &request->attr)
+                  : run_lookup(request, txn);
+}
+
+/* The name may have gone since, so it gets no lease. */
+static void send_winner(struct request *request)
+{
+    struct fuse_entry_param entry = vnode_hand_out(request->front, &request->attr, true);
+
+    race_settled(request->front, request_header(request)->pid);
+    fuse_reply_entry(request->req, &entry);
+    request_end(request);
+}
+
 static void on_lookup(fuse_req_t req, fuse_ino_t dir, const char *name)
 {
-    request_submit(request_begin_name(req, name), run_lookup, send_entry);
+    struct request *request = request_begin_name(req, name);
+
+    if (winner_of(request))
+        request_submit(request, run_lookup_after_race, send_winner);
+    else
+        request_submit(request, run_lookup, send_entry);
 }
 
 int run_create(struct request *request, struct txn *txn)
@@ -85,14 +136,23 @@ static void on_symlink(fuse_req_t req, const char *target, fuse_ino_t dir, const
     request_submit(request, run_create, send_entry);
 }
 
+static struct vnode *link_source(const struct request *request)
+{
+    const struct fuse_link_in *arguments = request_arguments(request);
+    return front_vnode(request->front, arguments->oldnodeid);
+}
+
 static int run_link(struct request *request, struct txn *txn)
 {
+    if (link_source(request)->flags & VNODE_UNNAMED)
+        return fs_link_unnamed(txn, request->entry.source, request->entry.name, &request->attr);
     return fs_link(txn, request->entry.source, request->entry.name, &request->attr);
 }
 
 /* The kernel applies these attributes even over a later invalidation. */
 static void send_link(struct request *request)
 {
+    link_source(request)->flags &= ~VNODE_UNNAMED;
     send_entry_as(request, false);
 }
 
@@ -110,11 +170,24 @@ static int rename_checked(struct request *request, struct txn *txn)
 {
     /* The kernel would cache the new name as the inode that it takes the old one for. ESTALE
      * makes it look both up again. */
-    TRY(lease_check(request->front, txn, request->entry.name));
+    TRY(lease_check(request->front, txn, name_of(request)));
     if (request->entry.flags & RENAME_EXCHANGE)
-        TRY(lease_check(request->front, txn, request->entry.new_name));
+        TRY(lease_check(request->front, txn, new_name_of(request)));
+    if (request->entry.flags & RENAME_WHITEOUT)
+        return fs_rename_leaving(txn, request->entry.name, request->entry.new_name,
+                                 request->entry.flags & ~RENAME_WHITEOUT, &request->entry.new,
+                                 &request->entry.orphan);
     return fs_rename(txn, request->entry.name, request->entry.new_name, request->entry.flags,
                      &request->entry.orphan);
+}
+
+/* Afterwards, since asking first would take the locks shared before it takes them exclusively. */
+static int note_movers(struct request *request, struct txn *txn)
+{
+    TRY(fs_resolve(txn, request->entry.new_name, &request->entry.ino));
+    if (request->entry.flags & RENAME_EXCHANGE)
+        TRY(fs_resolve(txn, request->entry.name, &request->entry.new_ino));
+    return 0;
 }
 
 static int run_removal(struct request *request, struct txn *txn)
@@ -130,18 +203,34 @@ static int run_removal(struct request *request, struct txn *txn)
     else
         result = rename_checked(request, txn);
     request->front->removing = false;
-    return result;
+    return !result && request->entry.new_dir ? note_movers(request, txn) : result;
+}
+
+static void finish_rename(struct request *request)
+{
+    struct front *front = request->front;
+    vnode_id dir = request->id, new_dir = request->entry.new_dir;
+    bool exchange = request->entry.flags & RENAME_EXCHANGE;
+
+    lease_move(front, name_of(request), new_name_of(request), exchange);
+    directory_changed(front, new_dir);
+    directory_renamed(front, request->entry.ino, dir, new_dir);
+    if (exchange)
+        directory_renamed(front, request->entry.new_ino, new_dir, dir);
 }
 
 static void finish_removal(struct request *request)
 {
-    if (request->entry.new_name.name)
-        lease_move(request->front, request->entry.name, request->entry.new_name,
-                   request->entry.flags & RENAME_EXCHANGE);
+    vnode_id last_dir = request->entry.new_dir ? request->entry.new_dir : request->id;
+
+    if (request->entry.new_dir)
+        finish_rename(request);
     else
-        lease_end(request->front, request->entry.name);
-    if (request->entry.orphan)
+        lease_end(request->front, name_of(request));
+    if (request->entry.orphan) {
+        directory_renamed(request->front, request->entry.orphan, last_dir, last_dir);
         vnode_orphaned(request->front, request->entry.orphan);
+    }
     request_succeed(request);
 }
 
@@ -153,14 +242,12 @@ static void on_remove(fuse_req_t req, fuse_ino_t dir, const char *name)
 static void on_rename(fuse_req_t req, fuse_ino_t dir, const char *name, fuse_ino_t new_dir,
                       const char *new_name, unsigned flags)
 {
-    struct request *request = request_begin_name(req, name);
+    struct request *request = request_begin_new(req, name, S_IFCHR); /* for a whiteout */
 
     request->entry.new_name = (struct fs_name){vnode_ref(request->front, new_dir), new_name};
+    request->entry.new_dir = new_dir;
     request->entry.flags = flags;
-    if (flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE))
-        request_fail(request, -EINVAL);
-    else
-        request_submit(request, run_removal, finish_removal);
+    request_submit(request, run_removal, finish_removal);
 }
 
 void names_install(struct fuse_lowlevel_ops *handlers)

@@ -4,13 +4,6 @@
 
 #include "daemon/front/request.h"
 
-static void take_flags(struct request *request, int flags, uint32_t fuse_flags)
-{
-    request->entry.flags = flags;
-    request->entry.truncation.fields =
-        FS_SET_SIZE | (fuse_flags & FUSE_OPEN_KILL_SUIDGID ? FS_KILL_SETID : 0);
-}
-
 static int run_truncate(struct request *request, struct txn *txn)
 {
     return fs_setattr(txn, request->ref, &request->entry.truncation, &request->attr);
@@ -33,21 +26,24 @@ static void on_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
     struct request *request = request_begin(req, NULL);
     const struct fuse_open_in *arguments = request_arguments(request);
 
-    take_flags(request, info->flags, arguments->open_flags);
+    request->entry.flags = info->flags;
+    request->entry.truncation = (struct fs_change){
+        .fields =
+            FS_SET_SIZE | (arguments->open_flags & FUSE_OPEN_KILL_SUIDGID ? FS_KILL_SETID : 0),
+        .caller = &request->caller,
+    };
     request_submit(request, info->flags & O_TRUNC ? run_truncate : run_getattr, send_handle);
 }
 
 /* ---- CREATE
  *
  * The kernel found the name missing, but another node may have made it since. Whatever we answer
- * with, the kernel takes for new and checks no permission on. So we open an existing file only for
- * its owner, whose rights the mode alone tells. Anyone else gets ESTALE, which makes the kernel
- * start over, but only once.
+ * with, the kernel takes for new and checks no permission on. ESTALE makes it start over, but only
+ * once, so that second lookup must not fail to find a file (races.c).
  */
 
-static void send_created_as(struct request *request, bool lasting)
+static void send_new_file(struct request *request, struct fuse_entry_param entry)
 {
-    struct fuse_entry_param entry = request_entry(request, lasting);
     struct fuse_file_info info =
         handle_open(request->front, entry.ino, request->entry.flags, &request->attr);
 
@@ -55,58 +51,55 @@ static void send_created_as(struct request *request, bool lasting)
     request_end(request);
 }
 
+static int run_create_unless_there(struct request *request, struct txn *txn)
+{
+    int result = run_create(request, txn);
+
+    if (result != -EEXIST || request->entry.flags & O_EXCL)
+        return result;
+    TRY(run_lookup(request, txn));
+    return S_ISDIR(request->attr.st.st_mode) ? -EISDIR : -EEXIST;
+}
+
 static void send_created(struct request *request)
 {
-    send_created_as(request, true);
+    send_new_file(request, request_entry(request, true));
 }
 
-/* The kernel may know the inode, and would apply these attributes over a later invalidation. */
-static void send_existing(struct request *request)
-{
-    send_created_as(request, false);
-}
-
-static bool is_open_to_owner(const struct request *request)
-{
-    const struct stat *status = &request->attr.st;
-    unsigned flags = request->entry.flags, access = flags & O_ACCMODE;
-    mode_t needed =
-        (access != O_WRONLY ? S_IRUSR : 0) | (access != O_RDONLY || flags & O_TRUNC ? S_IWUSR : 0);
-
-    return S_ISREG(status->st_mode) && status->st_uid == request->entry.new.uid &&
-           (status->st_mode & needed) == needed;
-}
-
-static int run_open_existing(struct request *request, struct txn *txn)
-{
-    if (!request->entry.truncation.applied) {
-        TRY(run_lookup(request, txn));
-        if (!is_open_to_owner(request))
-            return -ESTALE;
-        request->ref = (struct fs_ref){request->attr.st.st_ino, request->attr.generation};
-    }
-    return request->entry.flags & O_TRUNC ? run_truncate(request, txn) : 0;
-}
-
-/* Each further round needs another node to have made or removed the name in between. */
 static void create_failed(struct request *request, int err)
 {
-    if (err == -EEXIST && !(request->entry.flags & O_EXCL))
-        request_try(request, run_open_existing, send_existing, create_failed);
-    else if (err == -ENOENT && request->run == run_open_existing)
-        request_try(request, run_create, send_created, create_failed);
-    else
-        request_fail(request, err);
+    if (err == -EEXIST && !(request->entry.flags & O_EXCL)) {
+        race_lost(request->front, request_header(request)->pid, request->entry.name,
+                  &request->attr);
+        err = -ESTALE;
+    }
+    request_fail(request, err);
 }
 
+static int run_create_unnamed(struct request *request, struct txn *txn)
+{
+    return fs_create_unnamed(txn, request->ref, &request->entry.new, &request->attr);
+}
+
+static void send_unnamed(struct request *request)
+{
+    struct fuse_entry_param entry = vnode_hand_out(request->front, &request->attr, true);
+
+    front_vnode(request->front, entry.ino)->flags |= VNODE_UNNAMED;
+    send_new_file(request, entry);
+}
+
+/* O_TMPFILE comes here too, under a name that nothing can have. */
 static void on_create(fuse_req_t req, fuse_ino_t dir, const char *name, mode_t mode,
                       struct fuse_file_info *info)
 {
     struct request *request = request_begin_new(req, name, mode);
-    const struct fuse_create_in *arguments = request_arguments(request);
 
-    take_flags(request, info->flags, arguments->open_flags);
-    request_try(request, run_create, send_created, create_failed);
+    request->entry.flags = info->flags;
+    if (*name == '/')
+        request_submit(request, run_create_unnamed, send_unnamed);
+    else
+        request_try(request, run_create_unless_there, send_created, create_failed);
 }
 
 static void on_release(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)

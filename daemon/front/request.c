@@ -1,7 +1,10 @@
 #include "daemon/front/request.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "store/txn.h"
 
 /* A spare request costs only the memory that it has touched. */
 #define MOST_SPARE_BYTES (4 * MIB)
@@ -42,6 +45,23 @@ void requests_free(struct front *front)
     front->incoming = NULL;
 }
 
+/* A message names one group. The others are read from /proc, so this is for rare cases. */
+static bool caller_in_group(const struct fs_caller *caller, gid_t group)
+{
+    const struct request *request = container_of(caller, struct request, caller);
+
+    if (!request_header(request)->uid || request_header(request)->gid == group)
+        return true;
+
+    gid_t *groups = xresize(NULL, NGROUPS_MAX, sizeof(gid_t));
+    int count = fuse_req_getgroups(request->req, NGROUPS_MAX, groups);
+    bool found = false;
+    for (int i = 0; i < MIN(count, NGROUPS_MAX); i++)
+        found |= groups[i] == group;
+    free(groups);
+    return found;
+}
+
 struct request *request_begin(fuse_req_t req, const struct fuse_file_info *info)
 {
     struct front *front = fuse_req_userdata(req);
@@ -54,6 +74,8 @@ struct request *request_begin(fuse_req_t req, const struct fuse_file_info *info)
     request->req = req;
     request->id = request_header(request)->nodeid;
     request->ref = vnode_ref(front, request->id);
+    directory_reached(front, request_header(request)->pid, request->id);
+    request->caller.in_group = caller_in_group;
     request->handle = handle_of(info);
     request->touched = MAX(request->touched, request_header(request)->len);
     return request;
@@ -92,7 +114,11 @@ void request_succeed(struct request *request)
 static int run_operation(struct op *op, struct txn *txn)
 {
     struct request *request = container_of(op, struct request, op);
-    return request->run(request, txn);
+    int result = request->run(request, txn);
+
+    if (!result && txn->bytes && !txn->passive)
+        directory_changed(request->front, request->id);
+    return result;
 }
 
 /* The kernel may be holding one of the file's pages for this request. */

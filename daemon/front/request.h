@@ -30,6 +30,7 @@ struct request {
     fuse_req_t req;
     vnode_id id; /* that the message is about: for a name, its directory */
     struct fs_ref ref;
+    struct fs_caller caller;
     struct handle *handle;
     struct open_file *blocked_file;
     struct waiter waiter;
@@ -43,6 +44,8 @@ struct request {
             struct fs_ref source; /* of a link */
             struct fs_change truncation;
             unsigned flags; /* of open(2) or renameat2(2) */
+            vnode_id new_dir;
+            uint64_t ino, new_ino; /* that the two names had */
             uint64_t orphan;
         } entry;
         struct {

@@ -48,6 +48,9 @@ enum vnode_flag {
 
     VNODE_CLAIMED = 1 << 8,  /* fs_unused is owed */
     VNODE_EXPIRING = 1 << 9, /* it is among the front's `expiring` */
+
+    VNODE_SPECIAL = 1 << 10, /* a FIFO or device, which is opened without a word to us */
+    VNODE_UNNAMED = 1 << 11, /* made with O_TMPFILE, and not linked yet */
 };
 
 struct waiter {
@@ -65,6 +68,19 @@ static inline void waiters_resume(struct list *waiters)
     for (struct waiter *waiter; (waiter = list_pop(&ready, struct waiter, link));)
         waiter->resume(waiter);
 }
+
+/* A name as the kernel has it. */
+struct kernel_name {
+    vnode_id dir;
+    const char *name;
+};
+
+/* A thread's lookup has asked the kernel to move a directory. */
+struct move {
+    uint32_t thread;
+    vnode_id id, parent;
+    uint64_t expiry;
+};
 
 struct front {
     struct loop *loop;
@@ -102,6 +118,13 @@ struct front {
     struct timer lease_timer;
     struct workers *name_workers;
     unsigned name_jobs;
+
+    /* moves.c */
+    struct hash positions;
+    struct move moves[256]; /* by thread */
+
+    /* races.c */
+    struct list lost_races;
 
     /* files.c */
     struct hash open_files;
@@ -144,6 +167,10 @@ double vnode_describe(struct front *front, vnode_id id, const struct fs_attr *at
 struct fuse_entry_param vnode_hand_out(struct front *front, const struct fs_attr *attr,
                                        bool lasting);
 
+/* A directory's id comes from moves.c. */
+struct fuse_entry_param vnode_hand_out_as(struct front *front, vnode_id id,
+                                          const struct fs_attr *attr, bool lasting);
+
 /* Returns false if a reply may yet bring them back, and it must be tried again. Never blocks. */
 bool vnode_invalidate_attrs(struct front *front, vnode_id id);
 
@@ -155,24 +182,55 @@ void vnode_closed(struct front *front, vnode_id id);
 void leases_close(struct front *front);
 
 /* Whether the kernel may cache that name, for KERNEL_TIMEOUT. */
-bool lease_grant(struct front *front, struct fs_name name, const struct fs_attr *attr);
+bool lease_grant(struct front *front, struct kernel_name name, const struct fs_attr *attr);
 
 /* This node has removed the name, or renamed it. */
-void lease_end(struct front *front, struct fs_name name);
-void lease_move(struct front *front, struct fs_name from, struct fs_name to, bool exchange);
+void lease_end(struct front *front, struct kernel_name name);
+void lease_move(struct front *front, struct kernel_name from, struct kernel_name to, bool exchange);
 
 /* -ESTALE if the kernel takes that name for another inode than it now is. */
-int lease_check(struct front *front, struct txn *txn, struct fs_name name);
+int lease_check(struct front *front, struct txn *txn, struct kernel_name name);
 
 /* Another node may change the directory. */
-void gate_close(struct front *front, uint64_t dir);
-bool gate_is_open(const struct front *front, uint64_t dir);
+void gate_close(struct front *front, vnode_id dir);
+bool gate_is_open(const struct front *front, vnode_id dir);
+
+/* The kernel has forgotten the directory, and so its names. */
+void gate_remove(struct front *front, vnode_id dir);
 
 /* Finds out which leased names have changed. */
-int gate_inspect(struct front *front, struct txn *txn, struct fs_ref dir);
+int gate_inspect(struct front *front, struct txn *txn, vnode_id dir);
 
 /* Afterwards: returns true if the waiter has to wait for the kernel to lose those. */
 bool gate_wait(struct front *front, vnode_id dir, struct waiter *waiter);
+
+/* ---- moves.c */
+
+void moves_close(struct front *front);
+
+/* The id to hand a directory out under. The first gives 0 if the kernel has it elsewhere; the
+ * reply with the second's must give the attributes no lifetime. */
+vnode_id directory_if_unmoved(struct front *front, vnode_id parent, const struct fs_attr *attr);
+vnode_id directory_move(struct front *front, uint32_t thread, vnode_id parent,
+                        const struct fs_attr *attr);
+
+void directory_reached(struct front *front, uint32_t thread, vnode_id id); /* by any request */
+void directory_forgotten(struct front *front, vnode_id id);
+
+/* This node changes it; or has renamed or removed that inode, which may be a directory. */
+void directory_changed(struct front *front, vnode_id id);
+void directory_renamed(struct front *front, uint64_t ino, vnode_id from, vnode_id to);
+
+/* ---- races.c */
+
+/* A thread meant to create that name, and found the file that `attr` describes. */
+void race_lost(struct front *front, uint32_t thread, struct fs_name name,
+               const struct fs_attr *attr);
+
+/* The file that it found, or 0. That stays in use until race_settled, or for REPLY_LIFE. */
+vnode_id race_winner(const struct front *front, uint32_t thread, struct fs_name name);
+void race_settled(struct front *front, uint32_t thread);
+void lost_races_close(struct front *front);
 
 /* ---- files.c */
 

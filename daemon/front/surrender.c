@@ -27,11 +27,11 @@ static bool must_await_pages(const struct open_file *file)
 
 static bool is_ready(struct front *front, const struct surrender *surrender, uint64_t ino)
 {
-    vnode_id id = vnode_find(&front->vnodes, ino);
-
-    return !id ||
-           (vnode_invalidate_attrs(front, id) && (!must_await_pages(open_file_find(front, id)) ||
-                                                  front_now(front) > surrender->deadline));
+    vnode_for_each (id, &front->vnodes, ino)
+        if (!vnode_invalidate_attrs(front, id) || (must_await_pages(open_file_find(front, id)) &&
+                                                   front_now(front) <= surrender->deadline))
+            return false;
+    return true;
 }
 
 static void finish(struct front *front, struct surrender *surrender)
@@ -68,7 +68,7 @@ static void distrust(struct front *front, vnode_id id)
     struct vnode *vnode = front_vnode(front, id);
 
     if (vnode->flags & VNODE_DIRECTORY) {
-        gate_close(front, vnode->ino);
+        gate_close(front, id);
     } else if (vnode->flags & VNODE_REGULAR) {
         vnode->flags |= VNODE_SURRENDERED;
         pages_spoil(front, id);
@@ -83,8 +83,7 @@ void front_invalidate(struct front *front, struct fs_invalidation *invalidation)
     surrender->group = invalidation->group;
     surrender->deadline = front_now(front) + DROP_PATIENCE;
     lock_set_for_each (member, &invalidation->inodes) {
-        vnode_id id = vnode_find(&front->vnodes, inode_number(surrender->group, member));
-        if (id) {
+        vnode_for_each (id, &front->vnodes, inode_number(surrender->group, member)) {
             distrust(front, id);
             lock_set_add(&surrender->pending, member);
         }

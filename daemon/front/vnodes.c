@@ -72,30 +72,46 @@ static vnode_id take_id(struct vnode_table *table)
     return ++table->last;
 }
 
-vnode_id vnode_find(const struct vnode_table *table, uint64_t ino)
+static vnode_id search(const struct vnode_table *table, vnode_id id, uint64_t ino)
 {
-    vnode_id id = table->buckets ? *bucket_of(table, ino) : 0;
-
     while (id && vnode_at(table, id)->ino != ino)
         id = vnode_at(table, id)->next;
     return id;
 }
 
-vnode_id vnode_obtain(struct vnode_table *table, uint64_t ino, uint32_t generation)
+vnode_id vnode_find(const struct vnode_table *table, uint64_t ino)
 {
-    vnode_id id = vnode_find(table, ino);
+    return table->buckets ? search(table, *bucket_of(table, ino), ino) : 0;
+}
 
-    if (id && vnode_at(table, id)->generation == generation)
-        return id;
-    if (id)
-        unlink_entry(table, id);
+vnode_id vnode_next_twin(const struct vnode_table *table, vnode_id id)
+{
+    return search(table, vnode_at(table, id)->next, vnode_at(table, id)->ino);
+}
+
+static vnode_id add_entry(struct vnode_table *table, uint64_t ino, uint32_t generation)
+{
     if (!table->buckets || table->count / ENTRIES_PER_BUCKET >> table->order)
         grow_buckets(table);
-    id = take_id(table);
+
+    vnode_id id = take_id(table);
     *vnode_at(table, id) = (struct vnode){.ino = ino, .generation = generation};
     link_entry(table, id);
     table->count++;
     return id;
+}
+
+vnode_id vnode_obtain(struct vnode_table *table, uint64_t ino, uint32_t generation)
+{
+    for (vnode_id id; (id = vnode_find(table, ino)); unlink_entry(table, id))
+        if (vnode_at(table, id)->generation == generation)
+            return id;
+    return add_entry(table, ino, generation);
+}
+
+vnode_id vnode_add_twin(struct vnode_table *table, vnode_id id)
+{
+    return add_entry(table, vnode_at(table, id)->ino, vnode_at(table, id)->generation);
 }
 
 void vnode_remove(struct vnode_table *table, vnode_id id)

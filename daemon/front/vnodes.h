@@ -38,11 +38,20 @@ static inline struct vnode *vnode_at(const struct vnode_table *table, vnode_id i
     return &table->slabs[(id - 1) / VNODES_PER_SLAB][(id - 1) % VNODES_PER_SLAB];
 }
 
-/* The latest entry for that number. */
+/* An entry of the latest generation for that number; and the next of its twins. */
 vnode_id vnode_find(const struct vnode_table *table, uint64_t ino);
+vnode_id vnode_next_twin(const struct vnode_table *table, vnode_id id);
+
+// NOLINTBEGIN(bugprone-macro-parentheses): `id` is declared, not evaluated
+#define vnode_for_each(id, table, ino)                                                             \
+    for (vnode_id id = vnode_find(table, ino); id; id = vnode_next_twin(table, id))
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* Finds or adds one. An entry of another generation keeps its id, but is no longer found. */
 vnode_id vnode_obtain(struct vnode_table *table, uint64_t ino, uint32_t generation);
+
+/* Adds a further entry for the same inode. */
+vnode_id vnode_add_twin(struct vnode_table *table, vnode_id id);
 
 void vnode_remove(struct vnode_table *table, vnode_id id);
 void vnode_table_destroy(struct vnode_table *table);

@@ -295,6 +295,80 @@ static void working_directory_survives(void)
     EXPECT(getcwd(path, sizeof(path)));
 }
 
+/* The kernel cannot follow such a move from inside a rename. */
+static void moved_directories(void)
+{
+    char path[4096];
+
+    for (const char *const *name = (const char *[]){"x", "y", "p", "q", "home", NULL}; *name;
+         name++)
+        MUST(mkdirat(b, *name, 0755));
+    put_text(b, "x/file", "");
+    int before = open_at(b, "x", O_RDONLY);
+    MUST(renameat(a, "x", a, "p/x"));
+    MUST(renameat(a, "y", a, "q/y"));
+    MUST(renameat2(b, "p/x", b, "q/y", RENAME_EXCHANGE));
+
+    int after = open_at(b, "q/y", O_RDONLY);
+    for (int round = 0; round < 2; round++) {
+        int changer = round ? before : after, watcher = round ? after : before;
+        EXPECT(has_text(watcher, "file", "") && status_of(watcher, "").st_nlink == 2);
+        MUST(unlinkat(changer, "file", 0));
+        MUST(mkdirat(changer, "file", 0755));
+        EXPECT(S_ISDIR(status_of(watcher, "file").st_mode) && status_of(watcher, "").st_nlink == 3);
+        MUST(unlinkat(watcher, "file", AT_REMOVEDIR));
+        put_text(watcher, "file", "");
+    }
+
+    IN_CHILD {
+        MUST(fchdir(open_at(b, "home", O_PATH)));
+        MUST(renameat(a, "home", a, "p/home"));
+        status_of(b, "p/home");
+        EXPECT(getcwd(path, sizeof(path)) && strstr(path, "/p/home"));
+    }
+}
+
+static void parent_and_child_swap(void)
+{
+    MUST(mkdirat(b, "outer", 0755));
+    MUST(mkdirat(b, "outer/inner", 0755));
+    int inner = open_at(b, "outer/inner", O_RDONLY);
+    MUST(renameat(a, "outer/inner", a, "inner"));
+    MUST(renameat(a, "outer", a, "inner/outer"));
+    put_text(inner, "outer/file", "found");
+    EXPECT(has_text(b, "inner/outer/file", "found"));
+}
+
+static void open_fifo_outlives_its_name(void)
+{
+    MUST(mkfifoat(a, "fifo", 0644));
+    int fd = open_at(b, "fifo", O_RDWR);
+    MUST(unlinkat(a, "fifo", 0));
+    sleep(4); /* longer than a mere lookup keeps it */
+    EXPECT(S_ISFIFO(status_of(fd, "").st_mode) && !status_of(fd, "").st_nlink);
+}
+
+static void position_in_a_listing(void)
+{
+    const int count = 3 * ROUNDS;
+    int seen = 0;
+
+    for (int i = 0; i < count; i++)
+        put_text(a, numbered("", i).text, "");
+    DIR *stream = fdopendir(open_at(b, ".", O_RDONLY));
+    EXPECT(stream);
+    for (struct dirent *entry; seen < count / 2 && (entry = readdir(stream));)
+        seen += entry->d_name[0] != '.' && !unlinkat(a, entry->d_name, 0);
+    long position = telldir(stream);
+    for (int i = 0; i < count; i++)
+        put_text(a, numbered("new", i).text, "");
+    rewinddir(stream);
+    seekdir(stream, position);
+    for (struct dirent *entry; (entry = readdir(stream));)
+        seen += entry->d_name[0] == '0';
+    EXPECT_EQUAL(seen, count);
+}
+
 static void missing_then_created(void)
 {
     for (int round = 0, from_a, from_b; round < FRESH_ROUNDS; round++) {
@@ -461,6 +535,37 @@ static void waiting_for_a_lock(void)
     EXPECT_EQUAL(lock_range(waiter, F_SETLKW, F_WRLCK, 100, 1), 0);
 }
 
+/* The close returns before the daemon hears of it. */
+static void lock_goes_with_a_close(void)
+{
+    put_text(a, "file", "");
+    for (int round = 0, waiter = open_at(b, "file", O_RDWR); round < ROUNDS; round++) {
+        struct flock range = {.l_type = F_WRLCK};
+        int holder = open_at(a, "file", O_RDWR);
+        MUST(flock(holder, LOCK_EX));
+        EXPECT_EQUAL(lock_range(holder, F_OFD_SETLK, F_WRLCK, 0, 0), 0);
+        MUST(close(holder));
+        if (round % 2)
+            EXPECT(!fcntl(waiter, F_GETLK, &range) && range.l_type == F_UNLCK);
+        MUST(flock(waiter, LOCK_EX | LOCK_NB));
+        MUST(flock(waiter, LOCK_UN));
+    }
+}
+
+static void lock_goes_with_its_process(void)
+{
+    int fd = open_at(b, "file", O_RDWR | O_CREAT);
+
+    IN_CHILD {
+        int holder = open_at(a, "file", O_RDWR);
+        MUST(flock(holder, LOCK_EX));
+        EXPECT_EQUAL(lock_range(holder, F_SETLK, F_WRLCK, 0, 0), 0);
+    }
+    await_children();
+    MUST(flock(fd, LOCK_EX | LOCK_NB));
+    EXPECT_EQUAL(lock_range(fd, F_SETLK, F_WRLCK, 0, 0), 0);
+}
+
 static void enter(const char *name)
 {
     for (int k = 0; k < node_count; k++) {
@@ -485,6 +590,10 @@ int main(int argc, char **argv)
         SCENARIO(modes_and_access_lists),
         SCENARIO(cached_names),
         SCENARIO(working_directory_survives),
+        SCENARIO(moved_directories),
+        SCENARIO(parent_and_child_swap),
+        SCENARIO(open_fifo_outlives_its_name),
+        SCENARIO(position_in_a_listing),
         SCENARIO(missing_then_created),
         SCENARIO(racing_creates),
         SCENARIO(replacement_by_rename),
@@ -493,6 +602,8 @@ int main(int argc, char **argv)
         SCENARIO(counter_under_flock),
         SCENARIO(counter_under_fcntl),
         SCENARIO(waiting_for_a_lock),
+        SCENARIO(lock_goes_with_a_close),
+        SCENARIO(lock_goes_with_its_process),
     };
 
     mounts = argv + 1;

@@ -2,6 +2,7 @@
  * directory. It passes on ext4. */
 #include <dirent.h>
 #include <fcntl.h>
+#include <grp.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -102,6 +103,32 @@ static void renames(void)
     EXPECT(has_text(HERE, "empty/sub", "B"));
 }
 
+static void whiteouts(void)
+{
+    put_text(HERE, "a", "A");
+    MUST(renameat2(HERE, "a", HERE, "b", RENAME_WHITEOUT));
+    EXPECT(has_text(HERE, "b", "A"));
+    EXPECT(status_of(HERE, "a").st_mode == S_IFCHR && !status_of(HERE, "a").st_rdev);
+}
+
+static void unnamed_files(void)
+{
+    int kept = MUST(open(".", O_TMPFILE | O_RDWR, 0666));
+    int lost = MUST(open(".", O_TMPFILE | O_RDWR | O_EXCL, 0666));
+
+    EXPECT_EQUAL(write(kept, "kept", 4), 4);
+    EXPECT_EQUAL(pwrite(lost, "lost", 4, MIB), 4);
+    EXPECT_EQUAL(status_of(kept, "").st_nlink, 0);
+    usleep(300000); /* the reaper comes by */
+    EXPECT(reads_as(lost, MIB, "lost"));
+    EXPECT_ERRNO(linkat(lost, "", HERE, "lost", AT_EMPTY_PATH), ENOENT);
+    MUST(linkat(kept, "", HERE, "file", AT_EMPTY_PATH));
+    MUST(linkat(kept, "", HERE, "again", AT_EMPTY_PATH));
+    MUST(close(kept));
+    EXPECT(has_text(HERE, "file", "kept") && status_of(HERE, "file").st_nlink == 2);
+    EXPECT_EQUAL(permissions_of("file"), 0644);
+}
+
 static void distant_times(void)
 {
     const struct timespec times[] = {{-1000000000, 1}, {INT64_C(1) << 33, 999999999}};
@@ -147,6 +174,23 @@ static void set_id_bits(void)
     for (size_t i = 0; i < ARRAY_SIZE(losers); i++)
         EXPECT_EQUAL(permissions_of(losers[i]), 0777);
     EXPECT_EQUAL(permissions_of("kept"), 06777);
+}
+
+/* Without the group's right to execute, the bit goes only at the hands of an outsider. */
+static void set_group_id_alone(void)
+{
+    for (int is_member = 0; is_member < 2; is_member++) {
+        make_set_id("file", BOB);
+        MUST(chmod("file", 02666));
+        IN_CHILD {
+            MUST(setgroups(is_member, &(gid_t){STAFF}));
+            MUST(setgid(ALICE));
+            MUST(setuid(ALICE));
+            EXPECT_EQUAL(write(MUST(open("file", O_WRONLY)), "x", 1), 1);
+        }
+        await_children();
+        EXPECT_EQUAL(permissions_of("file"), is_member ? 02666 : 0666);
+    }
 }
 
 static void shared_directories(void)
@@ -256,6 +300,8 @@ int main(void)
         SCENARIO(distant_times),      SCENARIO(set_id_bits),
         SCENARIO(shared_directories), SCENARIO(extended_attributes),
         SCENARIO(access_lists),       SCENARIO(listings),
+        SCENARIO(whiteouts),          SCENARIO(unnamed_files),
+        SCENARIO(set_group_id_alone),
     };
     return run_scenarios(scenarios, ARRAY_SIZE(scenarios), enter_new_directory);
 }

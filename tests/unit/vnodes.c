@@ -62,6 +62,31 @@ static void an_old_generation_keeps_its_id(void)
     vnode_table_destroy(&table);
 }
 
+static unsigned count_twins(const struct vnode_table *table, uint64_t ino)
+{
+    unsigned count = 0;
+
+    vnode_for_each (id, table, ino)
+        count++;
+    return count;
+}
+
+static void twins_are_found_together(void)
+{
+    struct vnode_table table = {0};
+    vnode_id first = vnode_obtain(&table, number_of(0), 1);
+
+    vnode_add_twin(&table, vnode_add_twin(&table, first));
+    for (unsigned index = 1; index < INODES; index++)
+        vnode_obtain(&table, number_of(index), 1);
+    CHECK_EQUAL(count_twins(&table, number_of(0)), 3);
+    vnode_remove(&table, first);
+    CHECK_EQUAL(count_twins(&table, number_of(0)), 2);
+    vnode_obtain(&table, number_of(0), 2);
+    CHECK_EQUAL(count_twins(&table, number_of(0)), 1);
+    vnode_table_destroy(&table);
+}
+
 static void stays_small(void)
 {
     struct vnode_table table = {0};
@@ -76,4 +101,5 @@ static void stays_small(void)
     vnode_table_destroy(&table);
 }
 
-UNIT_MAIN(TEST(agrees_with_a_model), TEST(an_old_generation_keeps_its_id), TEST(stays_small))
+UNIT_MAIN(TEST(agrees_with_a_model), TEST(an_old_generation_keeps_its_id),
+          TEST(twins_are_found_together), TEST(stays_small))
