@@ -21,11 +21,12 @@ foreach(source ${units})
     set_tests_properties(unit/${name} PROPERTIES LABELS unit TIMEOUT 300)
 endforeach()
 
-# tools/NAME.c is a program that system tests run.
-file(GLOB tools CONFIGURE_DEPENDS tools/*.c)
-foreach(source ${tools})
-    get_filename_component(name ${source} NAME_WE)
-    add_executable(${name} ${source})
+# tools/NAME.c, or the folder tools/NAME, is a program that system tests run.
+file(GLOB tools CONFIGURE_DEPENDS tools/*)
+foreach(tool ${tools})
+    get_filename_component(name ${tool} NAME_WE)
+    file(GLOB sources CONFIGURE_DEPENDS tools/${name}.c tools/${name}/*.c)
+    add_executable(${name} ${sources})
     target_link_libraries(${name} test_support)
     set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tools)
 endforeach()
