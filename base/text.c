@@ -18,6 +18,11 @@ static bool take_digits(const char **text, uint64_t *number)
     return *text > start;
 }
 
+bool has_prefix(const char *text, const char *prefix)
+{
+    return !strncmp(text, prefix, strlen(prefix));
+}
+
 bool parse_number(const char *text, uint64_t least, uint64_t most, uint64_t *number)
 {
     return take_digits(&text, number) && !*text && *number >= least && *number <= most;

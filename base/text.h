@@ -3,6 +3,8 @@
 
 #include "base/util.h"
 
+bool has_prefix(const char *text, const char *prefix);
+
 /* A decimal number within the limits, and nothing else. */
 bool parse_number(const char *text, uint64_t least, uint64_t most, uint64_t *number);
 

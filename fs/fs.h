@@ -83,6 +83,9 @@ void fs_unused(struct fs *fs, uint64_t ino);
  * Not from within a `run`. */
 bool fs_submit(struct fs *fs, struct op *op);
 
+/* Ends an operation that is under way with -EINTR, as if its next run had failed. */
+void fs_cancel(struct op *op);
+
 struct dlm *fs_dlm(struct fs *fs); /* for dlm/filelock.h and statistics */
 
 struct fs_stats {

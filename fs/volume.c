@@ -147,6 +147,11 @@ bool fs_submit(struct fs *fs, struct op *op)
     return op_start(fs_store(fs), op);
 }
 
+void fs_cancel(struct op *op)
+{
+    op_cancel(op);
+}
+
 struct dlm *fs_dlm(struct fs *fs)
 {
     return fs_store(fs)->dlm;

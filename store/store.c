@@ -107,6 +107,12 @@ void op_schedule(struct store *store, struct op *op)
     make_ready(op);
 }
 
+void op_cancel(struct op *op)
+{
+    assert(op_under_way(op) && !op->store->txn.op);
+    finish(op, -EINTR);
+}
+
 static void run_ready(struct timer *timer)
 {
     struct store *store = container_of(timer, struct store, run_timer);

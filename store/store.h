@@ -52,6 +52,9 @@ bool op_start(struct store *store, struct op *op);
 /* Has the operation start soon, unless it is under way. Safe anywhere. */
 void op_schedule(struct store *store, struct op *op);
 
+/* Ends an operation that is under way with -EINTR. Not within a run. */
+void op_cancel(struct op *op);
+
 static inline bool op_under_way(const struct op *op)
 {
     return list_linked(&op->store_link);

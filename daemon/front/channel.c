@@ -246,6 +246,7 @@ int front_create(struct loop *loop, front_asked *asked, void *context, struct fr
     list_init(&front->spare_requests);
     list_init(&front->lock_calls);
     list_init(&front->lost_races);
+    list_init(&front->vigils);
     surrenders_init(front);
 
     /* Apart, since a surrender waits for pages and a name may wait for a surrender elsewhere. */
@@ -327,6 +328,7 @@ void front_close(struct front *front)
     if (front->session)
         fuse_session_destroy(front->session);
     front->session = NULL;
+    timer_stop(&front->vigil_timer);
     files_close(front);
     lost_races_close(front);
     moves_close(front);

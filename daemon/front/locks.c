@@ -25,6 +25,7 @@ struct lock_call {
     struct front *front;
     fuse_req_t req; /* NULL if nobody waits */
     bool is_test;
+    struct vigil vigil;
 };
 
 /* ---- Calls */
@@ -52,22 +53,37 @@ static void call_done(struct filelock_request *request, int err)
     /* The kernel would start an interrupted call again. */
     if (err == -EINTR && call->front->refusal)
         err = call->front->refusal;
-    if (call->is_test && !err)
+    if (call->req && call->is_test && !err)
         send_conflict(call->req, &request->lock);
     else if (call->req)
         fuse_reply_err(call->req, -err);
+    list_remove(&call->vigil.link);
     list_remove(&call->link);
     free(call);
 }
 
+/* The call goes on by itself. Whatever it may yet lock goes when the process closes the file. */
+static void caller_is_dying(struct vigil *vigil)
+{
+    struct lock_call *call = container_of(vigil, struct lock_call, vigil);
+
+    fuse_reply_err(call->req, EINTR);
+    call->req = NULL;
+}
+
+/* Even to cancel needs the cluster. */
 static void interrupted(fuse_req_t req, void *context)
 {
     struct lock_call *call = context;
+
     filelock_cancel(fs_dlm(call->front->fs), &call->request);
+    if (call->req)
+        vigil_keep(call->front, &call->vigil);
 }
 
 /* Returns NULL, having answered, if the mount takes no more requests. */
-static struct lock_call *begin_call(struct front *front, fuse_req_t req, struct filelock lock)
+static struct lock_call *begin_call(struct front *front, fuse_req_t req, struct filelock lock,
+                                    bool wait)
 {
     if (front->refusal) {
         if (req)
@@ -77,21 +93,25 @@ static struct lock_call *begin_call(struct front *front, fuse_req_t req, struct 
 
     struct lock_call *call = xalloc(sizeof(*call));
     *call = (struct lock_call){
-        .request = {.lock = lock, .done = call_done},
+        .request = {.lock = lock, .wait = wait, .done = call_done},
         .front = front,
         .req = req,
+        .vigil = {.pid = req ? fuse_req_ctx(req)->pid : 0,
+                  .even_at_exit = true,
+                  .let_go = caller_is_dying},
     };
+    if (req && !wait)
+        vigil_keep(front, &call->vigil);
     list_append(&front->lock_calls, &call->link);
     return call;
 }
 
 static void set_lock(struct front *front, fuse_req_t req, struct filelock lock, bool wait)
 {
-    struct lock_call *call = begin_call(front, req, lock);
+    struct lock_call *call = begin_call(front, req, lock, wait);
     if (!call)
         return;
 
-    call->request.wait = wait;
     filelock_set(fs_dlm(front->fs), &call->request);
     if (wait)
         fuse_req_interrupt_func(req, interrupted, call);
@@ -190,7 +210,8 @@ static struct filelock range_lock(const struct fuse_file_info *info, const struc
 static void on_getlk(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info,
                      struct flock *range)
 {
-    struct lock_call *call = begin_call(fuse_req_userdata(req), req, range_lock(info, range));
+    struct lock_call *call =
+        begin_call(fuse_req_userdata(req), req, range_lock(info, range), false);
     if (!call)
         return;
 

@@ -140,6 +140,7 @@ static void operation_done(struct op *op, int err)
     struct request *request = container_of(op, struct request, op);
     struct open_file *file = request->blocked_file;
 
+    list_remove(&request->vigil.link);
     request->blocked_file = NULL;
     if (file)
         file->blocked--;
@@ -149,6 +150,11 @@ static void operation_done(struct op *op, int err)
         request->next(request);
     if (file)
         open_file_release(file);
+}
+
+static void caller_is_dying(struct vigil *vigil)
+{
+    fs_cancel(&container_of(vigil, struct request, vigil)->op);
 }
 
 void request_try(struct request *request, request_run *run, request_step *next,
@@ -166,7 +172,11 @@ void request_try(struct request *request, request_run *run, request_step *next,
     request->run = run;
     request->next = next;
     request->failed = failed;
-    fs_submit(request->front->fs, &request->op);
+    if (fs_submit(request->front->fs, &request->op)) {
+        request->vigil.pid = (pid_t)request_header(request)->pid;
+        request->vigil.let_go = caller_is_dying;
+        vigil_keep(request->front, &request->vigil);
+    }
 }
 
 void request_submit(struct request *request, request_run *run, request_step *next)

@@ -35,6 +35,7 @@ struct request {
     struct open_file *blocked_file;
     struct waiter waiter;
     struct timer pause;
+    struct vigil vigil;
 
     struct fs_attr attr;
     union {

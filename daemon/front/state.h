@@ -137,6 +137,10 @@ struct front {
 
     /* locks.c */
     struct list lock_calls;
+
+    /* vigil.c */
+    struct list vigils;
+    struct timer vigil_timer;
 };
 
 static inline struct vnode *front_vnode(const struct front *front, vnode_id id)
@@ -308,3 +312,16 @@ void locks_forget(struct handle *handle);
 
 void locks_cancel_waits(struct front *front);
 void locks_abandon(struct front *front); /* the lock manager has gone */
+
+/* ---- vigil.c */
+
+/* A watch on the caller of a request that waits. To take it off its list ends it. */
+struct vigil {
+    struct list link;
+    pid_t pid;
+    unsigned intervals;
+    bool even_at_exit;                   /* the request may come from a process that is exiting */
+    void (*let_go)(struct vigil *vigil); /* the caller is dying, and must have an answer */
+};
+
+void vigil_keep(struct front *front, struct vigil *vigil);

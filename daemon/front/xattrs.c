@@ -1,13 +1,9 @@
 /* Requests about extended attributes, POSIX ACLs among them. */
 #include <string.h>
 
+#include "base/text.h"
 #include "ctl/protocol.h"
 #include "daemon/front/request.h"
-
-static bool has_prefix(const char *name, const char *prefix)
-{
-    return !strncmp(name, prefix, strlen(prefix));
-}
 
 static bool is_acl(const char *name)
 {

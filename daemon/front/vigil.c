@@ -1,0 +1,68 @@
+/* Letting a process die while its request waits, as it may for as long as there is no quorum.
+ *
+ * Once we have read a request, the kernel holds its caller until we answer, even against SIGKILL.
+ * Its INTERRUPT comes once, and does not say for which signal; and programs do not expect EINTR
+ * from a disk. So /proc is asked whether the caller is dying.
+ */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "daemon/front/state.h"
+
+#define VIGIL_INTERVAL (250 * MILLISECOND)
+#define PENDING_FIELD "SigPnd:"
+
+/* A short wait is seen through, so that a process's locks are free when it has exited. */
+enum {
+    INTERVALS_OF_GRACE = 4
+};
+
+/* Any fatal signal shows as SIGKILL in each thread, until that begins to exit; it then gives up
+ * its memory before it closes its files. The file `stat` would say so too, but to read that takes a
+ * lock that a process holds while exec closes files. */
+static bool is_dying(const struct vigil *vigil)
+{
+    char path[32], *line = NULL;
+    size_t capacity = 0;
+    bool killed = false, has_memory = false;
+
+    snprintf(path, sizeof(path), "/proc/%d/status", vigil->pid);
+    FILE *status = fopen(path, "re");
+    if (!status)
+        return false;
+    while (getline(&line, &capacity, status) > 0) {
+        has_memory |= has_prefix(line, "VmSize:");
+        if (has_prefix(line, PENDING_FIELD))
+            killed = strtoull(line + strlen(PENDING_FIELD), NULL, 16) >> (SIGKILL - 1) & 1;
+    }
+    free(line);
+    fclose(status);
+    return killed || (vigil->even_at_exit && !has_memory);
+}
+
+static void look_at_callers(struct timer *timer)
+{
+    struct front *front = container_of(timer, struct front, vigil_timer);
+    struct list turn;
+
+    list_init(&turn);
+    list_splice(&turn, &front->vigils);
+    for (struct vigil *vigil; (vigil = list_pop(&turn, struct vigil, link));) {
+        if (++vigil->intervals > INTERVALS_OF_GRACE && is_dying(vigil))
+            vigil->let_go(vigil);
+        else
+            vigil_keep(front, vigil);
+    }
+}
+
+void vigil_keep(struct front *front, struct vigil *vigil)
+{
+    list_move_to_end(&front->vigils, &vigil->link);
+    if (timer_armed(&front->vigil_timer))
+        return;
+    front->vigil_timer.fire = look_at_callers;
+    timer_start(&front->loop->clock, &front->vigil_timer, VIGIL_INTERVAL);
+}
