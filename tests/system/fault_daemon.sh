@@ -1,0 +1,90 @@
+#!/bin/bash
+# A daemon is killed, frozen or evicted while every node works.
+# shellcheck source=tests/faults.sh
+source "$(dirname "$0")/../faults.sh"
+
+fingerprint() {
+    cksum <"$(lab image)"
+}
+
+# The first read brings both lines into the kernel's cache.
+read_twice() {
+    local line
+    read -r line && echo "$line" && read -r <cue && read -r line && echo "$line"
+}
+
+lab_up 4 --size 512M
+
+step "a daemon is killed"
+start_work 1 2 3 4
+start_ticking 1
+assert locks_are 1 3 held
+fault kill 3
+takes_over 1 3
+stopwatch "a daemon is killed" 5
+has_died 3
+assert has_members 2 1,2,4
+stop_ticking
+nothing_is_lost 1
+
+step "its node mounts again at once, with one command"
+afresh
+start_work 1 2
+fault kill 1
+lab mount 1
+has_died 1
+takes_over 1 1
+stopwatch "a daemon is killed, and its node mounts again"
+eventually "$PATIENCE" has_members 1 1,2,3,4
+nothing_is_lost 1
+
+step "a daemon is frozen, and resumes among the others"
+afresh
+printf 'old\nstale\n' >"${mnt[3]}/news"
+mkfifo cue
+read_twice <"${mnt[3]}/news" &>seen &
+reader=$!
+eventually "$PATIENCE" grep -q old seen
+start_work 1 2 3 4
+start_ticking 1
+fault freeze 3
+eventually "$PATIENCE" sees 1 3 silent
+takes_over 1 3
+stopwatch "a daemon is frozen" 15
+echo new >"${mnt[1]}/news"
+echo >cue
+sleep 0.5 # for the kernel to answer it, if it would
+lab thaw 3
+assert_status 1 wait "$reader"
+assert_match "$(<seen)" "^old.[^"$'\n'"]*Input/output error"
+has_stopped 3 "fenced|put this one out"
+stop_ticking
+nothing_is_lost 1
+
+step "a frozen daemon is evicted, and resumes when no reservation is left to stop it"
+afresh
+start_work 1 2
+fault freeze 2
+assert_equal "$(lab run 3 shoalctl evict --json 2 | jq .evicted)" 2
+takes_over 1 2
+stopwatch "a frozen daemon is evicted"
+stop_work 1
+lab umount 1,3,4
+before=$(fingerprint)
+lab thaw 2
+has_stopped 2 "fenced|put this one out"
+assert_equal "$(fingerprint)" "$before" "the LUN's checksum"
+lab mount 1
+nothing_is_lost 1
+
+step "a healthy node is evicted"
+afresh
+start_work 1 2
+assert_refused "this node" shoalctl evict 2 "${mnt[2]}"
+assert_refused "no node '9'" shoalctl evict 9 "${mnt[2]}"
+assert_refused "several nodes" shoalctl evict "$HOSTNAME" "${mnt[2]}"
+assert_match "$(shoalctl evict 1 "${mnt[2]}")" "node 1 has been fenced and recovered"
+has_stopped 1 "fenced|put this one out"
+assert_match "$(shoalctl status "${mnt[2]}")" \
+    "slots +4.quorum +yes.fencing +reservations.recovery +none.* 2 +[0-3] +mounted +$HOSTNAME .this"
+nothing_is_lost 2
