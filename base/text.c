@@ -111,3 +111,16 @@ char *text_escape(const char *text)
     }
     return escaped;
 }
+
+char *text_for_markup(const char *text)
+{
+    char *escaped = xalloc(5 * strlen(text) + 1), *out = escaped;
+
+    for (; *text; text++) {
+        if (strchr("<>&'\"", *text))
+            out += sprintf(out, "&#%d;", *text);
+        else
+            *out++ = *text;
+    }
+    return escaped;
+}

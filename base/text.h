@@ -21,3 +21,6 @@ struct size_text size_text(uint64_t bytes);
 /* A copy, to be freed, that is valid UTF-8 without control characters: other bytes, and the
  * backslash itself, become \xNN. */
 char *text_escape(const char *text);
+
+/* A copy of escaped text, to be freed, that stays text anywhere in XML or HTML. */
+char *text_for_markup(const char *text);

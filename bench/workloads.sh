@@ -250,7 +250,7 @@ read_streams() {
     for file in "$WORK-1"/*; do
         cmp --bytes $((SCALE * 1048576)) "$file" /dev/zero
         [ -n "$SHOAL" ] || continue
-        extents=$(shoalctl layout "$file" | awk '$1 == "extents" { print $2 }')
+        extents=$(shoalctl layout "$WORK-1" "${file##*/}" | awk '/^extents +[0-9]/ { print $2 }')
         report extent_bytes $((SCALE * 1048576 / extents))
     done
 }

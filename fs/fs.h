@@ -273,6 +273,23 @@ int fs_fallocate(struct txn *txn, struct fs_ref ref, struct fs_fallocate *reques
 /* `whence` is SEEK_DATA or SEEK_HOLE. */
 int fs_seek(struct txn *txn, struct fs_ref ref, int whence, uint64_t *offset);
 
+struct fs_map {
+    uint64_t from; /* a block of the file */
+    struct fs_extent {
+        uint64_t index, start, blocks; /* the first is within the file */
+    } * extents;
+    size_t capacity, count;
+
+    unsigned slot; /* that has the inode's group */
+    uint64_t volume_blocks;
+};
+
+/* Where any inode's data lies, once it has been written back. */
+int fs_map(struct txn *txn, struct fs_ref ref, struct fs_map *map);
+
+/* A block of the volume as far as this node knows, read without a lock. */
+int fs_peek(struct txn *txn, uint64_t block, void *bytes);
+
 struct fs_sync {
     uint64_t sequence; /* progress; starts at 0 */
 };

@@ -71,6 +71,7 @@ struct fs *fs_mount(const struct fs_config *config)
     heartbeat_init(fs);
     recovery_init(fs);
     chores_init(fs);
+    peek_init(&fs->peek, config->device);
     mount_begin(fs);
     return fs;
 }
@@ -136,6 +137,7 @@ void fs_destroy(struct fs *fs)
     recovery_destroy(fs);
     heartbeat_destroy(fs);
     reaper_destroy(fs);
+    peek_destroy(&fs->peek);
     data_cache_destroy(fs);
     allocator_destroy(&fs->alloc);
     store_destroy(store);

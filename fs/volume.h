@@ -7,6 +7,7 @@
 #include "fs/heartbeat.h"
 #include "fs/orphan.h"
 #include "fs/page.h"
+#include "fs/peek.h"
 #include "fs/recovery.h"
 
 enum fs_phase {
@@ -46,6 +47,7 @@ struct fs {
     struct reaper reaper;
     struct heartbeat heartbeat;
     struct recovery recovery;
+    struct peek peek;
 
     /* mount.c */
     struct {

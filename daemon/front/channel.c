@@ -176,7 +176,7 @@ static void negotiate(void *context, struct fuse_conn_info *connection)
     /* AUTO_INVAL_DATA is what makes each read check the attributes. */
     connection->want =
         connection->capable &
-        (FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_ATOMIC_O_TRUNC |
+        (FUSE_CAP_ASYNC_READ | FUSE_CAP_IOCTL_DIR | FUSE_CAP_ASYNC_DIO | FUSE_CAP_ATOMIC_O_TRUNC |
          FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_CACHE_SYMLINKS | FUSE_CAP_DONT_MASK |
          FUSE_CAP_POSIX_ACL | FUSE_CAP_POSIX_LOCKS | FUSE_CAP_FLOCK_LOCKS | FUSE_CAP_READDIRPLUS);
     connection->max_write = FS_MAX_IO;
@@ -217,6 +217,7 @@ static int start_session(struct front *front)
 
     attrs_install(&handlers);
     data_install(&handlers);
+    ioctl_install(&handlers);
     listing_install(&handlers);
     locks_install(&handlers);
     names_install(&handlers);

@@ -123,6 +123,7 @@ void request_succeed(struct request *request);
 /* The handlers, by file. */
 void attrs_install(struct fuse_lowlevel_ops *handlers);
 void data_install(struct fuse_lowlevel_ops *handlers);
+void ioctl_install(struct fuse_lowlevel_ops *handlers);
 void listing_install(struct fuse_lowlevel_ops *handlers);
 void locks_install(struct fuse_lowlevel_ops *handlers);
 void names_install(struct fuse_lowlevel_ops *handlers);
