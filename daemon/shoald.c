@@ -1,6 +1,7 @@
 /* shoald: the life of one mount, from the command line to the freeing of its slot. */
 #include <fcntl.h>
 #include <inttypes.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,6 +19,10 @@
 #include "daemon/mountpoint.h"
 #include "daemon/stats.h"
 #include "daemon/watchdog.h"
+
+/* Left to itself, malloc soon takes I/O buffers from the heap, where the cache's small records
+ * break up each one that is freed, until the heap is twice the size of the cache. */
+#define LEAST_MAPPED_BYTES (256 * KIB)
 
 static const char usage[] = "Usage: shoald [-f] DEVICE DIR [-o OPTIONS]\n"
                             "Mount a shoal volume, and serve it until it is unmounted.\n"
@@ -298,6 +303,7 @@ static enum mount_status live(struct daemon *daemon)
     snprintf(name, sizeof(daemon->registration.name), "shoal-%016" PRIx64,
              clock_random(&daemon->loop.clock));
     shield_from_memory_pressure();
+    mallopt(M_MMAP_THRESHOLD, LEAST_MAPPED_BYTES);
     if (watchdog_start(&daemon->watchdog, name))
         return MOUNT_SYSTEM_ERROR;
 
