@@ -124,6 +124,12 @@ void vnode_closed(struct front *front, vnode_id id)
 
 /* ---- References */
 
+bool vnode_is_idle(const struct front *front, vnode_id id)
+{
+    const struct vnode *vnode = front_vnode(front, id);
+    return vnode->references && !is_pinned(vnode) && !handed_out_within(front, vnode, REPLY_LIFE);
+}
+
 void vnode_hold(struct front *front, vnode_id id)
 {
     struct vnode *vnode = front_vnode(front, id);
@@ -206,6 +212,7 @@ struct fuse_entry_param vnode_hand_out_as(struct front *front, vnode_id id,
 
     vnode_hold(front, id);
     vnode->handed_out = stamp(front);
+    prune_consider(front);
     if (S_ISDIR(attr->st.st_mode))
         vnode->flags |= VNODE_DIRECTORY;
     if (S_ISREG(attr->st.st_mode))

@@ -30,7 +30,8 @@ static int run_get_extents(struct request *request, struct txn *txn)
     answer->slot = map.slot;
     answer->count = map.count;
     for (size_t i = 0; i < map.count; i++)
-        answer->extents[i] = (struct layout_extent){found[i].index, found[i].start, found[i].blocks};
+        answer->extents[i] =
+            (struct layout_extent){found[i].index, found[i].start, found[i].blocks};
     return 0;
 }
 

@@ -131,6 +131,11 @@ struct front {
     struct workers *page_workers;
     unsigned page_jobs;
 
+    /* prune.c */
+    vnode_id prune_hand;
+    unsigned prune_credit;
+    bool cannot_prune;
+
     /* surrender.c */
     struct list surrenders;
     struct timer surrender_timer;
@@ -177,6 +182,9 @@ struct fuse_entry_param vnode_hand_out_as(struct front *front, vnode_id id,
 
 /* Returns false if a reply may yet bring them back, and it must be tried again. Never blocks. */
 bool vnode_invalidate_attrs(struct front *front, vnode_id id);
+
+/* The kernel knows it, but has not asked for it lately. */
+bool vnode_is_idle(const struct front *front, vnode_id id);
 
 void vnode_orphaned(struct front *front, uint64_t ino);
 void vnode_closed(struct front *front, vnode_id id);
@@ -293,6 +301,11 @@ void size_reached(struct open_file *file, uint64_t end);
 
 /* Makes the kernel see that the file is `size` long. The waiter always waits. */
 void size_repair(struct open_file *file, uint64_t size, char last_byte, struct waiter *waiter);
+
+/* ---- prune.c */
+
+/* Call for each inode that is handed out. */
+void prune_consider(struct front *front);
 
 /* ---- surrender.c */
 
