@@ -2,11 +2,10 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/text.h"
+#include "bench/plot.h"
 #include "bench/table.h"
-#include "bench/trace.h"
 
 enum {
     CHART_WIDTH = 356,
@@ -14,14 +13,7 @@ enum {
     BAR_SPAN = 210,
     BAR_HEIGHT = 14,
     BAR_GAP = 8,
-    PLOT_WIDTH = CHART_WIDTH - MARGIN - 10,
-    PLOT_HEIGHT = 160,
-    PLOT_TOP = 6,
 };
-
-/* Okabe and Ito's, which the colour-blind can tell apart. */
-static const char *const colours[] = {"#0072b2", "#d55e00", "#009e73", "#cc79a7",
-                                      "#e69f00", "#56b4e9", "#000000", "#f0e442"};
 
 static const char head[] =
     "<!DOCTYPE html>\n<html lang='en'><head><meta charset='utf-8'/><title>shoal-bench</title>\n"
@@ -32,7 +24,8 @@ static const char head[] =
     "figcaption { max-width: 356px; overflow-wrap: anywhere }\n"
     "table { border-collapse: collapse; margin-bottom: 1.5em }\n"
     "td, th { text-align: right; padding: 0.15em 0.7em; border-bottom: 1px solid #ddd }\n"
-    "svg text { font-size: 11px }\n"
+    "figure text { font-size: 11px }\n"
+    ".plots { display: block; max-width: 100%; height: auto; margin-bottom: 1em }\n"
     "</style></head><body>\n<h1>shoal-bench</h1>\n";
 
 /* The series that differ only in their variant. They have the same phases. */
@@ -40,11 +33,6 @@ struct comparison {
     const json_t *series[MAX_CHOICES];
     size_t variants, phases;
 };
-
-static const char *colour(size_t index)
-{
-    return colours[index % ARRAY_SIZE(colours)];
-}
 
 static const json_t *phase_of(const struct comparison *comparison, size_t variant, size_t phase)
 {
@@ -54,19 +42,14 @@ static const json_t *phase_of(const struct comparison *comparison, size_t varian
 /* All text that is not our own goes through here. */
 static void print_element(FILE *out, const char *tag, const char *text)
 {
-    fprintf(out, "<%s>", tag);
-    for (; *text; text++) {
-        if (strchr("<>&'\"", *text))
-            fprintf(out, "&#%d;", *text);
-        else
-            fputc(*text, out);
-    }
-    fprintf(out, "</%s>\n", tag);
+    char *escaped = text_for_markup(text);
+    fprintf(out, "<%s>%s</%s>\n", tag, escaped, tag);
+    free(escaped);
 }
 
 static void print_key(FILE *out, size_t index, const char *text)
 {
-    fprintf(out, "<span style='color: %s'>&#9632;</span> ", colour(index));
+    fprintf(out, "<span style='color: %s'>&#9632;</span> ", plot_colour(index));
     print_element(out, "span", text);
 }
 
@@ -93,7 +76,7 @@ static void print_bar(FILE *out, const struct column *column, const json_t *phas
     if (isnan(median))
         return;
     fprintf(out, "<rect x='%d' y='%zu' width='%.1f' height='%d' fill='%s'/>", MARGIN, y + 1, median,
-            BAR_HEIGHT - 2, colour(variant));
+            BAR_HEIGHT - 2, plot_colour(variant));
     fprintf(out, "<path d='M%.1f %zuh%.1f' stroke='#222'/>", MARGIN + least, y + BAR_HEIGHT / 2,
             most - least);
     print_label(out, MARGIN + most + 4, y + BAR_HEIGHT - 3, "start",
@@ -108,6 +91,8 @@ static void print_chart(FILE *out, const struct comparison *comparison, const st
             most =
                 fmax(most, figure_get(phase_of(comparison, variant, phase), column->figure, "max"));
     }
+    if (most == 0)
+        return;
     size_t pitch = comparison->variants * BAR_HEIGHT + BAR_GAP;
     begin_figure(out, column->heading, comparison->phases * pitch);
     for (size_t phase = 0; phase < comparison->phases; phase++) {
@@ -115,7 +100,7 @@ static void print_chart(FILE *out, const struct comparison *comparison, const st
                     phase_label(phase_of(comparison, 0, phase)).text);
         for (size_t variant = 0; variant < comparison->variants; variant++)
             print_bar(out, column, phase_of(comparison, variant, phase), variant,
-                      phase * pitch + variant * BAR_HEIGHT, most > 0 ? BAR_SPAN / most : 0);
+                      phase * pitch + variant * BAR_HEIGHT, BAR_SPAN / most);
     }
     fputs("</svg></figure>\n", out);
 }
@@ -145,75 +130,20 @@ static void print_table(FILE *out, const json_t *series)
     fputs("</table>\n", out);
 }
 
-struct bounds {
-    double seconds, lowest, highest;
-};
-
-static double coordinate(const json_t *point, size_t index)
-{
-    return json_number_value(json_array_get(point, index));
-}
-
-static void widen(struct bounds *bounds, const json_t *points)
-{
-    json_t *point;
-    size_t i;
-    json_array_foreach (points, i, point) {
-        bounds->seconds = fmax(bounds->seconds, coordinate(point, 0));
-        bounds->lowest = fmin(bounds->lowest, coordinate(point, 1));
-        bounds->highest = fmax(bounds->highest, coordinate(point, 1) + 4 * KIB);
-    }
-}
-
-static void print_plot(FILE *out, const char *caption, const json_t *points,
-                       const struct bounds *bounds)
-{
-    const int bottom = PLOT_TOP + PLOT_HEIGHT;
-    begin_figure(out, caption, bottom + 20);
-    fprintf(out, "<rect x='%d' y='%d' width='%d' height='%d' fill='none' stroke='#bbb'/>\n",
-            MARGIN - 4, PLOT_TOP - 4, PLOT_WIDTH + 8, PLOT_HEIGHT + 8);
-    char duration[32];
-    snprintf(duration, sizeof(duration), "%.3f s", bounds->seconds);
-    print_label(out, MARGIN - 8, PLOT_TOP + 6, "end", size_text((uint64_t)bounds->highest).text);
-    print_label(out, MARGIN - 8, bottom, "end", size_text((uint64_t)bounds->lowest).text);
-    print_label(out, MARGIN, bottom + 17, "start", "0");
-    print_label(out, MARGIN + PLOT_WIDTH, bottom + 17, "end", duration);
-
-    for (int kind = TRACE_KINDS - 1; kind >= 0; kind--) {
-        fprintf(out, "<path stroke='%s' stroke-width='3' stroke-linecap='round' d='", colour(kind));
-        json_t *point;
-        size_t i;
-        json_array_foreach (points, i, point) {
-            double height =
-                (coordinate(point, 1) - bounds->lowest) / (bounds->highest - bounds->lowest);
-            if (coordinate(point, 2) == kind)
-                fprintf(out, "M%.1f %.1fh0",
-                        MARGIN + coordinate(point, 0) / bounds->seconds * PLOT_WIDTH,
-                        bottom - height * PLOT_HEIGHT);
-        }
-        fputs("'/>\n", out);
-    }
-    fputs("</svg></figure>\n", out);
-}
-
-/* The variants of a phase share their axes. */
 static void print_plots(FILE *out, const struct comparison *comparison, size_t phase)
 {
-    struct bounds bounds = {.seconds = 0.001, .lowest = INFINITY};
-    for (size_t variant = 0; variant < comparison->variants; variant++)
-        widen(&bounds, json_object_get(phase_of(comparison, variant, phase), "plot"));
-    if (isinf(bounds.lowest))
-        return;
+    struct plot plots[MAX_CHOICES];
+    char *titles[MAX_CHOICES];
 
-    fputs("<div>", out);
     for (size_t variant = 0; variant < comparison->variants; variant++) {
         const json_t *figures = phase_of(comparison, variant, phase);
-        char *caption = xformat("%s, %s", phase_label(figures).text,
-                                text_at(comparison->series[variant], "variant"));
-        print_plot(out, caption, json_object_get(figures, "plot"), &bounds);
-        free(caption);
+        titles[variant] = xformat("%s, %s", phase_label(figures).text,
+                                  text_at(comparison->series[variant], "variant"));
+        plots[variant] = (struct plot){titles[variant], figures};
     }
-    fputs("</div>\n", out);
+    plots_print(out, plots, comparison->variants);
+    for (size_t variant = 0; variant < comparison->variants; variant++)
+        free(titles[variant]);
 }
 
 static void print_comparison(FILE *out, const struct comparison *comparison, bool traced)
@@ -235,10 +165,9 @@ static void print_comparison(FILE *out, const struct comparison *comparison, boo
     if (!traced)
         return;
 
-    fputs("<h3>Disk offset over time</h3>\n<p>A dot is a command of the first run: ", out);
-    for (int kind = 0; kind < TRACE_KINDS; kind++)
-        print_key(out, kind, trace_kind_names[kind]);
-    fputs("</p>\n", out);
+    fputs("<h3>Disk offset over time</h3>\n<p>A dot is a command of the first run, and a line "
+          "joins it to the next.</p>\n",
+          out);
     for (size_t phase = 0; phase < comparison->phases; phase++)
         print_plots(out, comparison, phase);
 }

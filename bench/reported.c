@@ -15,9 +15,14 @@ static const struct rule {
     const char *name;
     double (*combine)(double a, double b);
 } rules[] = {
-    {"files", sum},         {"groups", sum},        {"bytes_per_second", sum},
-    {"file_bytes", fmax},   {"extent_bytes", fmin}, {"slowest_write_seconds", fmax},
+    {"files", sum},
+    {"groups", sum},
+    {"bytes_per_second", sum},
+    {"file_bytes", fmax},
+    {"extent_bytes", fmin},
+    {"slowest_write_seconds", fmax},
     {"percent_full", fmax},
+    {"directory_groups", fmax},
 };
 
 static bool parse_line(const char *line, json_t *values)

@@ -21,6 +21,7 @@ const struct column columns[] = {
     {"daemon CPU s", "daemon_microseconds", 1e6, 2, false},
     {"daemon MiB", "daemon_peak_bytes", MIB, 0, false},
     {"groups", "groups", 1, 0, false},
+    {"groups/dir", "directory_groups", 1, 2, false},
     {"MiB/s", "bytes_per_second", MIB, 0, false},
     {"% full", "percent_full", 1, 2, false},
     {"file MiB", "file_bytes", MIB, 1, false},

@@ -39,6 +39,15 @@ static const struct phase full[] = {
         label " read", "read_back" SHARED(tree), .only_node = 1                                    \
     }
 
+static const struct phase second_tree[] = {
+    {"tar", "extract" SHARED("1"), .only_node = 1, .untimed = true},
+    {"rm", "remove" SHARED("1"), .only_node = 1, .untimed = true},
+    {"tar again", "extract" SHARED("1"), .only_node = 1, .untimed = true},
+    {"ls one", "list_one" SHARED("1"), .only_node = 1},
+    MEASURE("second", "1"),
+    {0},
+};
+
 static const struct phase fresh_tree[] = {
     {"fresh tar", "extract" SHARED("first"), .only_node = 1},
     MEASURE("fresh", "first"),
@@ -159,6 +168,8 @@ const struct workload workloads[] = {
      .rounds = 1, .each_round = relay},
     {"full", "the cycle, with as many trees as the volume holds", "standard", .rounds = 2,
      .volume_bytes = 512 * MIB, .each_round = full},
+    {"scatter", "one directory and all data of a tree that took another's place", "standard",
+     .before = second_tree},
     {"churn", "a new tree after random deletes and refills to 90%", "standard", .rounds = 5,
      .volume_bytes = GIB, .before = fresh_tree, .each_round = churn, .after = new_tree},
     {"history", "a tree after a replay of source-control-like updates", "standard", .rounds = 100,

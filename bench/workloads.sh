@@ -32,8 +32,12 @@ report_files() {
 # report_groups PATH...: on shoal, an inode's number is its group's and ten bits more.
 report_groups() {
     [ -n "$SHOAL" ] || return 0
-    report groups "$(find "$@" -printf '%i\n' |
-        awk '!seen[sprintf("%.0f", int($1 / 1024))]++ { n++ } END { print n }')"
+    find "$@" -printf '%i %h\n' | awk '
+        { group = sprintf("%.0f", int($1 / 1024)); $1 = "" }
+        !(group in groups) { groups[group]; total++ }
+        !($0 in parents) { parents[$0]; directories++ }
+        !((group, $0) in pairs) { pairs[group, $0]; spread++ }
+        END { print "figure groups", total; print "figure directory_groups", spread / directories }'
 }
 
 # ---- Trees
@@ -108,6 +112,14 @@ until_full() {
 }
 
 # ---- Inode groups and aging
+
+# list_one FOLDER: the directory of the tarball's middle file.
+list_one() {
+    tar -tf "$TARBALL" | grep -v '/$' >"$SCRATCH/list"
+    middle=$(sed -n "$((($(wc -l <"$SCRATCH/list") + 1) / 2))p" "$SCRATCH/list")
+    ls -l "$(dirname "$1/$middle")" >"$SCRATCH/list"
+    report files "$(grep -c '^-' "$SCRATCH/list")"
+}
 
 extract_for_ever() {
     copy=1

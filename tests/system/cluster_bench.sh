@@ -10,4 +10,4 @@ assert jq -e '[.series[].phases | length] == [3, 2, 3]' result.json
 assert jq -e 'all(.series[0].phases[]; .commands.min > 0 and .model_seconds.min > 0)' result.json
 assert jq -e '.series[1].phases[0].bytes_read.min > 2 * .tree.bytes' result.json
 assert jq -e '.series[2].phases[1].lock_revocations.min > 0' result.json
-assert_equal "$(xmllint --xpath 'count(//figcaption[. = "ls 1, default"])' report.html)" 1
+assert_equal "$(xmllint --xpath 'count(//*[@class = "plots"]//*[. = "ls 1, default"])' report.html)" 1
