@@ -8,7 +8,7 @@ uint64_t allocatable_from(const struct geometry *geometry, uint64_t block)
 {
     uint64_t region = block - block % REGION_BLOCKS;
 
-    block = MAX(block, region + REGION_HEAD_BLOCKS + (region ? 0 : MAX_SLOTS));
+    block = MAX(block, region + REGION_HEAD_BLOCKS + (region ? 0 : SLOT_TABLE_BLOCKS));
     return MIN(block + (block == super_block(1)), geometry->blocks);
 }
 
@@ -20,7 +20,7 @@ uint64_t allocatable_end(const struct geometry *geometry, uint64_t block)
 
 uint64_t fixed_place_blocks(const struct geometry *geometry)
 {
-    return div_round_up(geometry->blocks, REGION_BLOCKS) * REGION_HEAD_BLOCKS + MAX_SLOTS + 1;
+    return div_round_up(geometry->blocks, REGION_BLOCKS) * REGION_HEAD_BLOCKS + SLOT_TABLE_BLOCKS + 1;
 }
 
 void blank_bitmap(const struct geometry *geometry, struct disk_bitmap *bitmap, uint64_t chunk)

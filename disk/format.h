@@ -22,6 +22,7 @@
 enum {
     MIN_INODE_BYTES = 512,
     MAX_SLOTS = 128,
+    DOORS = 32,
     MAX_NAME_BYTES = 255,
     MAX_TARGET_BYTES = 4095,
     MAX_XATTR_BYTES = 65536,
@@ -67,7 +68,8 @@ struct record_header {
 #define REGION_CHUNKS UINT64_C(256)
 #define REGION_BLOCKS (REGION_CHUNKS * CHUNK_BLOCKS)
 #define REGION_HEAD_BLOCKS (1 + REGION_CHUNKS)
-#define SLOT_TABLE_BLOCK REGION_HEAD_BLOCKS /* MAX_SLOTS blocks */
+#define SLOT_TABLE_BLOCK REGION_HEAD_BLOCKS
+#define SLOT_TABLE_BLOCKS (MAX_SLOTS + DOORS)
 
 static inline uint64_t bitmap_block(uint64_t chunk)
 {
@@ -107,7 +109,10 @@ struct disk_super {
     le64 slot_start[MAX_SLOTS]; /* first block of each slot's area */
 };
 
-/* ---- Slot table: a block for each slot, rewritten in place as its heartbeat. Owner: slot */
+/* ---- Slot table: a block for each slot, rewritten in place as its heartbeat. Owner: slot
+ *
+ * The doors follow as entries MAX_SLOTS and up. They show the mounts that have no slot yet. One
+ * that does not verify is free. */
 
 enum slot_status {
     SLOT_FREE,

@@ -143,7 +143,7 @@ bool run_is_allocatable(const struct geometry *geometry, uint64_t start, uint64_
     uint64_t offset = start % REGION_BLOCKS;
     if (offset < REGION_HEAD_BLOCKS || offset + blocks > REGION_BLOCKS)
         return false;
-    return start >= SLOT_TABLE_BLOCK + MAX_SLOTS &&
+    return start >= SLOT_TABLE_BLOCK + SLOT_TABLE_BLOCKS &&
            (start > super_block(1) || start + blocks <= super_block(1));
 }
 

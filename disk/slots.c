@@ -11,6 +11,11 @@ enum {
     MAX_REREADS = 3
 };
 
+static unsigned entry_count(const struct slot_table *table)
+{
+    return table->first ? DOORS : table->geometry->slot_count;
+}
+
 static const struct disk_slot_entry *entry_read(const struct slot_table *table, unsigned slot)
 {
     return (const void *)((const char *)table->blocks + slot * BLOCK_BYTES);
@@ -18,13 +23,13 @@ static const struct disk_slot_entry *entry_read(const struct slot_table *table, 
 
 static const char *entry_fault(const struct slot_table *table, unsigned slot)
 {
-    struct record_id id = slot_entry_id(slot);
+    struct record_id id = slot_entry_id(table->first + slot);
     return record_verify(table->geometry, entry_read(table, slot), &id);
 }
 
 static bool all_verify(const struct slot_table *table)
 {
-    for (unsigned slot = 0; slot < table->geometry->slot_count; slot++)
+    for (unsigned slot = 0; slot < entry_count(table); slot++)
         if (entry_fault(table, slot))
             return false;
     return true;
@@ -53,7 +58,7 @@ static bool worth_watching(const struct slot_table *table)
 {
     bool undecided = false;
 
-    for (unsigned slot = 0; slot < table->geometry->slot_count; slot++) {
+    for (unsigned slot = 0; slot < entry_count(table); slot++) {
         const struct slot_view *view = &table->slots[slot];
         if (view->alive)
             return false;
@@ -71,14 +76,14 @@ static void was_read(struct batch *batch, int err)
         table->done(table, err);
         return;
     }
-    if (!all_verify(table) && table->rereads++ < MAX_REREADS) {
+    if (!table->first && !all_verify(table) && table->rereads++ < MAX_REREADS) {
         timer_start(table->clock, &table->timer, REREAD_DELAY);
         return;
     }
     table->rereads = 0;
 
     uint64_t now = clock_now(table->clock);
-    for (unsigned slot = 0; slot < table->geometry->slot_count; slot++)
+    for (unsigned slot = 0; slot < entry_count(table); slot++)
         update_view(table, slot, now);
     table->read_at = now;
     if (worth_watching(table))
@@ -91,8 +96,8 @@ static void read_now(struct timer *timer)
 {
     struct slot_table *table = container_of(timer, struct slot_table, timer);
 
-    batch_read(&table->batch, SLOT_TABLE_BLOCK * BLOCK_BYTES, table->blocks,
-               table->geometry->slot_count * BLOCK_BYTES);
+    batch_read(&table->batch, slot_entry_id(table->first).address, table->blocks,
+               entry_count(table) * BLOCK_BYTES);
     batch_run(&table->batch, was_read);
 }
 
@@ -106,6 +111,15 @@ void slot_table_init(struct slot_table *table, struct clock *clock, struct devic
         .blocks = xalloc_io(geometry->slot_count * BLOCK_BYTES),
     };
     batch_init(&table->batch, device, IO_HEARTBEAT);
+}
+
+void door_table_init(struct slot_table *table, struct clock *clock, struct device *device,
+                     const struct geometry *geometry)
+{
+    slot_table_init(table, clock, device, geometry);
+    free(table->blocks);
+    table->blocks = xalloc_io(DOORS * BLOCK_BYTES);
+    table->first = MAX_SLOTS;
 }
 
 void slot_table_destroy(struct slot_table *table)
@@ -131,7 +145,7 @@ void slot_table_watch(struct slot_table *table, slot_table_done *done)
 
 int slot_table_find(const struct slot_table *table, uint64_t incarnation)
 {
-    for (int slot = 0; slot < (int)table->geometry->slot_count; slot++)
+    for (int slot = 0; slot < (int)entry_count(table); slot++)
         if (get64(table->slots[slot].entry.incarnation) == incarnation)
             return slot;
     return -1;

@@ -25,6 +25,7 @@ struct slot_table {
     const struct geometry *geometry;
     struct batch batch;
     struct timer timer;
+    unsigned first; /* entry: 0, or the first door */
     void *blocks;
     unsigned rereads;
     uint64_t read_at;     /* 0 before the first */
@@ -33,6 +34,10 @@ struct slot_table {
 };
 
 void slot_table_init(struct slot_table *table, struct clock *clock, struct device *device,
+                     const struct geometry *geometry);
+
+/* For the doors instead, of which one that does not verify is not read again. */
+void door_table_init(struct slot_table *table, struct clock *clock, struct device *device,
                      const struct geometry *geometry);
 
 /* While it is idle, or after its device has been closed. */

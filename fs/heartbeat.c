@@ -129,22 +129,29 @@ static void beat(struct timer *timer)
     slot_table_read(&heartbeat->table, table_was_read);
 }
 
-void heartbeat_start(struct fs *fs, const struct disk_slot_entry *former, heartbeat_done *done)
+struct disk_slot_entry heartbeat_new_entry(struct fs *fs)
 {
-    struct disk_slot_entry *entry = &fs->heartbeat.entry;
-
-    *entry = (struct disk_slot_entry){
+    struct disk_slot_entry entry = {
         .status = to_le32(SLOT_MOUNTED),
         .flags = to_le32(fs->config.read_only ? SLOT_READ_ONLY : 0),
         .incarnation = to_le64(fs->incarnation),
         .mounted = to_le64(clock_wall(fs->config.clock).tv_sec),
-        .blocks_used = former->blocks_used,
-        .inodes_used = former->inodes_used,
         .node_id = to_le32(dlm_node_id(fs_dlm(fs))),
         .fence_method = to_le32(fs->config.fence->method),
     };
-    snprintf(entry->host, sizeof(entry->host), "%s", fs->config.host);
-    snprintf(entry->cluster, sizeof(entry->cluster), "%s", fs->config.cluster);
+
+    snprintf(entry.host, sizeof(entry.host), "%s", fs->config.host);
+    snprintf(entry.cluster, sizeof(entry.cluster), "%s", fs->config.cluster);
+    return entry;
+}
+
+void heartbeat_start(struct fs *fs, const struct disk_slot_entry *former, heartbeat_done *done)
+{
+    struct disk_slot_entry *entry = &fs->heartbeat.entry;
+
+    *entry = heartbeat_new_entry(fs);
+    entry->blocks_used = former->blocks_used;
+    entry->inodes_used = former->inodes_used;
 
     /* A read-only mount leaves the slot as it finds it. */
     fs->untidy = fs->config.read_only && get32(former->flags) & SLOT_UNTIDY;

@@ -33,6 +33,9 @@ struct heartbeat {
 void heartbeat_init(struct fs *fs);
 void heartbeat_destroy(struct fs *fs);
 
+/* What says who this mount is, before its first beat. */
+struct disk_slot_entry heartbeat_new_entry(struct fs *fs);
+
 /* Marks the slot mounted, durably, and beats from then on. */
 void heartbeat_start(struct fs *fs, const struct disk_slot_entry *former, heartbeat_done *done);
 

@@ -1,5 +1,5 @@
 /* Mounting: see that the other mounts fence as this one does, enrol with the fence, join the
- * cluster, and then, holding the mount lock:
+ * cluster, pass the gate (gate.h), and then, holding the mount lock:
  *
  *   1. Read the slot table. Refuse if it lacks a beat that a member has written, for the device
  *      is then a copy. A mounted slot that the lock manager does not know is a stranger.
@@ -44,12 +44,12 @@ static void read_table(struct fs *fs)
     slot_table_read(&fs->mounting.table, table_was_read);
 }
 
-static bool is_stranger(struct fs *fs, const struct slot_view *slot)
+bool is_stranger(struct fs *fs, const struct slot_view *slot)
 {
     return slot_is_mounted(slot) && !dlm_knows(fs_dlm(fs), get64(slot->entry.incarnation));
 }
 
-static int in_use_by(struct fs *fs, const struct slot_view *slot)
+int in_use_by(struct fs *fs, const struct slot_view *slot)
 {
     const char *device = fs->config.device->name;
 
@@ -124,10 +124,16 @@ static void table_was_read_again(struct slot_table *table, int err)
     batch_run(&fs->mounting.batch, epoch_was_written);
 }
 
-static void entry_was_written(struct fs *fs)
+static void gate_was_left(struct fs *fs)
 {
     if (!stopped_by(fs, 0))
         slot_table_read(&fs->mounting.table, table_was_read_again);
+}
+
+static void entry_was_written(struct fs *fs)
+{
+    if (!stopped_by(fs, 0))
+        gate_leave(fs, gate_was_left);
 }
 
 static struct record_id journal_id(const struct fs *fs)
@@ -152,6 +158,23 @@ static void journal_was_read(struct batch *batch, int err)
     heartbeat_start(fs, &fs->mounting.table.slots[fs->alloc.slot].entry, entry_was_written);
 }
 
+/* A dead member that is not yet fenced may have been recovering the slot, and have a write of its
+ * entry or its journal's header still on the way. */
+static bool may_be_written_late(struct fs *fs, const struct disk_slot_entry *entry)
+{
+    struct dlm_members roster;
+
+    if (!dlm_knows(fs_dlm(fs), get64(entry->incarnation)))
+        return false;
+    dlm_members(fs_dlm(fs), &roster);
+    for (size_t i = 0; i < roster.count; i++)
+        if (roster.members[i].standing > STANDING_SILENT &&
+            roster.members[i].standing < STANDING_RECOVERED &&
+            roster.members[i].incarnation != get64(entry->incarnation))
+            return true;
+    return false;
+}
+
 /* A node goes back to the slot that it had, since its files are there, and leaves other nodes'
  * slots to them while it can. Returns -1 if none is free. */
 static int best_free_slot(struct fs *fs, const struct slot_table *table)
@@ -162,7 +185,7 @@ static int best_free_slot(struct fs *fs, const struct slot_table *table)
         const struct disk_slot_entry *entry = &table->slots[slot].entry;
         bool same_node = get32(entry->node_id) == dlm_node_id(fs_dlm(fs));
         int rank = !get64(entry->incarnation) ? 2 : same_node ? 3 : 1;
-        if (!slot_is_mounted(&table->slots[slot]) && rank > best_rank) {
+        if (!slot_is_mounted(&table->slots[slot]) && rank > best_rank && !may_be_written_late(fs, entry)) {
             best = (int)slot;
             best_rank = rank;
         }
@@ -234,7 +257,7 @@ static void strangers_were_watched(struct slot_table *table, int err)
     recover_next_stranger(fs, err);
 }
 
-static bool has_surely_ended(const struct fs *fs, const struct slot_view *slot)
+bool has_surely_ended(const struct fs *fs, const struct slot_view *slot)
 {
     struct fence *fence = fs->config.fence;
     struct fence_target target = slot_fence_target(slot);
@@ -310,12 +333,16 @@ static void mounting_was_locked(struct op *op, int err)
     read_table(fs);
 }
 
-void mount_joined(void *context)
+static void gate_was_passed(struct fs *fs)
 {
-    struct fs *fs = context;
-
+    recovery_open(fs);
     fs->mounting.op = (struct op){.run = lock_mounting, .done = mounting_was_locked};
     op_schedule(fs_store(fs), &fs->mounting.op);
+}
+
+void mount_joined(void *context)
+{
+    gate_enter(context, gate_was_passed);
 }
 
 /* ---- Before joining */

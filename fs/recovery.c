@@ -173,7 +173,7 @@ static size_t list_condemned(struct fs *fs, uint64_t incarnations[DLM_MOST_MEMBE
     return count;
 }
 
-static bool was_here(struct fs *fs, const struct disk_slot_entry *entry)
+bool recovery_was_here(struct fs *fs, const struct disk_slot_entry *entry)
 {
     return get32(entry->node_id) == dlm_node_id(fs_dlm(fs)) &&
            !strncmp(entry->host, fs->config.host, sizeof(entry->host) - 1) &&
@@ -194,7 +194,7 @@ static void table_was_read(struct slot_table *table, int err)
         .incarnation = recovery->current->incarnation,
         .node_id = recovery->current->node_id,
         .host = entry ? entry->host : "",
-        .was_here = entry && was_here(fs, entry),
+        .was_here = entry && recovery_was_here(fs, entry),
         .others = condemned,
         .other_count = list_condemned(fs, condemned),
     };
@@ -208,7 +208,7 @@ static void start_next(struct timer *timer)
     struct recovery_job *job =
         recovery->stranger.incarnation ? &recovery->stranger : &recovery->member;
 
-    if (recovery->current || !job->incarnation || recovery->closed || fs_store(fs)->stopped)
+    if (recovery->current || !job->incarnation || !recovery->open || fs_store(fs)->stopped)
         return;
     recovery->current = job;
     slot_table_read(&recovery->table, table_was_read);
@@ -236,9 +236,15 @@ bool recovery_is_busy(const struct fs *fs)
     return fs->recovery.current != NULL;
 }
 
+void recovery_open(struct fs *fs)
+{
+    fs->recovery.open = true;
+    start_soon(fs, 0);
+}
+
 void recovery_close(struct fs *fs)
 {
-    fs->recovery.closed = true;
+    fs->recovery.open = false;
 }
 
 void recovery_init(struct fs *fs)

@@ -22,7 +22,7 @@ struct recovery {
     struct recovery_job *current; /* NULL when idle */
     bool fenced;                  /* the current one has been */
     char *obstacle;               /* why the last try failed, or NULL */
-    bool closed;
+    bool open;
 
     int slot; /* the dead mount's, or -1 */
     struct slot_table table;
@@ -45,6 +45,12 @@ void recovery_of_stranger(struct fs *fs, uint64_t incarnation, uint32_t node_id,
 
 /* When it turns false, fs->waiters are woken. */
 bool recovery_is_busy(const struct fs *fs);
+
+/* Whether the entry is that of an earlier mount on this very node. */
+bool recovery_was_here(struct fs *fs, const struct disk_slot_entry *entry);
+
+/* None starts before this. */
+void recovery_open(struct fs *fs);
 
 /* Starts no more: this node is leaving, and another will be asked. */
 void recovery_close(struct fs *fs);

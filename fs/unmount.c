@@ -29,6 +29,11 @@ static void withdrawn(void *context, int err)
         fs->config.events->unmounted(fs->config.context);
 }
 
+static void withdraw(struct fs *fs)
+{
+    fs->config.fence->ops->withdraw(fs->config.fence, withdrawn, fs);
+}
+
 void depart_left(void *context)
 {
     struct fs *fs = context;
@@ -37,7 +42,7 @@ void depart_left(void *context)
         return;
     fs->phase = FS_DEPARTING;
     store_stop(fs_store(fs));
-    fs->config.fence->ops->withdraw(fs->config.fence, withdrawn, fs);
+    gate_leave(fs, withdraw);
 }
 
 static int await_others_business(struct op *op, struct txn *txn)

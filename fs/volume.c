@@ -68,6 +68,7 @@ struct fs *fs_mount(const struct fs_config *config)
     allocator_init(&fs->alloc);
     data_cache_init(fs, data_bytes);
     reaper_init(fs);
+    gate_init(fs);
     heartbeat_init(fs);
     recovery_init(fs);
     chores_init(fs);
@@ -80,7 +81,7 @@ static void cluster_failed(void *context, int err)
 {
     struct fs *fs = context;
 
-    if (fs->phase == FS_MOUNTING && !fs->mounting.has_slot && !recovery_is_busy(fs)) {
+    if (fs->phase == FS_MOUNTING && !fs->mounting.has_slot && !fs->gate.looking && !recovery_is_busy(fs)) {
         fs->refusal = err;
         depart_left(fs);
     } else {
@@ -136,6 +137,7 @@ void fs_destroy(struct fs *fs)
     mount_destroy(fs);
     recovery_destroy(fs);
     heartbeat_destroy(fs);
+    gate_destroy(fs);
     reaper_destroy(fs);
     peek_destroy(&fs->peek);
     data_cache_destroy(fs);

@@ -4,6 +4,7 @@
 #include "alloc/alloc.h"
 #include "dlm/members.h"
 #include "fs/fs.h"
+#include "fs/gate.h"
 #include "fs/heartbeat.h"
 #include "fs/orphan.h"
 #include "fs/page.h"
@@ -45,6 +46,7 @@ struct fs {
 
     struct data_cache data;
     struct reaper reaper;
+    struct gate gate;
     struct heartbeat heartbeat;
     struct recovery recovery;
     struct peek peek;
@@ -112,6 +114,12 @@ void fs_join_cluster(struct fs *fs);
 void mount_begin(struct fs *fs);
 void mount_joined(void *context);
 void mount_destroy(struct fs *fs);
+
+/* For a slot or a door: whether it shows a mount that the lock manager does not know; whether the
+ * fence knows that mount to have ended; and the refusal for one that is alive. */
+bool is_stranger(struct fs *fs, const struct slot_view *slot);
+bool has_surely_ended(const struct fs *fs, const struct slot_view *slot);
+int in_use_by(struct fs *fs, const struct slot_view *slot);
 
 /* unmount.c: leaves the cluster in good order and reports `refusal`, or else an unmount. */
 void depart(struct fs *fs, int refusal);

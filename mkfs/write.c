@@ -12,7 +12,7 @@
 #include "disk/superblock.h"
 #include "mkfs/mkfs.h"
 
-#define BUFFER_BYTES ((SLOT_TABLE_BLOCK + MAX_SLOTS) * BLOCK_BYTES)
+#define BUFFER_BYTES ((SLOT_TABLE_BLOCK + SLOT_TABLE_BLOCKS) * BLOCK_BYTES)
 enum {
     EXPECTED_FILE_SIZE = 16384,
     EXPECTED_FILES = 64,
