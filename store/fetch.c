@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "store/store.h"
 
 /* How long a record that could not be read fails without another try. */
@@ -94,14 +95,8 @@ static void read_range(struct fetch *fetch, const struct read_ahead *ahead)
     batch_run(&fetch->batch, was_read);
 }
 
-static void was_read(struct batch *batch, int err)
+static void finish(struct fetch *fetch, int err)
 {
-    struct fetch *fetch = container_of(batch, struct fetch, batch);
-
-    if (err && fetch->range.unpack && !fetch->store->stopped) {
-        read_range(fetch, NULL); /* the bad sector may be a neighbour's */
-        return;
-    }
     if (fetch->holder) {
         admit_missing_record(fetch, err);
         if (!err && fetch->range.unpack)
@@ -109,6 +104,34 @@ static void was_read(struct batch *batch, int err)
     }
     store_wake(fetch->store, &fetch->waiters);
     fetch_free(fetch);
+}
+
+static void disk_was_tried(struct batch *batch, int err)
+{
+    struct fetch *fetch = container_of(batch, struct fetch, batch);
+    struct store *store = fetch->store;
+
+    if (err && !store->stopped) {
+        log_error("%s: cannot read metadata: %s", store->device->name, strerror(-err));
+        store->events->failed(store, err);
+    }
+    finish(fetch, -EIO);
+}
+
+/* A record that cannot be read is worked around, and the blocks that it kept are written off. That
+ * is wrong if it is the whole disk that has gone, which a flush tells. */
+static void was_read(struct batch *batch, int err)
+{
+    struct fetch *fetch = container_of(batch, struct fetch, batch);
+
+    if (!err || fetch->store->stopped) {
+        finish(fetch, err);
+    } else if (fetch->range.unpack) {
+        read_range(fetch, NULL); /* the bad sector may be a neighbour's */
+    } else {
+        batch_flush(batch);
+        batch_run(batch, disk_was_tried);
+    }
 }
 
 struct fetch *fetch_start(struct store *store, struct lock *lock, unsigned member,
