@@ -4,7 +4,7 @@
 #include "fs/volume.h"
 #include "tests/sim/world.h"
 
-#define AMBUSH_PATIENCE (6 * SECOND)
+#define AMBUSH_PATIENCE (4 * SECOND)
 
 static const struct {
     const char *name;
@@ -14,7 +14,7 @@ static const struct {
     [FAULT_KILL] = {"its daemon is killed", 30, true},
     [FAULT_NO_MEMORY] = {"it is about to run out of memory", 15, true},
     [FAULT_NODE_DIES] = {"it dies", 5, false},
-    [FAULT_POWER_CUT] = {"the power fails everywhere", 15, true},
+    [FAULT_POWER_CUT] = {"the power fails everywhere", 8, true},
     [FAULT_FREEZE] = {"its daemon freezes", 4, false},
     [FAULT_FREEZE_NODE] = {"it freezes", 2, false},
     [FAULT_COROSYNC_DIES] = {"its corosync dies", 2, false},
@@ -246,16 +246,15 @@ static void strike(struct host *host, enum fault fault)
 
 static void set_ambush(struct timer *timer)
 {
-    static const unsigned activities[ACTIVITIES] = {10, 5, 3, 2};
+    static const unsigned at_leisure[ACTIVITIES] = {12, 1, 1, 2}, at_once[ACTIVITIES] = {2, 4, 2, 0};
     struct world *world = container_of(timer, struct world, ambush.timer);
     struct ambush *ambush = &world->ambush;
 
-    ambush->activity = draw_weighted(world, activities, ACTIVITIES);
-    if (ambush->set) /* the last one came to nothing */
-        ambush->activity = one_in(world, 4) ? WHILE_MOUNTING : WHILE_WORKING;
+    ambush->activity = draw_weighted(world, ambush->follows ? at_once : at_leisure, ACTIVITIES);
+    ambush->follows = false;
     ambush->set = true;
     ambush->fault = draw_weighted(world, world->temper.fault_weights, FAULTS);
-    ambush->odds = 1 + draw_scaled(world, ambush->activity == WHILE_WORKING ? 600 : 80, 4);
+    ambush->odds = 1 + draw_scaled(world, ambush->activity == WHILE_WORKING ? 400 : 60, 4);
     timer_start(&world->clock.clock, timer, AMBUSH_PATIENCE);
 
     for (unsigned i = 0; i < world->host_count && ambush->activity == WHILE_WORKING; i++)
@@ -296,8 +295,9 @@ void faults_after_step(struct world *world)
         return;
     ambush->set = false;
     strike(host, ambush->fault);
+    ambush->follows = one_in(world, 2);
     timer_start(&world->clock.clock, &ambush->timer,
-                draw_scaled(world, 10 * SECOND, one_in(world, 2) ? 1 : 14));
+                ambush->follows ? 0 : draw_scaled(world, 10 * SECOND, 3));
 }
 
 void faults_begin(struct world *world)

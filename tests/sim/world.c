@@ -153,8 +153,8 @@ static void draw_temper(struct world *world)
     struct temper *temper = &world->temper;
 
     temper->clients = 1 + draw(world, world->host_count > 5 ? 1 : MOST_CLIENTS);
-    temper->burst = 2 + draw_scaled(world, 200, 4) / temper->clients / world->host_count;
-    temper->rest = 2 * SECOND + draw(world, 20 * SECOND);
+    temper->burst = 2 + draw_scaled(world, 160, 4) / temper->clients / world->host_count;
+    temper->rest = 4 * SECOND + draw(world, 30 * SECOND);
     temper->roaming = 1 + draw_scaled(world, 100, 8);
     temper->file_bytes = one_in(world, 12) ? 448 * KIB : 2 * KIB << draw(world, 6);
     temper->name_bytes = one_in(world, 2) ? MAX_NAME_BYTES + 1 : 16;
@@ -192,7 +192,7 @@ static void begin(struct world *world, uint64_t seed)
     workload_init(world);
     hosts_init(world);
     world->wanted = world->working = true;
-    world->crashes_left = 1 + draw(world, world->host_count > 5 ? 20 : 100);
+    world->crashes_left = 1 + draw(world, world->host_count > 5 ? 16 : 120);
     trace("%u nodes, %u crashes%s%s", world->host_count, world->crashes_left,
           world->temper.tight ? ", little room" : "", world->temper.gentle ? ", gentle" : "");
 }

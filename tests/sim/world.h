@@ -144,6 +144,7 @@ struct world {
     struct ambush {
         struct timer timer;
         bool set;
+        bool follows; /* on the heels of the last fault */
         enum fault fault;
         enum activity activity;
         unsigned odds; /* against striking at a step */
