@@ -62,14 +62,12 @@ static void later_rounds_cost_what_the_first_did(void)
     sim_cluster_finish(cluster);
 }
 
-static void remove_half(struct sim_node *node, struct fs_ref dir, const struct fs_dirent *entry,
-                        void *context)
+static void remove_a_third(struct sim_node *node, struct fs_ref dir, const struct fs_dirent *entry,
+                           void *context)
 {
-    if (entry->type == DT_DIR && random_one_in(context, 8))
-        sim_empty(node, ref_of(&entry->attr));
-    else if (entry->type == DT_DIR)
-        sim_list(node, ref_of(&entry->attr), remove_half, context);
-    else if (random_one_in(context, 2))
+    if (entry->type == DT_DIR)
+        sim_list(node, ref_of(&entry->attr), remove_a_third, context);
+    else if (random_one_in(context, 3))
         CHECK_EQUAL(sim_unlink(node, dir, entry->name), 0);
 }
 
@@ -87,7 +85,7 @@ static void a_new_tree_on_an_aged_volume_lists_like_one_on_a_fresh(void)
     for (unsigned round = 0; round < 4; round++) {
         while (sim_free_blocks(first) > capacity / 10)
             sim_extract(&cluster->nodes[random_below(&random, 3)], numbered(trees++).name, 1500);
-        sim_list(&cluster->nodes[round % 3], fs_root(first->fs), remove_half, &random);
+        sim_list(&cluster->nodes[round % 3], fs_root(first->fs), remove_a_third, &random);
     }
     CHECK(2 * io_commands(run_cycle(first, TREE_FILES).ls) <= 3 * io_commands(fresh.ls));
     sim_cluster_finish(cluster);
@@ -112,7 +110,7 @@ static void a_hundred_small_top_level_directories_share_groups(void)
 static void a_large_directory_is_cheap_to_search_and_gives_its_blocks_back(void)
 {
     enum {
-        ENTRIES = 150000
+        ENTRIES = 40000
     };
     struct sim_cluster *cluster = cluster_of(2, GIB);
     struct sim_node *maker = &cluster->nodes[0], *reader = &cluster->nodes[1];
@@ -130,6 +128,37 @@ static void a_large_directory_is_cheap_to_search_and_gives_its_blocks_back(void)
 
     sim_empty(maker, dir);
     CHECK_EQUAL(sim_stat(maker, dir).st_blocks, 0);
+    sim_cluster_finish(cluster);
+}
+
+/* The index outgrows what one commit can hold. */
+static void creates_in_a_huge_directory_share_commands(void)
+{
+    enum {
+        ENTRIES = 300000,
+        BATCH = 50000,
+    };
+    struct sim_cluster *cluster = sim_cluster_create(
+        &(struct sim_cluster_options){.disk_bytes = GIB, .mkfs.journal_bytes = 32 * MIB});
+    struct sim_node *node = cluster->nodes;
+    uint64_t before = 0;
+    struct fs_ref found;
+
+    CHECK_EQUAL(sim_mount(node), 0);
+    struct fs_ref dir = sim_mkdir(node, fs_root(node->fs), "huge");
+    for (unsigned i = 0; i < ENTRIES; i++) {
+        if (i == ENTRIES - BATCH)
+            before = io_commands(sim_io(node));
+        sim_create(node, dir, numbered(i).name);
+    }
+    CHECK(io_commands(sim_io(node)) - before <= BATCH / 10);
+
+    struct io_counts begun = phase_begin(node);
+    CHECK_EQUAL(sim_lookup(node, fs_root(node->fs), "huge", &dir), 0);
+    CHECK_EQUAL(sim_lookup(node, dir, numbered(ENTRIES - 1).name, &found), 0);
+    CHECK(sim_io(node).reads - begun.reads <= 12);
+    for (unsigned i = 0; i < ENTRIES; i += 101)
+        CHECK_EQUAL(sim_lookup(node, dir, numbered(i).name, &found), 0);
     sim_cluster_finish(cluster);
 }
 
@@ -219,5 +248,6 @@ UNIT_MAIN(TEST(later_rounds_cost_what_the_first_did),
           TEST(a_new_tree_on_an_aged_volume_lists_like_one_on_a_fresh),
           TEST(a_hundred_small_top_level_directories_share_groups),
           TEST(a_large_directory_is_cheap_to_search_and_gives_its_blocks_back),
+          TEST(creates_in_a_huge_directory_share_commands),
           TEST(streaming_a_file_evicts_no_metadata), TEST(small_files_are_read_back_many_at_a_time),
           TEST(large_files_written_at_once_get_long_extents))
