@@ -13,10 +13,11 @@ enum {
     WIDTH = 340,
     HEIGHT = 200,
     BELOW = 30,
-    PANEL_WIDTH = LEFT + WIDTH + 16,
+    RIGHT = 16,
+    PANEL_WIDTH = LEFT + WIDTH + RIGHT,
     PANEL_HEIGHT = TOP + HEIGHT + BELOW,
     KEY_HEIGHT = 22,
-    KEY_PITCH = 84,
+    KEY_PITCH = 70,
     PANELS_ACROSS = 3,
     MOST_TICKS = 5,
 };
@@ -178,5 +179,7 @@ void plots_print(FILE *out, const struct plot *plots, size_t count)
         fprintf(out, "<circle cx='%d' cy='%zu' r='3' fill='%s'/><text x='%d' y='%zu'>%s</text>\n",
                 LEFT + kind * KEY_PITCH, height - 14, plot_colour(kind),
                 LEFT + kind * KEY_PITCH + 8, height - 10, trace_kind_names[kind]);
+    fprintf(out, "<text x='%zu' y='%zu' text-anchor='end'>offset over modelled time</text>\n",
+            width - RIGHT, height - 10);
     fputs("</svg>\n", out);
 }

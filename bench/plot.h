@@ -1,4 +1,4 @@
-/* Seek plots: where on the disk each command of a phase went, over time. */
+/* Seek plots: where on the disk each command of a phase went, over the modelled time. */
 #pragma once
 
 #include <jansson.h>

@@ -166,7 +166,7 @@ static void print_comparison(FILE *out, const struct comparison *comparison, boo
         return;
 
     fputs("<h3>Disk offset over time</h3>\n<p>A dot is a command of the first run, and a line "
-          "joins it to the next.</p>\n",
+          "joins it to the next. Time is the modelled rotating disk's.</p>\n",
           out);
     for (size_t phase = 0; phase < comparison->phases; phase++)
         print_plots(out, comparison, phase);

@@ -18,25 +18,24 @@
 const char *const trace_kind_names[TRACE_KINDS] = {"metadata", "journal", "data"};
 
 struct command {
-    uint64_t time, offset, length;
+    uint64_t offset, length;
     bool is_flush;
     enum trace_kind kind; /* TRACE_KINDS for one that is left out */
 };
 
 static bool parse_command(const char *line, size_t length, struct command *command)
 {
-    char copy[128], time[24], letter[2], offset[24], bytes[24], kind[16];
+    char copy[128], letter[2], offset[24], bytes[24], kind[16];
     if (length >= sizeof(copy))
         return false;
     *(char *)mempcpy(copy, line, length) = '\0';
-    if (sscanf(copy, "%23s %1[RWF] %23s %23s %15s", time, letter, offset, bytes, kind) != 5)
+    if (sscanf(copy, "%*[0-9] %1[RWF] %23s %23s %15s", letter, offset, bytes, kind) != 4)
         return false;
     command->is_flush = *letter == 'F';
     command->kind = 0;
     while (command->kind < TRACE_KINDS && strcmp(kind, trace_kind_names[command->kind]) != 0)
         command->kind++;
-    return parse_number(time, 0, INT64_MAX, &command->time) &&
-           parse_number(offset, 0, INT64_MAX, &command->offset) &&
+    return parse_number(offset, 0, INT64_MAX, &command->offset) &&
            parse_number(bytes, 0, INT64_MAX, &command->length);
 }
 
@@ -76,16 +75,16 @@ int trace_analyse(const char *text, uint64_t skip, double *model_seconds, json_t
     size_t count = 0;
     int error = parse(text, skip, &commands, &count);
     uint64_t head = 0, stride = div_round_up(count, TRACE_POINTS);
+    double seconds = 0;
     for (size_t i = 0; i < count && !error; i++) {
         const struct command *command = &commands[i];
-        *model_seconds += model(command, head);
-        head = command->offset + command->length;
-        if (i % stride == 0) {
-            double seconds = fmax((int64_t)(command->time - commands[0].time) / 1e9, 0);
+        if (i % stride == 0)
             json_array_append_new(points, json_pack("[f, I, i]", seconds,
                                                     (json_int_t)command->offset, command->kind));
-        }
+        seconds += model(command, head);
+        head = command->offset + command->length;
     }
+    *model_seconds += seconds;
     free(commands);
     return error;
 }

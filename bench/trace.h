@@ -23,5 +23,6 @@ enum {
 };
 
 /* Reads one node's trace, less its first `skip` commands. Adds to `model_seconds` the time that a
- * rotating disk would take over them, and appends [seconds, offset, kind] to `points`. */
+ * rotating disk would take over them, and appends [seconds, offset, kind] to `points`. Those are
+ * the model's seconds too, which other work on the machine does not stretch. */
 int trace_analyse(const char *text, uint64_t skip, double *model_seconds, json_t *points);

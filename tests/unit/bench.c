@@ -101,7 +101,11 @@ static void the_model_charges_for_seeks_and_bytes(void)
     CHECK_EQUAL(trace_analyse(trace, 2, &seconds, points), 0);
     CHECK(fabs(seconds - (0.015 + 1 / 240.0 + 1)) < 1e-9); /* a full stroke, half a turn, 150 MB */
 
-    json_t *expected = json_loads("[[0.0, 1099511627776, 2], [0.5, 1099586627776, 1]]", 0, NULL);
+    json_t *expected =
+        json_pack("[[f, I, i], [f, I, i]]", 0.0, 1099511627776, 2, 0.0, 1099586627776, 1);
+    json_t *second = json_array_get(json_array_get(points, 1), 0);
+    CHECK(fabs(json_real_value(second) - (seconds - 0.5)) < 1e-9);
+    json_real_set(second, 0);
     CHECK(json_equal(points, expected));
     CHECK_EQUAL(trace_analyse("1 R 0 4096 data\n2 X 0 0 data\n", 0, &seconds, points), -EINVAL);
     CHECK_EQUAL(trace_analyse("1 R -5 4096 data\n", 0, &seconds, points), -EINVAL);
