@@ -14,3 +14,10 @@ target_link_libraries(shoal_bench PUBLIC shoal_disk PkgConfig::BENCH m)
 add_executable(shoal-bench main.c)
 target_link_libraries(shoal-bench shoal_bench)
 install(TARGETS shoal-bench)
+
+# What bench/limits compares shoal with.
+pkg_check_modules(FUSE REQUIRED IMPORTED_TARGET fuse3>=3.14)
+add_executable(shoal-floor yardsticks/floor.c)
+target_link_libraries(shoal-floor shoal_base PkgConfig::FUSE)
+add_executable(shoal-raw yardsticks/raw.c)
+target_link_libraries(shoal-raw shoal_mkfs)

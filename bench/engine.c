@@ -171,6 +171,8 @@ static void show_progress(const struct run *run, const char *step, double start)
 
 static int run_phase(struct run *run, const struct phase *phase)
 {
+    if (run->testbed->options->no_verify && strcmp(phase->name, "verify") == 0)
+        return 0;
     TRY(interrupt_check());
     double start = seconds_now();
     json_t *figures = phase->untimed
@@ -209,6 +211,7 @@ static int run_workload(struct run *run)
 
     testbed_set_number(run->testbed, "ROUNDS", rounds);
     testbed_set_number(run->testbed, "SCALE", options->scale ? options->scale : workload->scale);
+    testbed_set_number(run->testbed, "TREE_FILES", run->tree->files);
     testbed_set_number(run->testbed, "TREE_BYTES", run->tree->bytes);
     TRY(run_phases(run, workload->before, 0));
     for (unsigned round = 1; round <= rounds; round++)

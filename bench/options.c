@@ -38,6 +38,7 @@ static const char usage[] =
     "  --rounds N          passes through the workload within a run\n"
     "  --scale N           the size of a workload that has a SCALE\n"
     "  --repeat N          runs, for the median and range (default 3)\n"
+    "  --no-verify         do not compare what was extracted with the tarball\n"
     "  --timeout SECONDS   for any one step (default 3600)\n"
     "Output:\n"
     "  --json              JSON instead of the table\n"
@@ -51,37 +52,22 @@ static const char usage[] =
     "Workloads:\n";
 
 static const struct option long_options[] = {
-    {"lab", required_argument, NULL, 'l'},
-    {"dir", required_argument, NULL, 'd'},
-    {"device", required_argument, NULL, 'D'},
-    {"ssh", required_argument, NULL, 's'},
-    {"node", required_argument, NULL, 'p'},
-    {"format", no_argument, NULL, 'F'},
-    {"mount", required_argument, NULL, 'm'},
-    {"umount", required_argument, NULL, 'u'},
-    {"mkfs", required_argument, NULL, 'f'},
-    {"fsck", required_argument, NULL, 'c'},
-    {"tree", required_argument, NULL, 't'},
-    {"drop-cache", required_argument, NULL, 'C'},
-    {"generate", required_argument, NULL, 'g'},
-    {"seed", required_argument, NULL, 'S'},
-    {"workload", required_argument, NULL, 'w'},
-    {"nodes", required_argument, NULL, 'n'},
-    {"variant", required_argument, NULL, 'v'},
-    {"rounds", required_argument, NULL, 'R'},
-    {"repeat", required_argument, NULL, 'r'},
-    {"timeout", required_argument, NULL, 'T'},
-    {"report", required_argument, NULL, 'H'},
-    {"save-tree", required_argument, NULL, 'W'},
-    {"json", no_argument, NULL, 'j'},
-    {"trace", no_argument, NULL, 'x'},
-    {"quiet", no_argument, NULL, 'q'},
-    {"help", no_argument, NULL, 'h'},
-    {"size", required_argument, NULL, 'z'},
-    {"scale", required_argument, NULL, 'k'},
-    {"read-raw", required_argument, NULL, 'a'},
-    {"version", no_argument, NULL, 'V'},
-    {0},
+    {"lab", required_argument, NULL, 'l'},      {"dir", required_argument, NULL, 'd'},
+    {"device", required_argument, NULL, 'D'},   {"ssh", required_argument, NULL, 's'},
+    {"node", required_argument, NULL, 'p'},     {"format", no_argument, NULL, 'F'},
+    {"mount", required_argument, NULL, 'm'},    {"umount", required_argument, NULL, 'u'},
+    {"mkfs", required_argument, NULL, 'f'},     {"fsck", required_argument, NULL, 'c'},
+    {"tree", required_argument, NULL, 't'},     {"drop-cache", required_argument, NULL, 'C'},
+    {"generate", required_argument, NULL, 'g'}, {"seed", required_argument, NULL, 'S'},
+    {"workload", required_argument, NULL, 'w'}, {"nodes", required_argument, NULL, 'n'},
+    {"variant", required_argument, NULL, 'v'},  {"rounds", required_argument, NULL, 'R'},
+    {"repeat", required_argument, NULL, 'r'},   {"timeout", required_argument, NULL, 'T'},
+    {"report", required_argument, NULL, 'H'},   {"save-tree", required_argument, NULL, 'W'},
+    {"json", no_argument, NULL, 'j'},           {"trace", no_argument, NULL, 'x'},
+    {"no-verify", no_argument, NULL, 'N'},      {"quiet", no_argument, NULL, 'q'},
+    {"help", no_argument, NULL, 'h'},           {"size", required_argument, NULL, 'z'},
+    {"scale", required_argument, NULL, 'k'},    {"read-raw", required_argument, NULL, 'a'},
+    {"version", no_argument, NULL, 'V'},        {0},
 };
 
 static void print_help(void)
@@ -225,6 +211,9 @@ static int apply(struct options *options, int letter, const char *value)
         return 0;
     case 'x':
         options->trace = true;
+        return 0;
+    case 'N':
+        options->no_verify = true;
         return 0;
     case 'q':
         options->quiet = true;

@@ -33,6 +33,7 @@ struct options {
     unsigned variant_count;
     unsigned rounds, scale; /* 0 for each workload's own */
     unsigned repeats, timeout;
+    bool no_verify;
 
     /* Output */
     bool json, quiet, trace;

@@ -161,6 +161,40 @@ static const struct phase inodes[] = {
     {0},
 };
 
+/* ---- Against the limits */
+
+static const struct phase copies[] = {
+    {"tar", "extract_copies", .only_node = 1},
+    {"verify", "verify" SHARED("1/$SCALE"), .only_node = 2, .untimed = true},
+    {"ls", "list" SHARED("1") "; report_copies", .only_node = 1},
+    {"rm", "remove" SHARED("1") "; report_copies", .only_node = 1},
+    {0},
+};
+
+static const struct phase one_directory[] = {
+    {"create", .script = "create_side_by_side"},
+    {0},
+};
+
+static const struct phase large_file[] = {
+    {"write", "transfer write 1M 8 ${SCALE}M", .only_node = 1},
+    {"read", "transfer read 1M 8 ${SCALE}M", .only_node = 1},
+    {"random read", "transfer randread 4K 32 $((SCALE / 8))M", .only_node = 1},
+    {"random write", "transfer randwrite 4K 32 $((SCALE / 8))M", .only_node = 1},
+    {0},
+};
+
+static const struct phase synced_writes[] = {
+    {"one writer", "append_durably 1", .only_node = 1},
+    {"8 writers", "append_durably 8", .only_node = 1},
+    {0},
+};
+
+static const struct phase usage[] = {
+    {"df", .script = "df \"$DIR\""},
+    {0},
+};
+
 const struct workload workloads[] = {
     {"cycle", "tar x, cold ls -lR and rm -rf of a tree per node", "standard", .rounds = 2,
      .each_round = cycle},
@@ -190,5 +224,14 @@ const struct workload workloads[] = {
      .volume_bytes = 256 * MIB, .before = holes},
     {"inodes", "one file as large as fits, before and after filling with empty files",
      .volume_bytes = 256 * MIB, .before = inodes},
+    {"copies", "the cycle, on SCALE (1) trees, by one node while the others idle", "standard",
+     .rounds = 1, .scale = 1, .each_round = copies},
+    {"one-dir", "SCALE (20000) files made by all nodes in one directory", .scale = 20000,
+     .before = one_directory},
+    {"large", "sequential and random O_DIRECT on a file of SCALE (1024) MiB; needs fio",
+     .scale = 1024, .before = large_file},
+    {"fsync", "SCALE (1000) small appends with fsync, by one writer and by 8; needs fio",
+     .scale = 1000, .before = synced_writes},
+    {"df", "mounting, and df", .rounds = 1, .each_round = usage},
     {0},
 };

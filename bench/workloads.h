@@ -2,7 +2,7 @@
  * the nodes run at once, with the functions of workloads.sh. Besides $NODE (from 1), $NODES, $DIR,
  * $DEVICE and $OPTIONS, a script sees:
  *
- *   $TARBALL    the tree, as a plain tarball, whose files hold $TREE_BYTES
+ *   $TARBALL    the tree, as a plain tarball, whose $TREE_FILES hold $TREE_BYTES
  *   $WORK       a path in the volume's root; names that start with "$WORK-" are the workload's
  *   $OWN        "$WORK-$NODE"
  *   $NEIGHBOUR  the next node's $OWN, and the first node's for the last

@@ -297,3 +297,42 @@ time_writes() {
         report slowest_write_seconds $(($(microseconds) - start))e-6
     done
 }
+
+# ---- Against the limits
+
+report_copies() {
+    report files $((SCALE * TREE_FILES))
+}
+
+extract_copies() {
+    for copy in $(seq "$SCALE"); do
+        extract "$WORK-1/$copy"
+    done
+    report_copies
+}
+
+create_side_by_side() {
+    mkdir -p "$WORK-1"
+    make_empty "$WORK-1/$NODE-" $((SCALE / NODES))
+    report files $((SCALE / NODES))
+}
+
+# run_fio FOLDER OPTION...: of the terse line, fields 7 and 48 are KiB/s read and written.
+run_fio() {
+    mkdir -p "$1"
+    (cd "$1" && shift && fio --name file --fallocate none --group_reporting --minimal "$@") \
+        >"$SCRATCH/fio"
+    report bytes_per_second "$(awk -F ';' '{ printf "%.0f", ($7 + $48) * 1024 }' "$SCRATCH/fio")"
+}
+
+# transfer PATTERN LENGTH DEPTH BYTES
+transfer() {
+    run_fio "$WORK-1" --rw "$1" --bs "$2" --iodepth "$3" --io_size "$4" --size "${SCALE}M" \
+        --ioengine libaio --direct 1 --end_fsync 1
+}
+
+# append_durably WRITERS
+append_durably() {
+    run_fio "$WORK-$1" --rw write --bs 4K --size $((SCALE * 4 / $1))K --fsync 1 --numjobs "$1" \
+        --create_on_open 1 --thread
+}
