@@ -44,6 +44,7 @@ struct allocator {
 
     uint64_t has_freed; /* nonzero: the free log may hold something */
     struct op drain;
+    int drain_error; /* of the last one: a damaged log will not make room */
     struct list drain_waiters;
 
     uint64_t directories_in_row; /* made since the last file */

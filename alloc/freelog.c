@@ -65,6 +65,7 @@ int space_free(struct txn *txn, struct run run)
     if (count == HURRY_ENTRIES)
         journal_checkpoint(txn->store);
     if (count >= (txn->draining ? FREE_LOG_ENTRIES : ORDINARY_ENTRIES)) {
+        TRY(alloc->drain_error);
         journal_checkpoint(txn->store);
         op_schedule(txn->store, &alloc->drain);
         return txn_yield(txn, &alloc->drain_waiters);
@@ -146,9 +147,9 @@ static void drain_done(struct op *op, int err)
 {
     struct allocator *alloc = container_of(op, struct allocator, drain);
 
-    /* Nothing could ever be freed again, and whoever tried would wait for good. */
-    if (err == -EUCLEAN)
-        alloc->store.events->failed(&alloc->store, err);
+    alloc->drain_error = err;
+    if (err)
+        store_wake(&alloc->store, &alloc->drain_waiters);
 }
 
 void freelog_init(struct allocator *alloc)

@@ -77,6 +77,7 @@ struct sim_cluster *sim_cluster_create(const struct sim_cluster_options *options
         .latency = options->disk_latency ? options->disk_latency : 200 * MICROSECOND,
         .drain = options->drain ? options->drain : 100 * MILLISECOND,
         .same_host = options->same_host,
+        .base = options->base,
     });
     cluster->network = sim_network_create(
         &cluster->time, &(struct sim_network_config){.nodes = cluster->node_count,
@@ -93,7 +94,11 @@ struct sim_cluster *sim_cluster_create(const struct sim_cluster_options *options
     };
     for (unsigned i = 0; i < cluster->node_count; i++)
         cluster->nodes[i] = (struct sim_node){.cluster = cluster, .id = i + 1};
-    CHECK_EQUAL(sim_mkfs(&cluster->time, cluster->disk, &options->mkfs, &cluster->config.super), 0);
+    if (options->base)
+        sim_disk_peek(cluster->disk, 0, &cluster->config.super, sizeof(cluster->config.super));
+    else
+        CHECK_EQUAL(sim_mkfs(&cluster->time, cluster->disk, &options->mkfs, &cluster->config.super),
+                    0);
     return cluster;
 }
 

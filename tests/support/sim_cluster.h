@@ -37,6 +37,7 @@ struct sim_cluster_options {
     bool same_host;
     uint64_t network_latency, detection; /* as in sim_network_config */
     struct mkfs_options mkfs;
+    const struct sim_disk *base; /* a volume to start from, in place of a new one */
 };
 
 struct sim_cluster {

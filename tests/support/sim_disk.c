@@ -86,7 +86,14 @@ static struct shelf *find_shelf(const struct sim_disk *disk, uint64_t offset)
 static struct page *find_page(const struct sim_disk *disk, uint64_t offset)
 {
     const struct shelf *shelf = find_shelf(disk, offset);
-    return shelf ? shelf->pages[offset % SHELF_BYTES / PAGE_BYTES] : NULL;
+    struct page *page = shelf ? shelf->pages[offset % SHELF_BYTES / PAGE_BYTES] : NULL;
+
+    return page || !disk->options.base ? page : find_page(disk->options.base, offset);
+}
+
+static bool shelf_is_blank(const struct sim_disk *disk, uint64_t offset)
+{
+    return !disk || (!find_shelf(disk, offset) && shelf_is_blank(disk->options.base, offset));
 }
 
 static struct page *page_at(struct sim_disk *disk, uint64_t offset)
@@ -98,7 +105,13 @@ static struct page *page_at(struct sim_disk *disk, uint64_t offset)
         hash_insert(&disk->shelves, &shelf->link, offset / SHELF_BYTES);
     }
     struct page **page = &shelf->pages[offset % SHELF_BYTES / PAGE_BYTES];
-    return *page ? *page : (*page = xalloc(sizeof(**page)));
+    if (!*page) {
+        const struct page *inherited = find_page(disk, offset);
+        *page = xalloc(sizeof(**page));
+        if (inherited)
+            memcpy((*page)->stable, memcpy((*page)->seen, inherited->seen, PAGE_BYTES), PAGE_BYTES);
+    }
+    return *page;
 }
 
 void sim_disk_peek(struct sim_disk *disk, uint64_t offset, void *buffer, size_t length)
@@ -106,7 +119,7 @@ void sim_disk_peek(struct sim_disk *disk, uint64_t offset, void *buffer, size_t 
     assert(offset + length <= disk->options.size);
     for (size_t done = 0, part; done < length; done += part, offset += part) {
         const struct page *page = find_page(disk, offset);
-        size_t unit = page || find_shelf(disk, offset) ? PAGE_BYTES : SHELF_BYTES;
+        size_t unit = !page && shelf_is_blank(disk, offset) ? SHELF_BYTES : PAGE_BYTES;
         part = MIN(length - done, unit - offset % unit);
         if (page)
             memmove((uint8_t *)buffer + done, page->seen + offset % PAGE_BYTES, part);

@@ -14,6 +14,9 @@ struct sim_disk_options {
     uint64_t latency; /* of a typical command; some take ten times as long. 0 is allowed */
     uint64_t drain;   /* how late a crashed or fenced node's write may land; expel takes this */
     bool same_host;   /* the fence offers has_ended */
+
+    /* It starts as a copy of this one, which must outlast it and stay as it is. */
+    const struct sim_disk *base;
 };
 
 enum {

@@ -57,7 +57,7 @@ static void make_special(struct sim_node *node, const char *name, mode_t type, c
                             .new = {.mode = type | 0644, .target = target}});
 }
 
-static void populate(struct sim_node *node)
+static void populate(struct sim_node *node, unsigned many_files)
 {
     struct fs_ref root = fs_root(node->fs), dir = sim_mkdir(node, root, "dir");
     char text[BLOB_BYTES + 1] = "";
@@ -78,13 +78,14 @@ static void populate(struct sim_node *node)
     make_spaced(node, "deleted", 1, 2);
 
     struct fs_ref many = sim_mkdir(node, root, "many");
-    for (unsigned i = 0; i < SPECIMEN_MANY; i++) {
+    for (unsigned i = 0; i < many_files; i++) {
         snprintf(text, sizeof(text), "%u", i);
         make_tiny(node, many, text);
     }
 }
 
-void specimen_make(struct specimen *specimen, uint64_t seed, uint32_t inode_size)
+void specimen_make_with(struct specimen *specimen, uint64_t seed, uint32_t inode_size,
+                        unsigned many_files)
 {
     struct sim_cluster *cluster = sim_cluster_create(&(struct sim_cluster_options){
         .seed = seed, .mkfs = {.slots = 2, .inode_size = inode_size, .local = true}});
@@ -95,12 +96,17 @@ void specimen_make(struct specimen *specimen, uint64_t seed, uint32_t inode_size
                                   .super = cluster->config.super,
                                   .geometry = super_geometry(&cluster->config.super)};
     struct sim_node *node = mount(specimen);
-    populate(node);
+    populate(node, many_files);
     sim_remount(node);
     specimen->deleted = specimen_lookup(specimen, "/deleted");
     CHECK_EQUAL(sim_unlink(node, fs_root(node->fs), "deleted"), 0);
     CHECK_EQUAL(sim_unmount(node), 0);
     specimen_losses(specimen);
+}
+
+void specimen_make(struct specimen *specimen, uint64_t seed, uint32_t inode_size)
+{
+    specimen_make_with(specimen, seed, inode_size, SPECIMEN_MANY);
 }
 
 void specimen_destroy(struct specimen *specimen)

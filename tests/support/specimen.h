@@ -35,6 +35,8 @@ struct specimen {
 };
 
 void specimen_make(struct specimen *specimen, uint64_t seed, uint32_t inode_size);
+void specimen_make_with(struct specimen *specimen, uint64_t seed, uint32_t inode_size,
+                        unsigned many_files);
 void specimen_destroy(struct specimen *specimen);
 
 /* Mounts it, makes /new/0, /new/1 and /new/2 with a commit for each, and crashes with a deleted
