@@ -1,0 +1,152 @@
+/* Faults at chosen moments, of kinds that the simulator hits upon only now and then. */
+#include <stdlib.h>
+
+#include "fs/volume.h"
+#include "tests/support/sim_tree.h"
+#include "tests/support/unit.h"
+
+static struct sim_cluster *cluster;
+static struct sim_node *first, *second;
+
+static void begin(void)
+{
+    cluster = sim_cluster_create(&(struct sim_cluster_options){.nodes = 2});
+    first = &cluster->nodes[0];
+    second = &cluster->nodes[1];
+    CHECK_EQUAL(sim_mount(first), 0);
+}
+
+static struct fs_ref make_synced(struct sim_node *node, const char *name)
+{
+    struct fs_ref file = sim_create(node, fs_root(node->fs), name);
+
+    sim_sync(node, file);
+    return file;
+}
+
+/* Leaves a journal to be replayed, and the two nodes apart, each with quorum. */
+static void crash_and_split(void)
+{
+    begin();
+    make_synced(first, "before");
+    sim_power_cut(cluster);
+    sim_network_move(cluster->network, second->id, 1);
+    sim_time_run(&cluster->time, 10 * SECOND);
+}
+
+static void only_one_side_recovers_from_an_outage(void)
+{
+    for (uint64_t lead = 0; lead < 5 * SECOND; lead = 4 * lead + 100 * MICROSECOND) {
+        crash_and_split();
+        CHECK_EQUAL(sim_mount_begin(first), 0);
+        sim_time_run(&cluster->time, lead);
+        CHECK_EQUAL(sim_mount_begin(second), 0);
+        sim_time_run(&cluster->time, 20 * SECOND);
+
+        CHECK(first->settled && second->settled);
+        CHECK(first->failure == -EBUSY || second->failure == -EBUSY);
+        CHECK(!first->failure || !first->port->device.counts[IO_JOURNAL].writes);
+        CHECK(!second->failure || !second->port->device.counts[IO_JOURNAL].writes);
+        sim_power_cut(cluster);
+        CHECK_EQUAL(sim_mount(first), 0);
+        sim_cluster_finish(cluster);
+    }
+}
+
+static void mount_frozen_in_a_replay_is_fenced(void)
+{
+    struct fs_ref ref;
+
+    crash_and_split();
+    CHECK_EQUAL(sim_mount_begin(first), 0);
+    while (!first->fs->recovery.replay.image_count)
+        CHECK(sim_time_step(&cluster->time, NEVER) && !first->settled);
+    first->clock.frozen = true;
+
+    CHECK_EQUAL(sim_mount(second), 0);
+    make_synced(second, "after");
+    CHECK_EQUAL(sim_unmount(second), 0);
+    first->clock.frozen = false;
+    sim_time_run(&cluster->time, 20 * SECOND);
+    CHECK_EQUAL(first->failure, -ENOLINK);
+    sim_kill(first);
+
+    /* Its door has been cleared, so nobody waits for it again. */
+    uint64_t start = cluster->time.now;
+    CHECK_EQUAL(sim_mount(second), 0);
+    CHECK(cluster->time.now - start < HEARTBEAT_PATIENCE);
+    CHECK_EQUAL(sim_lookup(second, fs_root(second->fs), "before", &ref), 0);
+    CHECK_EQUAL(sim_lookup(second, fs_root(second->fs), "after", &ref), 0);
+    sim_cluster_finish(cluster);
+}
+
+static void empty_cache(struct sim_node *node)
+{
+    struct store *store = fs_store(node->fs);
+    uint64_t budget = store->cache.budget;
+
+    journal_checkpoint(store);
+    sim_time_run(&cluster->time, 100 * MILLISECOND);
+    store->cache.budget = 0;
+    cache_trim(store);
+    store->cache.budget = budget;
+}
+
+static void write_back_needs_no_group_header(void)
+{
+    begin();
+    CHECK_EQUAL(sim_mount(second), 0);
+    struct fs_ref file = make_synced(first, "kept");
+    make_synced(first, "doomed");
+    CHECK_EQUAL(sim_unlink(second, fs_root(second->fs), "doomed"), 0);
+    CHECK_EQUAL(sim_fill(first, file, 0, 9000), 0);
+    sim_time_run(&cluster->time, SECOND); /* the second node takes the header to free the inode */
+    empty_cache(first);
+    CHECK(fs_stats(first->fs).dirty_data_bytes);
+
+    sim_time_run(&cluster->time, cluster->config.commit_interval);
+    CHECK_EQUAL(fs_stats(first->fs).dirty_data_bytes, 0);
+    CHECK_EQUAL(sim_stat(second, file).st_size, 9000);
+    sim_cluster_finish(cluster);
+}
+
+static int fail_metadata_reads(void *context, const struct io *io)
+{
+    return io->type == IO_READ && io->purpose == IO_METADATA ? -EIO : 0;
+}
+
+static void failed_write_back_stops_the_mount(void)
+{
+    begin();
+    struct fs_ref file = make_synced(first, "file");
+    CHECK_EQUAL(sim_fill(first, file, 0, 9000), 0);
+    empty_cache(first);
+    first->port->fault = fail_metadata_reads;
+    sim_time_run(&cluster->time, cluster->config.commit_interval);
+
+    CHECK(first->failure);
+    CHECK_EQUAL(call_run(first, &(struct call){.kind = CALL_SYNC, .ref = file}), -EIO);
+    sim_kill(first);
+    CHECK_EQUAL(sim_mount(first), 0);
+    sim_cluster_finish(cluster);
+}
+
+static int fail_everything(void *context, const struct io *io)
+{
+    return -EIO;
+}
+
+static void lost_disk_is_not_a_full_one(void)
+{
+    begin();
+    struct fs_ref file = make_synced(first, "file");
+    first->port->fault = fail_everything;
+    CHECK_EQUAL(sim_fill(first, file, 0, 9000), -EIO);
+    sim_kill(first);
+    CHECK_EQUAL(sim_mount(first), 0);
+    sim_cluster_finish(cluster);
+}
+
+UNIT_MAIN(TEST(only_one_side_recovers_from_an_outage), TEST(mount_frozen_in_a_replay_is_fenced),
+          TEST(write_back_needs_no_group_header), TEST(failed_write_back_stops_the_mount),
+          TEST(lost_disk_is_not_a_full_one))
