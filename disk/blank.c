@@ -20,7 +20,8 @@ uint64_t allocatable_end(const struct geometry *geometry, uint64_t block)
 
 uint64_t fixed_place_blocks(const struct geometry *geometry)
 {
-    return div_round_up(geometry->blocks, REGION_BLOCKS) * REGION_HEAD_BLOCKS + SLOT_TABLE_BLOCKS + 1;
+    return div_round_up(geometry->blocks, REGION_BLOCKS) * REGION_HEAD_BLOCKS + SLOT_TABLE_BLOCKS +
+           1;
 }
 
 void blank_bitmap(const struct geometry *geometry, struct disk_bitmap *bitmap, uint64_t chunk)

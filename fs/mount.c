@@ -185,7 +185,8 @@ static int best_free_slot(struct fs *fs, const struct slot_table *table)
         const struct disk_slot_entry *entry = &table->slots[slot].entry;
         bool same_node = get32(entry->node_id) == dlm_node_id(fs_dlm(fs));
         int rank = !get64(entry->incarnation) ? 2 : same_node ? 3 : 1;
-        if (!slot_is_mounted(&table->slots[slot]) && rank > best_rank && !may_be_written_late(fs, entry)) {
+        if (!slot_is_mounted(&table->slots[slot]) && rank > best_rank &&
+            !may_be_written_late(fs, entry)) {
             best = (int)slot;
             best_rank = rank;
         }

@@ -81,7 +81,8 @@ static void cluster_failed(void *context, int err)
 {
     struct fs *fs = context;
 
-    if (fs->phase == FS_MOUNTING && !fs->mounting.has_slot && !fs->gate.looking && !recovery_is_busy(fs)) {
+    if (fs->phase == FS_MOUNTING && !fs->mounting.has_slot && !fs->gate.looking &&
+        !recovery_is_busy(fs)) {
         fs->refusal = err;
         depart_left(fs);
     } else {

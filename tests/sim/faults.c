@@ -246,7 +246,8 @@ static void strike(struct host *host, enum fault fault)
 
 static void set_ambush(struct timer *timer)
 {
-    static const unsigned at_leisure[ACTIVITIES] = {12, 1, 1, 2}, at_once[ACTIVITIES] = {2, 4, 2, 0};
+    static const unsigned at_leisure[ACTIVITIES] = {12, 1, 1, 2},
+                          at_once[ACTIVITIES] = {2, 4, 2, 0};
     struct world *world = container_of(timer, struct world, ambush.timer);
     struct ambush *ambush = &world->ambush;
 

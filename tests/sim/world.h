@@ -152,8 +152,9 @@ struct world {
     unsigned crashes_left;
 };
 
-#define BALLAST "ballast" /* a file in the root that takes up room, and that the model leaves out  \
-                           */
+#define BALLAST                                                                                    \
+    "ballast" /* a file in the root that takes up room, and that the model leaves out              \
+               */
 
 static inline uint64_t draw(struct world *world, uint64_t limit)
 {
