@@ -152,6 +152,7 @@ uint32_t lock_request(struct lock *lock, const struct lock_set *need, enum lock_
     struct request *request = xalloc(sizeof(*request));
     cache->last_request = cache->last_request % UINT32_MAX + 1;
     request->lock = lock;
+    request->cut_short = lock->state != LOCK_STEADY && lock_set_overlaps(&lock->leaving, need);
     request->asked = (struct table_request){
         .name = lock_name(lock),
         .id = cache->last_request,

@@ -30,6 +30,7 @@ struct request {
     struct lock *lock;
     enum request_state state;
     struct table_request asked;
+    bool cut_short; /* made while we were still giving those members up */
 
     /* Once granted. */
     struct list grant_link;
@@ -41,7 +42,7 @@ struct request {
 struct tenure {
     struct list link;
     struct lock_set members;
-    uint64_t length;
+    uint64_t length, longest_pause;
     uint64_t start, last_use; /* both the time of the grant, until the first use */
     bool used;
 };

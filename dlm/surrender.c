@@ -94,6 +94,8 @@ void tenure_begin(struct lock *lock, const struct request *request)
     tenure->members = request->asked.need;
     tenure->length =
         clamp(TENURE_FACTOR * (lock->handover_cost + 2 * trip), TENURE_MIN, TENURE_MAX);
+    /* A user that had more to do last time is only being held up when it pauses. */
+    tenure->longest_pause = request->cut_short ? tenure->length / 2 : TENURE_IDLE;
     tenure->start = tenure->last_use = now;
     list_append(&lock->tenures, &tenure->link);
 }
@@ -124,7 +126,7 @@ static uint64_t tenure_end(const struct lock *lock, const struct lock_set *membe
         if (!lock_set_overlaps(&tenure->members, members))
             continue;
         if (!lock_set_overlaps(&tenure->members, busy))
-            end = MIN(end, tenure->last_use + TENURE_IDLE);
+            end = MIN(end, tenure->last_use + tenure->longest_pause);
         latest = MAX(latest, end);
     }
     return latest;
