@@ -143,7 +143,12 @@ int group_read_inode(struct txn *txn, uint64_t ino, enum lock_mode mode, enum ev
         return absent(evidence, "inode", ino);
     struct lock *lock = lock_of(txn, LOCK_GROUP, start);
     struct record_id id = inode_id(geometry, ino, 0);
-    TRY(txn_lock(txn, lock, index, mode, NULL));
+    int result = txn_lock(txn, lock, index, mode, NULL);
+
+    /* The inode will have to be read, and a header that is in use is not given for a mere wish. */
+    if (result && lock_contended(lock) && !lock_set_has(lock_usable(lock, LOCK_SHARED), index))
+        lock_only(txn, lock, 0, LOCK_SHARED);
+    TRY(result);
     *inode = txn_cached(txn, &id);
     if (*inode)
         return 0;

@@ -53,15 +53,37 @@ static struct recent_write *recent_write(struct fs *fs, uint64_t ino)
     return &fs->recent_writes[(ino ^ inode_group(ino)) % RECENT_WRITES];
 }
 
-static bool expects_to_write(struct txn *txn, uint64_t ino)
+static bool was_written_lately(struct txn *txn, uint64_t ino)
 {
     const struct recent_write *recent = recent_write(fs_of(txn), ino);
 
-    if (recent->ino != ino)
+    return recent->ino == ino && clock_now(txn->store->clock) < recent->until;
+}
+
+static bool expects_to_write(struct txn *txn, uint64_t ino)
+{
+    if (recent_write(fs_of(txn), ino)->ino != ino || txn->draining)
         return false;
     const struct lock *lock = lock_of(txn, LOCK_GROUP, inode_group(ino));
     return !lock_set_has(lock_usable(lock, LOCK_SHARED), inode_index(ino)) &&
-           clock_now(txn->store->clock) < recent->until;
+           was_written_lately(txn, ino);
+}
+
+/* Where nodes take turns at a directory, a file that one looks up it mostly goes on to replace or
+ * remove. If another node takes the file back, the guess was wrong and is not repeated. */
+enum lock_mode inode_lookup_mode(const struct inode *directory, uint64_t ino)
+{
+    const struct record *record = directory->tree.root;
+    struct txn *txn = directory->tree.txn;
+
+    if (!lock_member_contended(record->holder->lock, record->member) ||
+        !was_written_lately(txn, directory->ino))
+        return LOCK_SHARED;
+    const struct lock *lock = lock_of(txn, LOCK_GROUP, inode_group(ino));
+    return lock_set_has(lock_usable(lock, LOCK_SHARED), inode_index(ino)) ||
+                   lock_member_contended(lock, inode_index(ino))
+               ? LOCK_SHARED
+               : LOCK_EXCLUSIVE;
 }
 
 int inode_read(struct txn *txn, uint64_t ino, enum lock_mode mode, enum evidence evidence,
@@ -69,8 +91,12 @@ int inode_read(struct txn *txn, uint64_t ino, enum lock_mode mode, enum evidence
 {
     struct record *record;
 
-    if (mode == LOCK_SHARED && expects_to_write(txn, ino))
+    if (expects_to_write(txn, ino)) {
+        uint64_t child_group = recent_write(fs_of(txn), ino)->child_group;
+        if (child_group) /* whoever has looked at those children has taken the header too */
+            lock_prefetch(lock_of(txn, LOCK_GROUP, child_group), 0, LOCK_EXCLUSIVE);
         mode = LOCK_EXCLUSIVE;
+    }
     TRY(group_read_inode(txn, ino, mode, evidence, &record));
     inode_wrap(txn, record, inode);
     return 0;
@@ -163,9 +189,20 @@ int inode_touch(struct inode *inode, enum touch times)
     for (unsigned which = 0; which < INODE_TIMES; which++)
         if (times & 1U << which)
             inode_set_time(inode, which, now);
-    *recent_write(inode->fs, inode->ino) =
-        (struct recent_write){inode->ino, clock_now(clock) + WRITER_MEMORY};
+
+    struct recent_write *recent = recent_write(inode->fs, inode->ino);
+    if (recent->ino != inode->ino)
+        *recent = (struct recent_write){.ino = inode->ino};
+    recent->until = clock_now(clock) + WRITER_MEMORY;
     return 0;
+}
+
+void inode_note_child(const struct inode *directory, const struct inode *child)
+{
+    struct recent_write *recent = recent_write(directory->fs, directory->ino);
+
+    if (recent->ino == directory->ino)
+        recent->child_group = inode_group(child->ino);
 }
 
 static bool is_before(struct timespec a, struct timespec b)

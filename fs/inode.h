@@ -20,6 +20,9 @@ int inode_get(struct txn *txn, struct fs_ref ref, enum lock_mode mode, struct in
 /* The same for a regular file: -EISDIR or -EINVAL for anything else. */
 int inode_get_file(struct txn *txn, struct fs_ref ref, enum lock_mode mode, struct inode *inode);
 
+/* How to lock a file that has been found in the directory, to read it. */
+enum lock_mode inode_lookup_mode(const struct inode *directory, uint64_t ino);
+
 /* For a record that is held already. */
 void inode_wrap(struct txn *txn, struct record *record, struct inode *inode);
 
@@ -51,6 +54,9 @@ int inode_touch(struct inode *inode, enum touch times);
 
 /* Brings the access time up to date if the mount wants that. Comes last in its transaction. */
 int inode_note_access(struct inode *inode);
+
+/* The directory has got a new inode, and will want more from that group when it comes back. */
+void inode_note_child(const struct inode *directory, const struct inode *child);
 
 int inode_add_blocks(struct inode *inode, int64_t blocks);
 void inode_set_time(struct inode *inode, enum inode_time which, struct timespec time);

@@ -27,7 +27,9 @@ int fs_lookup(struct txn *txn, struct fs_name name, struct fs_attr *attr)
 
     TRY(directory_get(txn, name.dir, LOCK_SHARED, &directory));
     TRY(directory_find(&directory, name.name, &entry));
-    TRY(directory_child(&directory, &entry, LOCK_SHARED, &child));
+    TRY(directory_child(&directory, &entry,
+                        entry.type == DT_DIR ? LOCK_SHARED : inode_lookup_mode(&directory, entry.ino),
+                        &child));
     inode_describe(&child, attr);
     return 0;
 }
@@ -103,6 +105,7 @@ int fs_create(struct txn *txn, struct fs_name name, const struct fs_new *new, st
     TRY(get_vacancy(txn, name, &directory));
     TRY(make_child(&directory, new, &child));
     TRY(directory_add(&directory, name.name, &child));
+    inode_note_child(&directory, &child);
     inode_describe(&child, attr);
     return 0;
 }

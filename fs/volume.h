@@ -88,7 +88,8 @@ struct fs {
     /* inode.c */
     struct recent_write {
         uint64_t ino, until;
-    } recent_writes[RECENT_WRITES];
+        uint64_t child_group; /* of a directory: where its latest child went, or 0 */
+} recent_writes[RECENT_WRITES];
 };
 
 static inline struct store *fs_store(struct fs *fs)
