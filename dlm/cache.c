@@ -263,6 +263,19 @@ bool lock_claimed_elsewhere(const struct lock *lock, unsigned member)
     return false;
 }
 
+unsigned lock_other_holders(const struct lock *lock, unsigned member)
+{
+    const struct table_lock *entry = table_find(&lock->dlm->table, lock_name(lock));
+    unsigned count = 0;
+
+    if (!entry)
+        return 0;
+    list_for_each (holder, &entry->holders, struct table_holder, link)
+        count +=
+            holder->seat != lock->dlm->epoch.seat && lock_set_has(&holder->holding.shared, member);
+    return count;
+}
+
 void cache_apply_claims(struct dlm *dlm, unsigned seat, struct reader *reader)
 {
     uint64_t name = take_number(reader, UINT64_MAX);

@@ -127,6 +127,9 @@ const struct lock_set *lock_held(const struct lock *lock, enum lock_mode mode);
 bool lock_member_contended(const struct lock *lock, unsigned member);
 bool lock_contended(const struct lock *lock);
 
+/* How many other nodes hold the member. */
+unsigned lock_other_holders(const struct lock *lock, unsigned member);
+
 /* Ends a surrender. `claims` are those of its members that the user still refers to; they are
  * published with the release and block nobody. */
 void lock_surrendered(struct lock *lock, const struct lock_set *claims);

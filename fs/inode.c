@@ -222,6 +222,22 @@ static bool access_time_is_stale(const struct inode *inode, struct timespec now)
     return accessed.tv_sec <= now.tv_sec - RELATIME_SECONDS;
 }
 
+/* It is not worth making readers on several nodes take turns: one other holder may be the writer,
+ * but two are readers. The decision stands for the day, or they would never settle. After that
+ * the time is brought up to date, so that a file in use does not look abandoned. */
+static bool waive_access_time(struct record *record, struct timespec now)
+{
+    const struct lock *lock = record->holder->lock;
+    uint8_t today = (uint64_t)now.tv_sec / RELATIME_SECONDS % UINT8_MAX + 1;
+
+    if (lock_set_has(lock_usable(lock, LOCK_EXCLUSIVE), record->member))
+        return false;
+    if (lock_contended(lock) ||
+        (!record->atime_waived && lock_other_holders(lock, record->member) > 1))
+        record->atime_waived = today;
+    return record->atime_waived == today;
+}
+
 int inode_note_access(struct inode *inode)
 {
     const struct fs_config *config = &inode->fs->config;
@@ -232,11 +248,7 @@ int inode_note_access(struct inode *inode)
     if (!config->relatime || config->read_only)
         return 0;
     struct timespec now = clock_wall(config->clock);
-    if (!access_time_is_stale(inode, now))
-        return 0;
-
-    /* It is not worth making readers on several nodes take turns. */
-    if (lock_contended(lock) && !lock_set_has(lock_usable(lock, LOCK_EXCLUSIVE), record->member))
+    if (!access_time_is_stale(inode, now) || waive_access_time(record, now))
         return 0;
     TRY(txn_lock(txn, lock, record->member, LOCK_EXCLUSIVE, NULL));
     txn->passive = !txn->bytes;

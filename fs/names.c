@@ -27,9 +27,9 @@ int fs_lookup(struct txn *txn, struct fs_name name, struct fs_attr *attr)
 
     TRY(directory_get(txn, name.dir, LOCK_SHARED, &directory));
     TRY(directory_find(&directory, name.name, &entry));
-    TRY(directory_child(&directory, &entry,
-                        entry.type == DT_DIR ? LOCK_SHARED : inode_lookup_mode(&directory, entry.ino),
-                        &child));
+    TRY(directory_child(
+        &directory, &entry,
+        entry.type == DT_DIR ? LOCK_SHARED : inode_lookup_mode(&directory, entry.ino), &child));
     inode_describe(&child, attr);
     return 0;
 }

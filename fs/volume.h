@@ -89,7 +89,7 @@ struct fs {
     struct recent_write {
         uint64_t ino, until;
         uint64_t child_group; /* of a directory: where its latest child went, or 0 */
-} recent_writes[RECENT_WRITES];
+    } recent_writes[RECENT_WRITES];
 };
 
 static inline struct store *fs_store(struct fs *fs)

@@ -40,7 +40,8 @@ struct record {
     uint16_t member;
     uint16_t size;
     uint8_t state;
-    bool saved; /* the running transaction can undo changes to it */
+    bool saved;           /* the running transaction can undo changes to it */
+    uint8_t atime_waived; /* of an inode: a stamp of the day on which that was decided, or 0 */
     uint64_t data[];
 };
 
