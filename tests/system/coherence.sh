@@ -31,6 +31,13 @@ done
 step "data, attributes, names and locks"
 within 400 coherence "${mnt[@]}"
 
+step "a program that one node has replaced runs on another"
+for program in true false; do
+    cp "$(type -P $program)" "${mnt[1]}/program"
+    "${mnt[2]}/program" && ran=true || ran=false
+    assert_equal "$ran" "$program"
+done
+
 step "a file that is open on one node outlives its unlinking on another"
 head --bytes 100M /dev/urandom >data
 dd if=data of="${mnt[1]}/doomed" bs=1M conv=fsync status=none

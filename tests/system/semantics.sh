@@ -26,6 +26,16 @@ setfattr --name user.large --value "\"$value\"" m/large
 echo far | dd of=m/large bs=1 seek=20T status=none
 assert_refused "too large" truncate --size 2E m/large
 
+step "an access list may fill a page"
+users() {
+    seq --format user:%g:r 10001 $((10000 + $1))
+}
+most=$(($(getconf PAGESIZE) / 8 - 5))
+users $most | setfacl --modify-file - m/large
+assert_equal "$(getfacl --omit-header m/large | grep -c :)" $((most + 4))
+users $((most + 1)) >too-many
+assert_refused "too long" setfacl --modify-file too-many m/large
+
 step "a program runs from the volume"
 cp "$(type -P echo)" m/echo
 assert_equal "$(m/echo runs)" runs
