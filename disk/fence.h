@@ -47,6 +47,10 @@ struct fence_ops {
 struct fence {
     const struct fence_ops *ops;
     enum fence_method method;
+
+    /* Set by the user: a mount that was fenced may still be running, so whatever keeps it from
+     * writing has to outlast `withdraw`. */
+    bool stays_up;
 };
 
 static inline const char *fence_method_name(unsigned method)

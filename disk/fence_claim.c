@@ -111,10 +111,12 @@ static void withdraw(struct fence *fence, fence_done *done, void *context)
     struct claim_fence *claim = claim_of(fence);
 
     fence_begin(&claim->base, done, context);
-    if (claim->inner)
-        claim->inner->ops->withdraw(claim->inner, withdrawn, claim);
-    else
+    if (!claim->inner) {
         withdrawn(claim, 0);
+        return;
+    }
+    claim->inner->stays_up = fence->stays_up;
+    claim->inner->ops->withdraw(claim->inner, withdrawn, claim);
 }
 
 static void close_fence(struct fence *fence)

@@ -123,6 +123,7 @@ enum slot_flag {
     SLOT_READ_ONLY = 1,
     SLOT_LEAVING = 2, /* mounted, but will be free once it has written everything back */
     SLOT_UNTIDY = 4,  /* free, but may have a window, a free log or orphans to clean up */
+    SLOT_FENCED = 32, /* free because its mount was fenced, which may yet try to write */
 };
 
 enum fence_method {

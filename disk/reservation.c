@@ -17,7 +17,8 @@
  * write. So a mount first trades its key for a spare one, which stands for nobody, and only then
  * looks. If other mounts remain, a holder leaves its spare key behind to keep the reservation up.
  * If none do, it removes all spare keys, its own last. A mount that enrolls meanwhile is either
- * seen by that look, or finds the reservation spare or gone and takes it.
+ * seen by that look, or finds the reservation spare or gone and takes it. A fenced mount that may
+ * still be running counts as one that remains.
  */
 #include <endian.h>
 #include <inttypes.h>
@@ -326,7 +327,7 @@ static void step_while_enrolled(struct reservation *pr)
 
 static void step_while_spare(struct reservation *pr)
 {
-    bool mounts_remain = find_other_key(pr, false);
+    bool mounts_remain = find_other_key(pr, false) || pr->base.fence.stays_up;
     uint64_t other_spare = find_other_key(pr, true);
 
     if (pr->key_session != pr->session || !is_listed(pr, pr->key) ||

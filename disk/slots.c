@@ -151,6 +151,26 @@ int slot_table_find(const struct slot_table *table, uint64_t incarnation)
     return -1;
 }
 
+static bool has_successor(const struct slot_view *slots, unsigned count,
+                          const struct disk_slot_entry *entry)
+{
+    for (unsigned slot = 0; slot < count; slot++)
+        if (get32(slots[slot].entry.node_id) == get32(entry->node_id) &&
+            get64(slots[slot].entry.mounted) > get64(entry->mounted))
+            return true;
+    return false;
+}
+
+bool slots_have_outcast(const struct slot_view *slots, unsigned count)
+{
+    for (unsigned slot = 0; slot < count; slot++) {
+        const struct disk_slot_entry *entry = &slots[slot].entry;
+        if (get32(entry->flags) & SLOT_FENCED && !has_successor(slots, count, entry))
+            return true;
+    }
+    return false;
+}
+
 struct fence_target slot_fence_target(const struct slot_view *slot)
 {
     return (struct fence_target){

@@ -59,6 +59,9 @@ static inline bool slot_is_mounted(const struct slot_view *slot)
 /* The slot that a mount has, or had last; -1 if there is none. */
 int slot_table_find(const struct slot_table *table, uint64_t incarnation);
 
+/* Whether a mount has been fenced, and its node has not shown by a later one that it is over. */
+bool slots_have_outcast(const struct slot_view *slots, unsigned count);
+
 struct fence_target slot_fence_target(const struct slot_view *slot);
 
 /* Adds the write of an entry to the batch. `block` is an I/O buffer of one block. */

@@ -23,6 +23,7 @@ static void end(struct fs *fs, int err)
     recovery->obstacle = err ? xstrdup(log_last_error()) : NULL;
     recovery->current = NULL;
     recovery->fenced = false;
+    recovery->ended_at = clock_now(fs->config.clock);
     store_wake(fs_store(fs), &fs->waiters);
     if (err == -ENOLINK) {
         fs_fail(fs, fail(err, "another node has fenced this one; mount again"));
@@ -87,7 +88,7 @@ static void state_was_read(struct batch *batch, int err)
         entry.inodes_used = state->inodes_used;
     }
     entry.status = to_le32(SLOT_FREE);
-    entry.flags = to_le32(SLOT_UNTIDY);
+    entry.flags = to_le32(SLOT_UNTIDY | SLOT_FENCED);
     slot_entry_write(batch, geometry, recovery->slot, &entry, recovery->block);
     batch_run(batch, slot_was_freed);
 }

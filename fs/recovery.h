@@ -22,6 +22,7 @@ struct recovery {
     struct recovery_job *current; /* NULL when idle */
     bool fenced;                  /* the current one has been */
     char *obstacle;               /* why the last try failed, or NULL */
+    uint64_t ended_at;            /* the last try */
     bool open;
 
     int slot; /* the dead mount's, or -1 */

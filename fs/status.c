@@ -2,12 +2,6 @@
 
 #include "fs/volume.h"
 
-static const struct slot_table *newest_table(const struct fs *fs)
-{
-    return fs->heartbeat.table.read_at > fs->mounting.table.read_at ? &fs->heartbeat.table
-                                                                    : &fs->mounting.table;
-}
-
 /* Without the disk, this node can speak only for itself. */
 static bool is_stalled(const struct fs *fs, const struct slot_view *view)
 {
@@ -32,7 +26,7 @@ static enum node_state state_of(const struct fs *fs, enum standing standing,
 
 static struct fs_member describe_member(const struct fs *fs, const struct dlm_member *member)
 {
-    const struct slot_table *table = newest_table(fs);
+    const struct slot_table *table = newest_slot_table(fs);
     int slot = slot_table_find(table, member->incarnation);
     const struct slot_view *view = slot < 0 ? NULL : &table->slots[slot];
     const char *own_host = member->incarnation == fs->incarnation ? fs->config.host : NULL;

@@ -29,8 +29,17 @@ static void withdrawn(void *context, int err)
         fs->config.events->unmounted(fs->config.context);
 }
 
+static bool knows_of_outcast(const struct fs *fs)
+{
+    const struct slot_table *table = newest_slot_table(fs);
+
+    return fs->recovery.ended_at > table->read_at ||
+           slots_have_outcast(table->slots, table->geometry->slot_count);
+}
+
 static void withdraw(struct fs *fs)
 {
+    fs->config.fence->stays_up = knows_of_outcast(fs);
     fs->config.fence->ops->withdraw(fs->config.fence, withdrawn, fs);
 }
 

@@ -107,6 +107,12 @@ static inline struct fs *fs_of(const struct txn *txn)
     return fs_of_store(txn->store);
 }
 
+static inline const struct slot_table *newest_slot_table(const struct fs *fs)
+{
+    return fs->heartbeat.table.read_at > fs->mounting.table.read_at ? &fs->heartbeat.table
+                                                                    : &fs->mounting.table;
+}
+
 /* Stops the mount for good, as if it had crashed. The cause has been logged. Not within a run. */
 void fs_fail(struct fs *fs, int err);
 void fs_join_cluster(struct fs *fs);

@@ -41,10 +41,12 @@ static int survey(struct run_state *state)
 static struct disk_slot_entry freed_entry(const struct run_state *state, unsigned number,
                                           const struct slot *slot)
 {
-    struct disk_slot_entry entry = state->survey.slots[number].entry;
+    const struct slot_view *view = &state->survey.slots[number];
+    struct disk_slot_entry entry = view->entry;
+    bool fenced = slot_is_mounted(view) || get32(entry.flags) & SLOT_FENCED;
 
     entry.status = to_le32(SLOT_FREE);
-    entry.flags = to_le32(slot->untidy ? SLOT_UNTIDY : 0);
+    entry.flags = to_le32((slot->untidy ? SLOT_UNTIDY : 0) | (fenced ? SLOT_FENCED : 0));
     if (slot->untidy && !get64(entry.incarnation)) /* by which mounts tell what they have tidied */
         entry.incarnation = to_le64(state->offline->incarnation);
     entry.blocks_used = slot->state.blocks_used;
@@ -146,21 +148,25 @@ static int repair_in_rounds(struct run_state *state, const struct fsck_options *
     return 0;
 }
 
-static int repair_alone(struct run_state *state, const struct fsck_options *options)
-{
-    TRY(offline_take_over(state->offline, &state->survey));
-    TRY(start_heartbeat(state));
-    int err = repair_in_rounds(state, options);
-    stop_heartbeat(state);
-    return err ? err : free_slots(state);
-}
-
 static bool has_crashed(const struct survey *survey)
 {
     for (unsigned slot = 0; slot < survey->geometry.slot_count; slot++)
         if (survey->slots[slot].fault || slot_is_mounted(&survey->slots[slot]))
             return true;
     return false;
+}
+
+static int repair_alone(struct run_state *state, const struct fsck_options *options)
+{
+    TRY(offline_take_over(state->offline, &state->survey));
+    if (state->offline->fence)
+        state->offline->fence->stays_up =
+            has_crashed(&state->survey) ||
+            slots_have_outcast(state->survey.slots, state->survey.geometry.slot_count);
+    TRY(start_heartbeat(state));
+    int err = repair_in_rounds(state, options);
+    stop_heartbeat(state);
+    return err ? err : free_slots(state);
 }
 
 static int repair(struct run_state *state, const struct fsck_options *options)

@@ -523,8 +523,8 @@ struct sim_port *sim_disk_attach(struct sim_disk *disk, struct clock *clock)
                                           .discard_drain = SIM_DISCARD_DRAIN,
                                           .sector_size = disk->options.sector_size,
                                           .physical_sector_size = disk->options.sector_size};
-    port->public.fence =
-        (struct fence){disk->options.same_host ? &host_ops : &remote_ops, FENCE_RESERVATIONS};
+    port->public.fence = (struct fence){disk->options.same_host ? &host_ops : &remote_ops,
+                                        .method = FENCE_RESERVATIONS};
     port->disk = disk;
     port->clock = clock;
     list_init(&port->commands);

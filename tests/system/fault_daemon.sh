@@ -7,19 +7,24 @@ fingerprint() {
     cksum <"$(lab image)"
 }
 
+# stranger COMMAND: of device_shell.
+stranger() {
+    lab run 4 device_shell "$device" <<<"$1" 2>/dev/null
+}
+
 # The first read brings both lines into the kernel's cache.
 read_twice() {
     local line
     read -r line && echo "$line" && read -r <cue && read -r line && echo "$line"
 }
 
-lab_up 4 --size 512M
+lab_up 4 --size 512M --mkfs '-J 64M' # the usual journal, for the times
 
 step "a daemon is killed"
 start_work 1 2 3 4
 start_ticking 1
 assert locks_are 1 3 held
-fault kill 3
+crash 3
 takes_over 1 3
 stopwatch "a daemon is killed" 5
 has_died 3
@@ -30,7 +35,7 @@ nothing_is_lost 1
 step "its node mounts again at once, with one command"
 afresh
 start_work 1 2
-fault kill 1
+crash 1
 lab mount 1
 has_died 1
 takes_over 1 1
@@ -61,7 +66,7 @@ has_stopped 3 "fenced|put this one out"
 stop_ticking
 nothing_is_lost 1
 
-step "a frozen daemon is evicted, and resumes when no reservation is left to stop it"
+step "a frozen daemon is evicted, and resumes when all the others have unmounted"
 afresh
 start_work 1 2
 fault freeze 2
@@ -70,12 +75,18 @@ takes_over 1 2
 stopwatch "a frozen daemon is evicted"
 stop_work 1
 lab umount 1,3,4
+assert_equal "$(stranger "write 0 0")" EBUSY "what a node without a key gets"
 before=$(fingerprint)
 lab thaw 2
 has_stopped 2 "fenced|put this one out"
 assert_equal "$(fingerprint)" "$before" "the LUN's checksum"
 lab mount 1
 nothing_is_lost 1
+
+step "the reservation goes once the fenced node has been back"
+lab mount 2
+lab umount 2
+assert_equal "$(stranger keys)" 0 "the number of keys"
 
 step "a healthy node is evicted"
 afresh
