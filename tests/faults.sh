@@ -127,10 +127,20 @@ has_stopped() {
 
 # ---- Time
 
-# fault LAB_COMMAND...: causes it, and starts the stopwatch just before.
-fault() {
+start_stopwatch() {
     fault_began=${EPOCHREALTIME/./}
+}
+
+# fault LAB_COMMAND...: one whose last act is the fault.
+fault() {
     lab "$@"
+    start_stopwatch
+}
+
+# crash NODE [PROCESS]: the lab's `kill` goes on to wait.
+crash() {
+    kill -KILL "$(lab pid "$@")"
+    start_stopwatch
 }
 
 # report WHAT MILLISECONDS [TARGET_SECONDS]

@@ -49,7 +49,7 @@ printf 'old\nstale\n' >"${mnt[3]}/news"
 mkfifo cue
 read_twice <"${mnt[3]}/news" &>seen &
 reader=$!
-eventually "$PATIENCE" grep -q old seen
+eventually "$PATIENCE" grep -qs old seen
 start_work 1 2 3 4
 start_ticking 1
 fault freeze 3

@@ -39,7 +39,7 @@ lab freeze 2
 shoalctl evict 2 "${mnt[3]}"
 has_died 2
 assert has_logged 1 "killed process"
-fault kill 1
+crash 1
 takes_over 3 1
 stopwatch "a daemon is killed, on an image" 5
 has_died 1

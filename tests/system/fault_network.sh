@@ -39,7 +39,7 @@ nothing_is_lost 2
 step "a node's corosync dies"
 afresh
 start_work 1 2 3 4
-fault kill 3 corosync
+crash 3 corosync
 has_stopped 3 corosync
 takes_over 1 3
 stopwatch "a node's corosync dies" 15

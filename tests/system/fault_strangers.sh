@@ -9,13 +9,14 @@ refuses_mount() {
     refute is_mounted "$scratch/spare"
 }
 
-# refuses_copy NODE URL
+# refuses_copy NODE URL: the mount writes only the block in which it announces itself.
 refuses_copy() {
-    local before file
+    local file blocks
     file=$(lab image)${2##*/}
-    before=$(cksum <"$file")
+    cp --sparse=always "$file" before
     refuses_mount "shoalctl tune --new-uuid DEVICE" "$1" "$2"
-    assert_equal "$(cksum <"$file")" "$before" "the checksum of $file"
+    blocks=$({ cmp -l before "$file" || true; } | awk '{ print int(($1 - 1) / 4096) }' | uniq | wc -l)
+    assert_at_most "$blocks" 1 "the number of blocks that changed"
 }
 
 mkdir spare
