@@ -68,6 +68,14 @@ int fs_setattr(struct txn *txn, struct fs_ref ref, struct fs_change *change, str
     return 0;
 }
 
+int fs_note_access(struct txn *txn, struct fs_ref ref)
+{
+    struct inode inode;
+
+    TRY(inode_get(txn, ref, LOCK_SHARED, &inode));
+    return inode_note_access(&inode);
+}
+
 int fs_readlink(struct txn *txn, struct fs_ref ref, char target[MAX_TARGET_BYTES + 1])
 {
     struct inode inode;

@@ -147,6 +147,9 @@ struct fs_change {
 /* A change of owner or size also removes security.capability. */
 int fs_setattr(struct txn *txn, struct fs_ref ref, struct fs_change *change, struct fs_attr *attr);
 
+/* The file is being read from a copy. */
+int fs_note_access(struct txn *txn, struct fs_ref ref);
+
 int fs_readlink(struct txn *txn, struct fs_ref ref, char target[MAX_TARGET_BYTES + 1]);
 
 /* Takes no lock. Other nodes' changes show within a heartbeat. `progress` starts at 0. */

@@ -46,6 +46,8 @@ static int run_getattr_file(struct request *request, struct txn *txn)
     struct fs_read *read = &request->io.read;
 
     *read = (struct fs_read){0};
+    if (request->handle && request->handle->marks_access)
+        TRY(fs_note_access(txn, request->ref)); /* a cached read shows in no other way */
     TRY(run_getattr(request, txn));
 
     uint64_t size = request->attr.st.st_size;

@@ -217,6 +217,7 @@ struct fuse_file_info handle_open(struct front *front, vnode_id id, int flags,
         file = open_file_create(front, id, attr->st.st_size);
     handle->file = file;
     handle->access = flags & O_ACCMODE;
+    handle->marks_access = handle->access != O_WRONLY && !(flags & O_NOATIME);
     handle->direct = should_bypass_cache(file, flags, attr);
     list_append(&file->handles, &handle->link);
     file->holds++;

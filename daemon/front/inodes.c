@@ -187,6 +187,8 @@ double vnode_describe(struct front *front, vnode_id id, const struct fs_attr *at
 
     if (vnode->flags & VNODE_DIRECTORY) {
         lasting = lasting && gate_is_open(front, id);
+        if (attr->st.st_mode & S_ISVTX)
+            vnode->flags |= VNODE_STICKY;
     } else if (file) {
         size_described(file, attr->st.st_size);
         /* What is not cached needs no invalidation, which makes the kernel ignore a reply. */

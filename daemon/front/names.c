@@ -195,6 +195,9 @@ static int run_removal(struct request *request, struct txn *txn)
     uint32_t opcode = request_header(request)->opcode;
     int result;
 
+    TRY(check_sticky(request, txn, name_of(request)));
+    if (request->entry.new_dir && !(request->entry.flags & RENAME_NOREPLACE))
+        TRY(check_sticky(request, txn, new_name_of(request)));
     request->front->removing = true;
     if (opcode == FUSE_UNLINK)
         result = fs_unlink(txn, request->entry.name, &request->entry.orphan);

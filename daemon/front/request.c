@@ -1,6 +1,5 @@
 #include "daemon/front/request.h"
 
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -43,23 +42,6 @@ void requests_free(struct front *front)
         free(take_spare(front, request));
     free(front->incoming);
     front->incoming = NULL;
-}
-
-/* A message names one group. The others are read from /proc, so this is for rare cases. */
-static bool caller_in_group(const struct fs_caller *caller, gid_t group)
-{
-    const struct request *request = container_of(caller, struct request, caller);
-
-    if (!request_header(request)->uid || request_header(request)->gid == group)
-        return true;
-
-    gid_t *groups = xresize(NULL, NGROUPS_MAX, sizeof(gid_t));
-    int count = fuse_req_getgroups(request->req, NGROUPS_MAX, groups);
-    bool found = false;
-    for (int i = 0; i < MIN(count, NGROUPS_MAX); i++)
-        found |= groups[i] == group;
-    free(groups);
-    return found;
 }
 
 struct request *request_begin(fuse_req_t req, const struct fuse_file_info *info)

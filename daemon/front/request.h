@@ -133,6 +133,10 @@ void xattrs_install(struct fuse_lowlevel_ops *handlers);
 /* attrs.c: fills in `attr`. */
 int run_getattr(struct request *request, struct txn *txn);
 
+/* caller.c. The second is -EPERM if the directory's sticky bit protects that name. */
+bool caller_in_group(const struct fs_caller *caller, gid_t group);
+int check_sticky(struct request *request, struct txn *txn, struct kernel_name name);
+
 /* names.c: begins a request for a name, or for one to be made. */
 struct request *request_begin_name(fuse_req_t req, const char *name);
 struct request *request_begin_new(fuse_req_t req, const char *name, mode_t mode);

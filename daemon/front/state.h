@@ -51,6 +51,7 @@ enum vnode_flag {
 
     VNODE_SPECIAL = 1 << 10, /* a FIFO or device, which is opened without a word to us */
     VNODE_UNNAMED = 1 << 11, /* made with O_TMPFILE, and not linked yet */
+    VNODE_STICKY = 1 << 12,  /* it has been described with that bit */
 };
 
 struct waiter {
@@ -189,6 +190,11 @@ bool vnode_is_idle(const struct front *front, vnode_id id);
 void vnode_orphaned(struct front *front, uint64_t ino);
 void vnode_closed(struct front *front, vnode_id id);
 
+/* ---- caller.c */
+
+/* Reads a hexadecimal field of /proc/THREAD/status. False if there is none. */
+bool thread_status(pid_t thread, const char *field, uint64_t *bits);
+
 /* ---- leases.c */
 
 void leases_close(struct front *front);
@@ -269,9 +275,10 @@ struct open_file {
 struct handle {
     struct list link;
     struct open_file *file;
-    int access;       /* O_RDONLY, O_WRONLY or O_RDWR */
-    bool direct;      /* reads and writes bypass the page cache */
-    uint64_t horizon; /* of a directory's listing */
+    int access;        /* O_RDONLY, O_WRONLY or O_RDWR */
+    bool marks_access; /* its reads update the access time */
+    bool direct;       /* reads and writes bypass the page cache */
+    uint64_t horizon;  /* of a directory's listing */
 };
 
 static inline struct handle *handle_of(const struct fuse_file_info *info)

@@ -5,15 +5,10 @@
  * from a disk. So /proc is asked whether the caller is dying.
  */
 #include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
-#include "base/text.h"
 #include "daemon/front/state.h"
 
 #define VIGIL_INTERVAL (250 * MILLISECOND)
-#define PENDING_FIELD "SigPnd:"
 
 /* A short wait is seen through, so that a process's locks are free when it has exited. */
 enum {
@@ -25,22 +20,12 @@ enum {
  * lock that a process holds while exec closes files. */
 static bool is_dying(const struct vigil *vigil)
 {
-    char path[32], *line = NULL;
-    size_t capacity = 0;
-    bool killed = false, has_memory = false;
+    uint64_t pending, size;
 
-    snprintf(path, sizeof(path), "/proc/%d/status", vigil->pid);
-    FILE *status = fopen(path, "re");
-    if (!status)
+    if (!thread_status(vigil->pid, "SigPnd:", &pending))
         return false;
-    while (getline(&line, &capacity, status) > 0) {
-        has_memory |= has_prefix(line, "VmSize:");
-        if (has_prefix(line, PENDING_FIELD))
-            killed = strtoull(line + strlen(PENDING_FIELD), NULL, 16) >> (SIGKILL - 1) & 1;
-    }
-    free(line);
-    fclose(status);
-    return killed || (vigil->even_at_exit && !has_memory);
+    return pending >> (SIGKILL - 1) & 1 ||
+           (vigil->even_at_exit && !thread_status(vigil->pid, "VmSize:", &size));
 }
 
 static void look_at_callers(struct timer *timer)

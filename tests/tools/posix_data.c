@@ -132,6 +132,20 @@ static void writes_that_keep_size_and_time(void)
     EXPECT(has_text(AT_FDCWD, "file", "new"));
 }
 
+static void a_cached_read_is_an_access(void)
+{
+    int fd = open_file(O_RDWR);
+
+    EXPECT_EQUAL(write(fd, "cached", 6), 6);
+    EXPECT(reads_as(fd, 0, "cached"));
+    MUST(futimens(fd, (struct timespec[]){{1000, 0}, {0, UTIME_OMIT}}));
+    EXPECT(reads_as(open_file(O_RDONLY | O_NOATIME), 0, "cached"));
+    EXPECT_EQUAL(status_of(fd, "").st_atime, 1000);
+    sleep(1); /* for which the kernel asks nothing */
+    EXPECT(reads_as(fd, 0, "cached"));
+    EXPECT(status_of(fd, "").st_atime > 1000);
+}
+
 static void expect_from_another_process(off_t start, int err)
 {
     IN_CHILD {
@@ -183,6 +197,7 @@ int main(void)
         SCENARIO(copies),
         SCENARIO(mappings),
         SCENARIO(writes_that_keep_size_and_time),
+        SCENARIO(a_cached_read_is_an_access),
         SCENARIO(process_locks),
         SCENARIO(open_file_locks),
     };

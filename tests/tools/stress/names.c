@@ -258,11 +258,32 @@ static void strangers_move(struct player *player)
     MUST(seteuid(0));
 }
 
+/* ---- Sticky: nobody takes a stranger's name away, not even one that was free a moment ago */
+
+static void sticky_set_up(struct player *player)
+{
+    MUST(fchmod(player->dir, S_ISVTX | ACCESSPERMS));
+}
+
+static void sticky_move(struct player *player)
+{
+    struct name draft = letter(player->number);
+
+    MUST(seteuid(FIRST_USER + player->number));
+    put_text(player->dir, draft.text, draft.text);
+    if (MAY_FAIL(renameat(player->dir, draft.text, player->dir, "seat"), EPERM)) {
+        EXPECT(has_text(player->dir, "seat", draft.text));
+        MUST(unlinkat(player->dir, "seat", 0));
+    }
+    MUST(seteuid(0));
+}
+
 const struct game name_games[] = {
     {"tokens", 0, tokens_set_up, tokens_move, tokens_audit},
     {"branches", 0, branches_set_up, branches_move, branches_audit},
     {"ledger", sizeof(struct ledger), ledger_set_up, ledger_move, ledger_audit},
     {"lockdir", sizeof(atomic_int), no_set_up, lockdir_move, NULL},
     {"strangers", 0, no_set_up, strangers_move, NULL},
+    {"sticky", 0, sticky_set_up, sticky_move, NULL},
     {0},
 };
