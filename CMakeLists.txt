@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(shoal VERSION 0.1.0 DESCRIPTION "Shared-disk cluster filesystem" LANGUAGES C)
 
 option(SHOAL_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(SHOAL_FUZZ "Also build the fuzzers; needs clang and SHOAL_SANITIZE" OFF)
 option(SHOAL_WERROR "Treat compiler warnings as errors" OFF)
 
 include(CTest)
@@ -28,6 +29,9 @@ if(SHOAL_SANITIZE)
     add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all
                         -fno-omit-frame-pointer)
     add_link_options(-fsanitize=address,undefined)
+endif()
+if(SHOAL_FUZZ)
+    add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 
 # shoal_library(NAME DEPENDENCY...): every C file of the current folder, as shoal_NAME.

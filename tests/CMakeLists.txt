@@ -49,3 +49,4 @@ foreach(script ${scripts})
 endforeach()
 
 add_subdirectory(sim)
+add_subdirectory(fuzz)

@@ -329,8 +329,10 @@ void workload_choose(struct client *client)
 void workload_init(struct world *world)
 {
     static_assert(ARRAY_SIZE(kinds) <= ARRAY_SIZE(world->temper.call_weights), "too many kinds");
-    for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
-        world->temper.call_weights[i] = kinds[i].weight << draw(world, 4);
+    for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
+        bool crowds = kinds[i].choose == create_file && world->model.names == MOST_NAMES;
+        world->temper.call_weights[i] = kinds[i].weight << (crowds ? 5 : draw(world, 4));
+    }
 
     /* A name starts with its number. */
     for (unsigned i = 0; i < world->model.names; i++) {

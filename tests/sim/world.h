@@ -49,7 +49,7 @@ struct tally {
 
 enum {
     MOST_CLIENTS = 4, /* on a node */
-    MOST_NAMES = 400,
+    MOST_NAMES = 400, /* enough for an index */
 };
 
 /* A call, in the model's terms and in the filesystem's. */

@@ -135,8 +135,8 @@ void specimen_fill(struct specimen *specimen)
     struct fs_ref file = sim_create(node, fs_root(node->fs), "filler");
 
     for (uint64_t offset = 0, length = 64 * MIB; length >= BLOCK_BYTES;) {
-        int err =
-            call_run(node, &(struct call){CALL_FALLOCATE, file, .fallocate = {0, offset, length}});
+        int err = call_run(node, &(struct call){CALL_FALLOCATE, file,
+                                                .fallocate = {.offset = offset, .length = length}});
         CHECK(!err || err == -ENOSPC);
         offset += err ? 0 : length;
         length /= err ? 2 : 1;

@@ -1,0 +1,18 @@
+# Every build compiles the fuzzers, so that they keep up with the code. Only clang can link them.
+add_library(fuzz_volume STATIC volume.c)
+target_link_libraries(fuzz_volume PUBLIC test_support)
+foreach(name superblock records journal locks control)
+    if(SHOAL_FUZZ)
+        add_executable(fuzz_${name} ${name}.c)
+        target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+        set_target_properties(fuzz_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)
+    else()
+        add_library(fuzz_${name} OBJECT ${name}.c)
+    endif()
+    target_link_libraries(fuzz_${name} PRIVATE fuzz_volume)
+endforeach()
+
+if(NOT SHOAL_SANITIZE)
+    add_test(NAME fuzz/brief COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run --brief)
+    set_tests_properties(fuzz/brief PROPERTIES TIMEOUT 900)
+endif()

@@ -1,0 +1,249 @@
+/* Lock messages. Three real lock managers work together, and the first is the target: what it gets
+ * from the others is altered on the way, and messages are made up in their names. */
+#include <stdlib.h>
+
+#include "dlm/filelock.h"
+#include "dlm/node.h"
+#include "tests/fuzz/input.h"
+#include "tests/support/sim_transport.h"
+
+enum {
+    NODES = 3,
+    LOCKS = 3,
+    MOST_MOVES = 40,
+    MOST_STEPS = 1000000,
+};
+
+struct user {
+    struct sim_clock clock;
+    struct transport *transport;
+    struct dlm *dlm;
+    bool joined;
+    struct locker locker;
+    struct filelock_request file_lock;
+    bool file_lock_waits;
+    struct timer recovery;
+    uint64_t dead;
+};
+
+static struct world {
+    struct input input;
+    struct sim_time time;
+    struct sim_network *network;
+    struct user users[NODES];
+    uint64_t incarnations, steps;
+
+    const struct transport_events *true_events;
+    struct transport_events events;
+    unsigned patches[MESSAGE_HEARTBEAT + 1]; /* for the next message of each kind */
+} world;
+
+/* ---- The users */
+
+static void joined(void *context)
+{
+    ((struct user *)context)->joined = true;
+}
+
+static void failed(void *context, int err)
+{
+    ((struct user *)context)->joined = false;
+}
+
+static void surrender(void *context, struct lock *lock, const struct lock_set *members,
+                      enum lock_mode keep)
+{
+    lock_surrendered(lock, members);
+}
+
+static void recovered(struct timer *timer)
+{
+    struct user *user = container_of(timer, struct user, recovery);
+    dlm_recovered(user->dlm, user->dead);
+}
+
+static void recover(void *context, uint64_t incarnation, uint32_t node_id)
+{
+    struct user *user = context;
+
+    user->dead = incarnation;
+    timer_start(&user->clock.clock, &user->recovery, MILLISECOND);
+}
+
+static void ignore(void *context)
+{
+}
+
+static void ignore_lock(void *context, struct lock *lock)
+{
+}
+
+static void ignore_grant(struct locker *locker)
+{
+}
+
+static void file_lock_done(struct filelock_request *request, int err)
+{
+    container_of(request, struct user, file_lock)->file_lock_waits = false;
+}
+
+static void deliver(struct address sender, struct writer *message)
+{
+    void *exact = xalloc_raw(message->length); /* so that reading past its end shows */
+
+    if (message->length)
+        memcpy(exact, message->data, message->length);
+    world.true_events->message(world.users[0].dlm, sender, exact, message->length);
+    free(exact);
+    writer_free(message);
+}
+
+static void alter_message(void *context, struct address sender, const void *data, size_t length)
+{
+    struct writer message = {0};
+    unsigned *patches = &world.patches[((const uint8_t *)data)[1] % ARRAY_SIZE(world.patches)];
+
+    put_bytes(&message, data, length);
+    for (; *patches && sender.node != 1; --*patches)
+        input_patch(&world.input, message.data, length);
+    deliver(sender, &message);
+}
+
+static void start(struct user *user)
+{
+    static const struct dlm_events events = {
+        .joined = joined,
+        .failed = failed,
+        .left = ignore,
+        .surrender = surrender,
+        .discard = ignore_lock,
+        .claims_dropped = ignore,
+        .recover = recover,
+        .lease_renewed = ignore,
+    };
+
+    *user = (struct user){.locker.wake = ignore_grant, .recovery.fire = recovered};
+    sim_clock_init(&user->clock, &world.time);
+    user->transport = sim_transport_open(world.network, user - world.users + 1, &user->clock.clock);
+    user->dlm = dlm_join(&(struct dlm_config){.clock = &user->clock.clock,
+                                              .transport = user->transport,
+                                              .incarnation = ++world.incarnations,
+                                              .cached_locks = LOCKS,
+                                              .events = &events,
+                                              .context = user});
+    if (user == world.users) {
+        world.true_events = user->transport->events;
+        world.events = *world.true_events;
+        world.events.message = alter_message;
+        user->transport->events = &world.events;
+    }
+}
+
+static void stop(struct user *user)
+{
+    locker_finish(&user->locker);
+    dlm_destroy(user->dlm);
+    transport_close(user->transport);
+    sim_clock_destroy(&user->clock);
+}
+
+/* ---- The moves */
+
+static void pass_time(uint64_t duration)
+{
+    for (uint64_t end = world.time.now + duration; sim_time_step(&world.time, end);)
+        assert(++world.steps < MOST_STEPS);
+}
+
+static void take_lock(struct user *user, unsigned choice)
+{
+    if (!user->joined)
+        return;
+    locker_restart(&user->locker);
+    if (!lock_acquire(&user->locker, dlm_lock(user->dlm, choice % LOCKS), choice / 64,
+                      LOCK_SHARED + choice / 32 % 2, NULL))
+        locker_park(&user->locker);
+}
+
+static void take_file_lock(struct user *user, unsigned choice)
+{
+    if (!user->joined || user->file_lock_waits)
+        return;
+    user->file_lock = (struct filelock_request){
+        .lock =
+            {.file = 1, .family = choice % 2, .first = choice / 64, .last = 2, .mode = choice % 3},
+        .wait = choice & 8,
+        .done = file_lock_done,
+    };
+    user->file_lock.lock.last += user->file_lock.lock.first;
+    user->file_lock_waits = true;
+    filelock_set(user->dlm, &user->file_lock);
+}
+
+/* A batch gets the epoch's id, position and digest, without which it would be passed over. */
+static void make_up_message(const struct user *sender, enum message_kind kind)
+{
+    const struct epoch *epoch = &world.users[0].dlm->epoch;
+    struct writer message = message_begin(kind);
+    uint8_t body[64];
+
+    if (kind == MESSAGE_BATCH || kind == MESSAGE_HEARTBEAT) {
+        put_number(&message, epoch->id);
+        put_number(&message, epoch->position);
+        put_number(&message, epoch->digests[epoch->position % HISTORY]);
+    }
+    put_bytes(&message, body,
+              input_bytes(&world.input, body, input_below(&world.input, sizeof(body))));
+    if (world.users[0].dlm->phase == PHASE_OUT) /* its transport has stopped */
+        writer_free(&message);
+    else
+        deliver(sender->transport->self, &message);
+}
+
+static void move(void)
+{
+    unsigned what = input_below(&world.input, 256), choice = input_below(&world.input, 256);
+    struct user *user = &world.users[what / 8 % NODES];
+
+    switch (what % 8) {
+    case 0:
+        take_lock(user, choice);
+        break;
+    case 1:
+        take_file_lock(user, choice);
+        break;
+    case 2:
+        pass_time(choice < 240 ? choice * MILLISECOND : 5 * SECOND);
+        break;
+    case 3:
+        stop(user);
+        start(user);
+        break;
+    case 4:
+    case 5:
+        world.patches[choice % ARRAY_SIZE(world.patches)]++;
+        break;
+    default:
+        make_up_message(&world.users[1 + what / 8 % (NODES - 1)],
+                        choice & 128 ? MESSAGE_BATCH : choice % ARRAY_SIZE(world.patches));
+    }
+    pass_time(MILLISECOND);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    world = (struct world){.input = {data, size}};
+    fuzz_silence();
+    sim_time_init(&world.time, 1);
+    world.network = sim_network_create(&world.time, &(struct sim_network_config){.nodes = NODES});
+    for (unsigned i = 0; i < NODES; i++)
+        start(&world.users[i]);
+    pass_time(100 * MILLISECOND);
+    for (unsigned moves = 0; moves < MOST_MOVES && world.input.left; moves++)
+        move();
+    pass_time(SECOND);
+    for (unsigned i = 0; i < NODES; i++)
+        stop(&world.users[i]);
+    sim_network_destroy(world.network);
+    return 0;
+}
