@@ -11,9 +11,9 @@
 #include "disk/format.h"
 
 enum {
-    CELL_WIDTH = 4,
+    CELL_WIDTH = 3,
     CELL_HEIGHT = 14,
-    ROW_PITCH = CELL_HEIGHT + 3,
+    ROW_PITCH = CELL_HEIGHT + 2,
     LEAST_HEIGHT = 2, /* so that one group shows on a huge volume */
     LEFT = 76,
     TOP = 52,
@@ -152,18 +152,18 @@ static void print_row(FILE *out, const struct map *map, unsigned row)
     }
 }
 
-/* Returns how many slots have more than a journal. */
-static unsigned find_busy_slots(const struct map *map, unsigned slots[MAX_SLOTS])
+/* Returns how many slots the map shows. */
+static unsigned find_slots(const struct map *map, unsigned slots[MAX_SLOTS])
 {
-    bool busy[MAX_SLOTS] = {0};
+    bool shown[MAX_SLOTS] = {0};
     unsigned count = 0;
 
     for (size_t i = 0; i < ARRAY_SIZE(map->cells); i++)
-        for (int use = USE_INODES; use <= USE_WINDOW; use++)
-            busy[map->cells[i].shares[use].slot % MAX_SLOTS] |=
+        for (int use = USE_JOURNAL; use <= USE_WINDOW; use++)
+            shown[map->cells[i].shares[use].slot % MAX_SLOTS] |=
                 map->cells[i].shares[use].blocks > 0;
     for (unsigned slot = 0; slot < MAX_SLOTS; slot++)
-        if (busy[slot])
+        if (shown[slot])
             slots[count++] = slot;
     return count;
 }
@@ -204,7 +204,7 @@ static void print_heading(FILE *out, const struct map *map, const json_t *report
 
 void map_print_svg(FILE *out, const struct map *map, const json_t *report)
 {
-    unsigned slots[MAX_SLOTS], count = find_busy_slots(map, slots);
+    unsigned slots[MAX_SLOTS], count = find_slots(map, slots);
     int y = TOP + MAP_ROWS * ROW_PITCH + LINE, height = y + (int)(count + 1) * LINE;
 
     fprintf(out,

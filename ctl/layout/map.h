@@ -18,8 +18,8 @@ enum use {
 };
 
 enum {
-    MAP_COLUMNS = 192,
-    MAP_ROWS = 24,
+    MAP_COLUMNS = 256,
+    MAP_ROWS = 32,
 };
 
 struct map {
