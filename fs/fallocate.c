@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "alloc/window.h"
 #include "fs/edit.h"
 #include "fs/resize.h"
 #include "fs/volume.h"
@@ -72,13 +73,22 @@ static int free_middle(struct inode *inode, uint64_t *next, uint64_t end)
     return 0;
 }
 
+/* Leaves the tree what it may need for the extent: taking the volume's last blocks would fail. */
+static int allocate_some(struct inode *inode, uint64_t index, uint64_t most, struct extent *extent)
+{
+    uint64_t nodes = MAX_TREE_LEVEL + 1, available;
+
+    TRY(window_provide(inode->tree.txn, 1, MIN(most, CHUNK_BLOCKS) + nodes, &available));
+    return extent_allocate(inode, index, MAX(available, nodes + 1) - nodes, true, extent);
+}
+
 static int allocate(struct inode *inode, uint64_t *next, uint64_t end)
 {
     struct extent extent;
 
     TRY(extent_find(inode, *next, &extent));
     if (extent.index > *next)
-        TRY(extent_allocate(inode, *next, MIN(extent.index, end) - *next, true, &extent));
+        TRY(allocate_some(inode, *next, MIN(extent.index, end) - *next, &extent));
     *next = extent_end(extent);
     return 0;
 }

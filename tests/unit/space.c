@@ -190,7 +190,28 @@ static void a_file_in_more_pieces_than_the_free_log_holds_is_truncated(void)
     sim_cluster_finish(cluster);
 }
 
-UNIT_MAIN(TEST(what_one_node_frees_of_anothers_a_third_can_use),
+/* For one of these counts, the extent with the last blocks is the one that outgrows the inode. */
+static void fallocate_reaches_the_last_block_whatever_its_tree_needs(void)
+{
+    struct sim_cluster *cluster = sim_cluster_create(&(struct sim_cluster_options){0});
+    struct sim_node *node = &cluster->nodes[0];
+
+    CHECK_EQUAL(sim_mount(node), 0);
+    for (uint64_t extents = 0; extents < 16; extents++) {
+        struct fs_ref file = sim_create(node, fs_root(node->fs), "file");
+        for (uint64_t i = 0; i <= extents; i++) {
+            struct fs_fallocate range = {.offset = i * MIB, .length = i < extents ? 1 : GIB};
+            struct call call = {.kind = CALL_FALLOCATE, .ref = file, .fallocate = range};
+            CHECK_EQUAL(call_run(node, &call), i < extents ? 0 : -ENOSPC);
+        }
+        CHECK(sim_free_blocks(node) < NEAR_ZERO);
+        CHECK_EQUAL(sim_unlink(node, fs_root(node->fs), "file"), 0);
+    }
+    sim_cluster_finish(cluster);
+}
+
+UNIT_MAIN(TEST(fallocate_reaches_the_last_block_whatever_its_tree_needs),
+          TEST(what_one_node_frees_of_anothers_a_third_can_use),
           TEST(space_that_held_inodes_comes_back),
           TEST(the_windows_of_idle_and_dead_nodes_get_used),
           TEST(a_full_volume_still_takes_preallocated_writes_and_removals),
