@@ -36,7 +36,16 @@ struct allocator {
     uint64_t others_blocks_used, others_inodes_used;
 
     struct region_hints *regions;
+    uint64_t hinted_regions;
     struct list region_reads;
+    uint64_t open_blocks; /* the volume's size as every node knows it: no more is allocated */
+
+    /* A chunk that nothing may be taken from for now (see bitmap_withhold). */
+    struct {
+        bool any;
+        uint64_t chunk;
+        struct list waiters;
+    } withheld;
 
     uint64_t promised;  /* blocks of the window that dirty pages count on */
     uint64_t cursor;    /* where the window's next blocks are sought; 0 before the first */

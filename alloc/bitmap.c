@@ -2,6 +2,9 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
+
+#include "disk/blank.h"
 
 /* Other nodes' frees show only when a region is read again. */
 #define HINT_LIFETIME (30 * SECOND)
@@ -24,7 +27,7 @@ struct region_hints {
 struct region_read {
     struct allocator *alloc;
     struct list link, waiters;
-    uint64_t region;
+    uint64_t region, chunks;
     bool outdated;
     struct batch batch;
     struct disk_bitmap *bitmaps;
@@ -78,11 +81,15 @@ static struct hint *hint_of(const struct allocator *alloc, uint64_t chunk)
 
 static void learn(struct allocator *alloc, const struct disk_bitmap *bitmap)
 {
-    *hint_of(alloc, get64(bitmap->chunk)) = (struct hint){
+    struct hint *hint = hint_of(alloc, get64(bitmap->chunk));
+
+    *hint = (struct hint){
         .longest = bits_longest_run(bitmap->bits, CHUNK_BLOCKS),
         .longest_unreserved = bits_longest_run(bitmap->bits, RESERVE_START),
         .free = get32(bitmap->free),
     };
+    if (bitmap_shortfall(bitmap, alloc->open_blocks))
+        hint->longest = hint->longest_unreserved = UNSURE;
 }
 
 /* The cached bitmap, which may be newer than the disk's. */
@@ -107,7 +114,7 @@ static void region_was_read(struct batch *batch, int err)
     struct region_read *read = container_of(batch, struct region_read, batch);
     struct allocator *alloc = read->alloc;
 
-    for (uint64_t i = 0; i < chunks_in(alloc, read->region); i++) {
+    for (uint64_t i = 0; i < read->chunks; i++) {
         uint64_t chunk = read->region * REGION_CHUNKS + i;
         struct record_id id = bitmap_id(chunk);
         const struct disk_bitmap *bitmap = cached_bitmap(alloc, chunk);
@@ -127,14 +134,15 @@ static void region_was_read(struct batch *batch, int err)
 static int read_region(struct txn *txn, uint64_t region)
 {
     struct allocator *alloc = allocator_of(txn);
-    size_t bytes = chunks_in(alloc, region) * BLOCK_BYTES;
+    size_t chunks = chunks_in(alloc, region), bytes = chunks * BLOCK_BYTES;
 
     list_for_each (read, &alloc->region_reads, struct region_read, link)
         if (read->region == region)
             return txn_wait(txn, &read->waiters);
 
     struct region_read *read = xalloc(sizeof(*read));
-    *read = (struct region_read){.alloc = alloc, .region = region, .bitmaps = xalloc_io(bytes)};
+    *read = (struct region_read){
+        .alloc = alloc, .region = region, .chunks = chunks, .bitmaps = xalloc_io(bytes)};
     list_init(&read->waiters);
     list_append(&alloc->region_reads, &read->link);
     batch_init(&read->batch, txn->store->device, IO_METADATA);
@@ -151,10 +159,27 @@ void bitmap_forget_hints(struct allocator *alloc)
         read->outdated = true;
 }
 
+void bitmap_cover_volume(struct allocator *alloc)
+{
+    uint64_t before = alloc->hinted_regions;
+
+    alloc->hinted_regions = region_count(alloc);
+    alloc->regions = xresize(alloc->regions, alloc->hinted_regions, sizeof(*alloc->regions));
+    memset(alloc->regions + before, 0, (alloc->hinted_regions - before) * sizeof(*alloc->regions));
+}
+
+void bitmap_open_volume(struct allocator *alloc)
+{
+    if (alloc->open_blocks < alloc->store.geometry.blocks)
+        bitmap_forget_hints(alloc);
+    alloc->open_blocks = alloc->store.geometry.blocks;
+}
+
 void bitmap_init(struct allocator *alloc)
 {
-    alloc->regions = xalloc(region_count(alloc) * sizeof(*alloc->regions));
+    bitmap_cover_volume(alloc);
     list_init(&alloc->region_reads);
+    list_init(&alloc->withheld.waiters);
 }
 
 void bitmap_destroy(struct allocator *alloc)
@@ -166,13 +191,55 @@ void bitmap_destroy(struct allocator *alloc)
 
 /* ---- Under the lock */
 
-static int read_bitmap(struct txn *txn, uint64_t chunk, struct record **record)
+static int read_as(struct txn *txn, uint64_t chunk, enum lock_mode mode, struct record **record)
 {
     struct lock *lock = lock_of(txn, LOCK_REGION, chunk / REGION_CHUNKS);
     struct record_id id = bitmap_id(chunk);
 
-    TRY(lock_only(txn, lock, chunk % REGION_CHUNKS, LOCK_EXCLUSIVE));
+    TRY(lock_only(txn, lock, chunk % REGION_CHUNKS, mode));
     return txn_read(txn, lock, chunk % REGION_CHUNKS, &id, NULL, record);
+}
+
+int bitmap_read_shared(struct txn *txn, uint64_t chunk, struct record **record)
+{
+    return read_as(txn, chunk, LOCK_SHARED, record);
+}
+
+static int read_bitmap(struct txn *txn, uint64_t chunk, struct record **record)
+{
+    uint64_t blocks = allocator_of(txn)->open_blocks;
+
+    TRY(read_as(txn, chunk, LOCK_EXCLUSIVE, record));
+    if (bitmap_shortfall(record_data(*record), blocks)) {
+        TRY(txn_modify(txn, *record));
+        bitmap_extend(record_data(*record), blocks);
+    }
+    return 0;
+}
+
+void bitmap_withhold(struct allocator *alloc, uint64_t chunk)
+{
+    assert(!alloc->withheld.any);
+    alloc->withheld.any = true;
+    alloc->withheld.chunk = chunk;
+}
+
+void bitmap_release(struct allocator *alloc)
+{
+    alloc->withheld.any = false;
+    store_wake(&alloc->store, &alloc->withheld.waiters);
+}
+
+int bitmap_await_release(struct txn *txn, const struct lock *lock, const struct lock_set *members)
+{
+    struct allocator *alloc = allocator_of(txn);
+    uint64_t chunk = alloc->withheld.chunk;
+
+    if (alloc->withheld.any &&
+        lock_name(lock) == lock_name_of(LOCK_REGION, chunk / REGION_CHUNKS) &&
+        lock_set_has(members, chunk % REGION_CHUNKS))
+        return txn_yield(txn, &alloc->withheld.waiters);
+    return 0;
 }
 
 /* Leaves the run empty if the chunk has none, or is damaged. */
@@ -180,8 +247,13 @@ static int look_in(struct txn *txn, uint64_t chunk, uint64_t from, struct bitmap
                    struct record **bitmap, struct run *run)
 {
     struct allocator *alloc = allocator_of(txn);
-    int err = read_bitmap(txn, chunk, bitmap);
 
+    if (chunk * CHUNK_BLOCKS >= alloc->open_blocks)
+        return 0;
+    if (alloc->withheld.any && alloc->withheld.chunk == chunk)
+        return txn_yield(txn, &alloc->withheld.waiters);
+
+    int err = read_bitmap(txn, chunk, bitmap);
     if (err == -EUCLEAN) {
         *hint_of(alloc, chunk) = (struct hint){0};
         return 0;

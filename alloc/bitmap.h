@@ -17,6 +17,10 @@ void bitmap_destroy(struct allocator *alloc);
 /* Has the next search read every region again. */
 void bitmap_forget_hints(struct allocator *alloc);
 
+/* After the geometry has changed; and then once every node knows of that. */
+void bitmap_cover_volume(struct allocator *alloc);
+void bitmap_open_volume(struct allocator *alloc);
+
 enum bitmap_reach {
     REACH_NEAR, /* reads at most two regions; beyond them, goes by the hints that it has */
     REACH_ALL,
@@ -47,6 +51,17 @@ int bitmap_emptiest(struct txn *txn, uint64_t near, uint64_t *block);
 /* Marks a run free that lies within one chunk. If part of it is free already, that is logged
  * and none of it is marked, since something else may own the rest. */
 int bitmap_give(struct txn *txn, struct run run);
+
+/* For looking only. */
+int bitmap_read_shared(struct txn *txn, uint64_t chunk, struct record **record);
+
+/* Keeps the free blocks of a chunk that has just been read from being allocated, here or on any
+ * other node, until they are released. That must need nothing but the disk. */
+void bitmap_withhold(struct allocator *alloc, uint64_t chunk);
+void bitmap_release(struct allocator *alloc);
+
+/* Comes before members of any lock are given up. */
+int bitmap_await_release(struct txn *txn, const struct lock *lock, const struct lock_set *members);
 
 /* ---- For any disk_bitmap, global or a pane */
 

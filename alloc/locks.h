@@ -4,7 +4,7 @@
 #include "store/store.h"
 
 enum lock_kind {
-    LOCK_MOUNT = 1, /* one member: choosing a slot, and recovering those that nobody knows */
+    LOCK_MOUNT = 1, /* one member: mounting, or changing the superblock */
     LOCK_SLOT,      /* by slot; members are enum slot_member */
     LOCK_REGION,    /* by region; a member for each chunk's bitmap */
     LOCK_GROUP,     /* by first block; the header, and each inode with its tree and data */

@@ -17,7 +17,8 @@ static void flush_trace(struct timer *timer)
 
 static void trace_command(void *context, const struct io *io)
 {
-    static const char types[] = {[IO_READ] = 'R', [IO_WRITE] = 'W', [IO_FLUSH] = 'F'};
+    static const char types[] = {
+        [IO_READ] = 'R', [IO_WRITE] = 'W', [IO_FLUSH] = 'F', [IO_DISCARD] = 'D'};
     static const char *const purposes[IO_PURPOSES] = {
         [IO_METADATA] = "metadata", [IO_JOURNAL] = "journal",     [IO_DATA] = "data",
         [IO_ATIME] = "atime",       [IO_HEARTBEAT] = "heartbeat",

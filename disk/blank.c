@@ -24,15 +24,38 @@ uint64_t fixed_place_blocks(const struct geometry *geometry)
            1;
 }
 
+uint64_t volume_blocks_within(uint64_t blocks)
+{
+    return blocks % REGION_BLOCKS <= REGION_HEAD_BLOCKS ? blocks - blocks % REGION_BLOCKS : blocks;
+}
+
 void blank_bitmap(const struct geometry *geometry, struct disk_bitmap *bitmap, uint64_t chunk)
 {
     struct record_id id = bitmap_id(chunk);
-    uint64_t first = chunk * CHUNK_BLOCKS;
+    uint64_t first = chunk * CHUNK_BLOCKS, blocks = MIN(CHUNK_BLOCKS, geometry->blocks - first);
 
     record_init(geometry, bitmap, &id);
     bitmap->chunk = to_le64(chunk);
-    bits_assign(bitmap->bits, allocatable_from(geometry, first) - first,
-                MIN(CHUNK_BLOCKS, geometry->blocks - first), true);
+    bitmap->beyond = to_le32(CHUNK_BLOCKS - blocks);
+    bits_assign(bitmap->bits, allocatable_from(geometry, first) - first, blocks, true);
+}
+
+uint64_t bitmap_shortfall(const struct disk_bitmap *bitmap, uint64_t volume_blocks)
+{
+    uint64_t end = (get64(bitmap->chunk) + 1) * CHUNK_BLOCKS;
+    uint64_t described = end - get32(bitmap->beyond);
+
+    return clamp(volume_blocks, described, end) - described;
+}
+
+void bitmap_extend(struct disk_bitmap *bitmap, uint64_t volume_blocks)
+{
+    uint64_t from = CHUNK_BLOCKS - get32(bitmap->beyond);
+    uint64_t gained = bitmap_shortfall(bitmap, volume_blocks);
+
+    bits_assign(bitmap->bits, from, from + gained, true);
+    add32(&bitmap->free, (int64_t)gained);
+    add32(&bitmap->beyond, -(int64_t)gained);
 }
 
 void seal_bitmap(const struct geometry *geometry, struct disk_bitmap *bitmap)

@@ -1,4 +1,5 @@
-/* Records as a new volume has them, for mkfs and for repair. None is sealed unless it says so. */
+/* Records as a new volume has them, for mkfs, repair and growth. None is sealed unless it says so.
+ */
 #pragma once
 
 #include "base/clock.h"
@@ -16,8 +17,15 @@ uint64_t allocatable_end(const struct geometry *geometry, uint64_t block);
 /* How many blocks are not allocatable. */
 uint64_t fixed_place_blocks(const struct geometry *geometry);
 
+/* The largest volume that fits: none ends within a region's head. */
+uint64_t volume_blocks_within(uint64_t blocks);
+
 /* With every allocatable block free. */
 void blank_bitmap(const struct geometry *geometry, struct disk_bitmap *bitmap, uint64_t chunk);
+
+/* How many blocks a chunk has gained that its bitmap does not show yet; and marks them free. */
+uint64_t bitmap_shortfall(const struct disk_bitmap *bitmap, uint64_t volume_blocks);
+void bitmap_extend(struct disk_bitmap *bitmap, uint64_t volume_blocks);
 
 /* Counts the free blocks and seals. */
 void seal_bitmap(const struct geometry *geometry, struct disk_bitmap *bitmap);

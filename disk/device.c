@@ -42,7 +42,7 @@ void device_submit(struct device *device, struct io *io)
         assert(io->offset < device->size && io->length <= device->size - io->offset);
     }
     count(device, io);
-    if (device->trace && (io_transfers(io) || io->type == IO_FLUSH))
+    if (device->trace && io->type != IO_MEASURE)
         device->trace(device->trace_context, io);
     device->ops->submit(device, io);
 }

@@ -82,7 +82,7 @@ struct device {
     struct io_counts counts[IO_PURPOSES];
     uint64_t position;
 
-    /* If set, sees each read, write and flush as it is submitted. */
+    /* If set, sees each command but IO_MEASURE as it is submitted. */
     void (*trace)(void *context, const struct io *io);
     void *trace_context;
 };

@@ -106,7 +106,10 @@ struct disk_super {
     le32 expected_file_size; /* for directory placement */
     le32 expected_files;     /* per directory */
     uint8_t reserved[304];
-    le64 slot_start[MAX_SLOTS]; /* first block of each slot's area */
+
+    /* First block of each slot's area. The checksum takes those past `slot_count` as zero, so the
+     * next can be written ahead, and then any change is a write of the first sector alone. */
+    le64 slot_start[MAX_SLOTS];
 };
 
 /* ---- Slot table: a block for each slot, rewritten in place as its heartbeat. Owner: slot
@@ -121,9 +124,11 @@ enum slot_status {
 
 enum slot_flag {
     SLOT_READ_ONLY = 1,
-    SLOT_LEAVING = 2, /* mounted, but will be free once it has written everything back */
-    SLOT_UNTIDY = 4,  /* free, but may have a window, a free log or orphans to clean up */
-    SLOT_FENCED = 32, /* free because its mount was fenced, which may yet try to write */
+    SLOT_LEAVING = 2,   /* mounted, but will be free once it has written everything back */
+    SLOT_UNTIDY = 4,    /* free, but may have a window, a free log or orphans to clean up */
+    SLOT_GROWING = 8,   /* asks every mount to measure the device again */
+    SLOT_CONFINED = 16, /* knows of new blocks, but not yet that every other mount does */
+    SLOT_FENCED = 32,   /* free because its mount was fenced, which may yet try to write */
 };
 
 enum fence_method {
@@ -146,10 +151,15 @@ struct disk_slot_entry {
     le32 node_id;
     le32 fence_method;
     char host[72], cluster[72]; /* NUL-terminated */
+    le64 revision;              /* of the superblock that the mount knows */
+    le64 device_blocks;         /* as the mount last measured them */
+    le32 discard_drain; /* while it trims: seconds for which a discard may outlive its fencing */
+    le32 unused;
 };
 
 enum {
-    HEARTBEAT_SECONDS = 1
+    HEARTBEAT_SECONDS = 1,
+    MAX_DISCARD_DRAIN = 3600,
 };
 
 /* ---- Slot area: blocks counted from slot_start. Owner of each record: slot */
@@ -195,12 +205,23 @@ struct disk_commit {
     le32 record_crc; /* of those bytes */
 };
 
+/* Blocks set aside for a slot that is being added: its area, and then its journal's extents.
+ * Means nothing unless `slot` is the superblock's slot count. */
+struct disk_next_slot {
+    le32 slot;
+    le32 run_count;
+    struct {
+        le64 start, blocks;
+    } runs[1 + JOURNAL_EXTENTS];
+};
+
 struct disk_slot_state {
     struct record_header header;
-    le64 blocks_used, inodes_used; /* signed: what this slot has allocated less what it freed */
-    le64 window_goal;              /* block from which the next window is sought */
-    le64 group_goal;               /* block after the last inode group that the slot made */
-    le64 current_group;            /* first block of the group being filled, or 0 */
+    le64 blocks_used, inodes_used;   /* signed: what this slot has allocated less what it freed */
+    le64 window_goal;                /* block from which the next window is sought */
+    le64 group_goal;                 /* block after the last inode group that the slot made */
+    le64 current_group;              /* first block of the group being filled, or 0 */
+    struct disk_next_slot next_slot; /* only in slot 0 */
 };
 
 /* Freed extents wait in the free log until they may be reused. Entry n of head <= n < tail is
@@ -232,7 +253,11 @@ struct disk_bitmap {
     struct record_header header;
     le64 chunk;
     le32 free; /* set bits */
-    uint8_t reserved[20];
+
+    /* Blocks at the chunk's end that were past the volume's end, and whose bits are clear. Any
+     * that the volume has gained since are free. */
+    le32 beyond;
+    uint8_t reserved[16];
     uint8_t bits[CHUNK_BLOCKS / 8];
 };
 
@@ -441,10 +466,10 @@ struct disk_inode {
 
 static_assert(sizeof(struct record_header) == 32, "disk format changed");
 static_assert(offsetof(struct disk_super, slot_start) == 512, "disk format changed");
-static_assert(sizeof(struct disk_slot_entry) == 232, "disk format changed");
+static_assert(sizeof(struct disk_slot_entry) == 256, "disk format changed");
 static_assert(sizeof(struct disk_journal) == 448, "disk format changed");
 static_assert(sizeof(struct disk_commit) == 56, "disk format changed");
-static_assert(sizeof(struct disk_slot_state) == 72, "disk format changed");
+static_assert(sizeof(struct disk_slot_state) == 480, "disk format changed");
 static_assert(sizeof(struct disk_free_log) == BLOCK_BYTES, "disk format changed");
 static_assert(sizeof(struct disk_bitmap) == BLOCK_BYTES, "disk format changed");
 static_assert(sizeof(struct disk_group) == 208, "disk format changed");

@@ -28,6 +28,18 @@ void offline_finish(struct offline *offline, int err)
     offline->err = err;
 }
 
+static void pause_ended(struct timer *timer)
+{
+    offline_finish(container_of(timer, struct offline, pause), 0);
+}
+
+void offline_pause(struct offline *offline, uint64_t duration)
+{
+    offline->pause.fire = pause_ended;
+    timer_start(offline->clock, &offline->pause, duration);
+    offline_wait(offline);
+}
+
 static void batch_finished(struct batch *batch, int err)
 {
     offline_finish(container_of(batch, struct offline, batch), err);
@@ -60,13 +72,9 @@ int offline_flush(struct offline *offline)
 
 static int write_super(struct offline *offline, const struct disk_super *super, unsigned copy)
 {
-    struct geometry geometry = super_geometry(super);
-    struct disk_super *block = xalloc_io(BLOCK_BYTES);
+    void *block = xalloc_io(BLOCK_BYTES);
 
-    memset(block, 0, BLOCK_BYTES);
-    *block = *super;
-    block->header.address = to_le64(super_id(copy).address);
-    record_seal(&geometry, block, 0);
+    super_make_copy(super, copy, block);
     int err = offline_write(offline, super_id(copy).address, block, BLOCK_BYTES);
     free(block);
     return err;
@@ -86,7 +94,6 @@ int offline_write_supers(struct offline *offline, const struct disk_super *super
 
 struct lookout {
     struct slot_table table;
-    struct timer pause;
     struct offline *offline;
 };
 
@@ -101,19 +108,12 @@ static int read_table(struct lookout *lookout)
     return offline_wait(lookout->offline);
 }
 
-static void pause_ended(struct timer *timer)
-{
-    offline_finish(container_of(timer, struct lookout, pause)->offline, 0);
-}
-
 /* A damaged entry may be that of a live mount, whose next heartbeat will mend it. */
 static int outwait_damage(struct lookout *lookout)
 {
     for (unsigned slot = 0; slot < lookout->table.geometry->slot_count; slot++) {
         if (lookout->table.slots[slot].fault) {
-            lookout->pause.fire = pause_ended;
-            timer_start(lookout->offline->clock, &lookout->pause, HEARTBEAT_PATIENCE);
-            offline_wait(lookout->offline);
+            offline_pause(lookout->offline, HEARTBEAT_PATIENCE);
             return read_table(lookout);
         }
     }
@@ -242,6 +242,16 @@ static int expel_crashed(struct offline *offline, const struct survey *survey)
     return 0;
 }
 
+static void outwait_discards(struct offline *offline, const struct survey *survey)
+{
+    unsigned seconds = 0;
+
+    for (unsigned slot = 0; slot < survey->geometry.slot_count; slot++)
+        seconds = MAX(seconds, slot_discard_drain(&survey->slots[slot], slot));
+    if (seconds)
+        offline_pause(offline, seconds * SECOND);
+}
+
 int offline_take_over(struct offline *offline, struct survey *survey)
 {
     TRY(offline_recheck(offline, survey));
@@ -257,6 +267,7 @@ int offline_take_over(struct offline *offline, struct survey *survey)
     offline->incarnation = incarnation;
     if (fence)
         TRY(expel_crashed(offline, survey));
+    outwait_discards(offline, survey);
     return offline_recheck(offline, survey); /* fencing can take seconds */
 }
 

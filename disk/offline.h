@@ -17,6 +17,7 @@ struct offline {
     int (*clear_way)(struct offline *offline); /* of whatever else could refuse our writes */
 
     struct batch batch; /* for offline_run */
+    struct timer pause;
     bool finished;
     int err;
     uint64_t incarnation; /* once it has taken over */
@@ -28,6 +29,8 @@ void offline_init(struct offline *offline, struct device *device, struct clock *
 /* Runs the clock until a callback has called offline_finish, and returns what that was given. */
 int offline_wait(struct offline *offline);
 void offline_finish(struct offline *offline, int err);
+
+void offline_pause(struct offline *offline, uint64_t duration);
 
 /* Runs what has been added to `batch`. */
 int offline_run(struct offline *offline);
@@ -72,6 +75,9 @@ struct offline_host {
 
 int offline_open(struct offline_host *host, const char *name, const struct device_options *options);
 void offline_close(struct offline_host *host);
+
+/* Optional, before that: leaves the clock, for whatever has to be destroyed after the device. */
+void offline_close_device(struct offline_host *host);
 
 /* Refuses a block device that the kernel has mounted or claimed, or the image behind one. */
 int offline_check_unclaimed(const struct offline *offline);

@@ -116,9 +116,16 @@ int offline_open(struct offline_host *host, const char *name, const struct devic
     return err;
 }
 
-void offline_close(struct offline_host *host)
+void offline_close_device(struct offline_host *host)
 {
     close_fence(&host->offline);
-    device_close(host->offline.device);
+    if (host->offline.device)
+        device_close(host->offline.device);
+    host->offline.device = NULL;
+}
+
+void offline_close(struct offline_host *host)
+{
+    offline_close_device(host);
     loop_destroy(&host->loop);
 }

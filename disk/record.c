@@ -10,6 +10,12 @@ uint32_t checksum(uint32_t seed, const void *bytes, size_t length)
     return ~crc32_iscsi((unsigned char *)bytes, (int)length, ~seed);
 }
 
+void super_clear_unused(struct disk_super *super)
+{
+    for (uint32_t slot = get32(super->slot_count); slot < MAX_SLOTS; slot++)
+        super->slot_start[slot] = to_le64(0);
+}
+
 uint32_t record_size(const struct geometry *geometry, enum record_magic magic)
 {
     bool small = magic == MAGIC_GROUP || magic == MAGIC_INODE || magic == MAGIC_COMMIT;
@@ -31,6 +37,15 @@ static uint32_t record_checksum(const struct geometry *geometry, const struct re
                                 uint32_t seed)
 {
     size_t skipped = offsetof(struct record_header, address);
+    union {
+        struct disk_super super;
+        char block[BLOCK_BYTES];
+    } copy;
+
+    if (get32(header->magic) == MAGIC_SUPER) {
+        header = memcpy(&copy, header, sizeof(copy));
+        super_clear_unused(&copy.super);
+    }
     return checksum(seed ^ get32(header->magic), (const char *)header + skipped,
                     record_size(geometry, get32(header->magic)) - skipped);
 }

@@ -76,7 +76,8 @@ static void was_read(struct batch *batch, int err)
         table->done(table, err);
         return;
     }
-    if (!table->first && !all_verify(table) && table->rereads++ < MAX_REREADS) {
+    bool outgrown = table->entries_read != entry_count(table);
+    if (outgrown || (!table->first && !all_verify(table) && table->rereads++ < MAX_REREADS)) {
         timer_start(table->clock, &table->timer, REREAD_DELAY);
         return;
     }
@@ -96,8 +97,9 @@ static void read_now(struct timer *timer)
 {
     struct slot_table *table = container_of(timer, struct slot_table, timer);
 
+    table->entries_read = entry_count(table);
     batch_read(&table->batch, slot_entry_id(table->first).address, table->blocks,
-               entry_count(table) * BLOCK_BYTES);
+               table->entries_read * BLOCK_BYTES);
     batch_run(&table->batch, was_read);
 }
 
@@ -108,7 +110,7 @@ void slot_table_init(struct slot_table *table, struct clock *clock, struct devic
         .clock = clock,
         .geometry = geometry,
         .timer.fire = read_now,
-        .blocks = xalloc_io(geometry->slot_count * BLOCK_BYTES),
+        .blocks = xalloc_io(MAX_SLOTS * BLOCK_BYTES),
     };
     batch_init(&table->batch, device, IO_HEARTBEAT);
 }
@@ -117,8 +119,6 @@ void door_table_init(struct slot_table *table, struct clock *clock, struct devic
                      const struct geometry *geometry)
 {
     slot_table_init(table, clock, device, geometry);
-    free(table->blocks);
-    table->blocks = xalloc_io(DOORS * BLOCK_BYTES);
     table->first = MAX_SLOTS;
 }
 
@@ -169,6 +169,16 @@ bool slots_have_outcast(const struct slot_view *slots, unsigned count)
             return true;
     }
     return false;
+}
+
+unsigned slot_discard_drain(const struct slot_view *view, unsigned slot)
+{
+    unsigned seconds = slot_is_mounted(view) ? get32(view->entry.discard_drain) : 0;
+
+    if (seconds)
+        log_warning("the mount of slot %u was trimming: waiting %u s for its last discard", slot,
+                    seconds);
+    return seconds;
 }
 
 struct fence_target slot_fence_target(const struct slot_view *slot)

@@ -27,6 +27,7 @@ struct slot_table {
     struct timer timer;
     unsigned first; /* entry: 0, or the first door */
     void *blocks;
+    unsigned entries_read; /* the geometry may gain slots meanwhile */
     unsigned rereads;
     uint64_t read_at;     /* 0 before the first */
     uint64_t watch_until; /* 0 for a plain read */
@@ -61,6 +62,9 @@ int slot_table_find(const struct slot_table *table, uint64_t incarnation);
 
 /* Whether a mount has been fenced, and its node has not shown by a later one that it is over. */
 bool slots_have_outcast(const struct slot_view *slots, unsigned count);
+
+/* Seconds to wait, after fencing the slot's mount, before any free block is used. Logs a wait. */
+unsigned slot_discard_drain(const struct slot_view *view, unsigned slot);
 
 struct fence_target slot_fence_target(const struct slot_view *slot);
 

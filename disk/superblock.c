@@ -18,6 +18,16 @@ struct geometry super_geometry(const struct disk_super *super)
     };
 }
 
+void super_make_copy(const struct disk_super *super, unsigned copy, void *block)
+{
+    struct geometry geometry = super_geometry(super);
+    struct disk_super *made = memset(block, 0, BLOCK_BYTES);
+
+    *made = *super;
+    made->header.address = to_le64(super_id(copy).address);
+    record_seal(&geometry, made, 0);
+}
+
 static bool is_sealed(const struct geometry *geometry, const struct disk_super *super)
 {
     struct record_header copy[BLOCK_BYTES / sizeof(struct record_header)];

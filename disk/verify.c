@@ -216,6 +216,9 @@ static const char *verify_bitmap(const struct geometry *geometry, const struct d
     REQUIRE(get32(bitmap->header.magic) == MAGIC_PANE || chunk == get64(bitmap->header.owner),
             "wrong chunk");
     REQUIRE(get32(bitmap->free) == bits_count(bitmap->bits, CHUNK_BLOCKS), "wrong free count");
+    REQUIRE(get32(bitmap->beyond) < CHUNK_BLOCKS &&
+                bits_end(bitmap->bits, CHUNK_BLOCKS) <= CHUNK_BLOCKS - get32(bitmap->beyond),
+            "bits are set beyond its end");
 
     /* A chunk's fixed blocks are at its start, so its free ones lie within one allocatable run. */
     uint64_t first = bits_find(bitmap->bits, 0, CHUNK_BLOCKS, true);
@@ -263,6 +266,26 @@ static const char *verify_slot_entry(const struct disk_slot_entry *entry)
     REQUIRE(get32(entry->status) <= SLOT_MOUNTED, "unknown status");
     REQUIRE(get32(entry->status) == SLOT_FREE || get64(entry->incarnation), "no incarnation");
     REQUIRE(TERMINATED(entry->host) && TERMINATED(entry->cluster), "unterminated name");
+    REQUIRE(get32(entry->discard_drain) <= MAX_DISCARD_DRAIN, "impossible drain time");
+    return NULL;
+}
+
+/* Of the rest, counts and hints, any value is safe. */
+static const char *verify_slot_state(const struct geometry *geometry,
+                                     const struct disk_slot_state *state)
+{
+    const struct disk_next_slot *next = &state->next_slot;
+    unsigned count = get32(next->run_count);
+
+    if (!get32(next->slot))
+        return NULL;
+    REQUIRE(count >= 2 && count <= ARRAY_SIZE(next->runs) &&
+                get64(next->runs[0].blocks) == AREA_BLOCKS,
+            "the next slot has an impossible shape");
+    for (unsigned i = 0; i < count; i++)
+        REQUIRE(
+            run_is_allocatable(geometry, get64(next->runs[i].start), get64(next->runs[i].blocks)),
+            "the next slot lies outside the allocatable blocks");
     return NULL;
 }
 
@@ -306,9 +329,10 @@ const char *record_verify_content(const struct geometry *geometry, const void *r
         return verify_slot_entry(record);
     case MAGIC_JOURNAL:
         return verify_journal(geometry, record);
-    case MAGIC_COMMIT:     /* checked with the records that follow it */
-    case MAGIC_SLOT_STATE: /* counts and hints: any value is safe */
+    case MAGIC_COMMIT: /* checked with the records that follow it */
         return NULL;
+    case MAGIC_SLOT_STATE:
+        return verify_slot_state(geometry, record);
     case MAGIC_ROOT:
         return verify_node(geometry, header, TYPE_BIT(KEY_GROUP) | TYPE_BIT(KEY_ORPHAN));
     case MAGIC_FREE_RING:

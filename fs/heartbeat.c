@@ -35,6 +35,7 @@ static void entry_was_written(struct batch *batch, int err)
                          err == -ENOLINK ? "this mount has been fenced" : strerror(-err)));
         return;
     }
+    heartbeat->written_beat = get64(heartbeat->entry.beat);
     fs_store(fs)->disk_lease = heartbeat->last_beat + HEARTBEAT_PATIENCE - DLM_CACHE_GRACE;
     store_wake(fs_store(fs), &fs_store(fs)->lease_waiters);
     if (!heartbeat->stopping)
@@ -54,7 +55,10 @@ static void write_entry(struct fs *fs, bool durable)
         entry->blocks_used = to_le64(fs->alloc.blocks_used);
         entry->inodes_used = to_le64(fs->alloc.inodes_used);
     }
+    follow_describe(fs, entry);
     add64(&entry->beat, 1);
+    timer_stop(&heartbeat->timer);
+    heartbeat->has_news = false;
     heartbeat->busy = true;
     heartbeat->last_beat = clock_now(fs->config.clock);
     heartbeat->batch.durable = durable;
@@ -103,10 +107,13 @@ static void table_was_read(struct slot_table *table, int err)
     if (!err) {
         heartbeat_take_usage(fs, table);
         reaper_look_at_slots(fs, table);
+        follow_look_at_slots(fs, table);
     }
+    heartbeat->has_news |= follow_describe(fs, &heartbeat->entry);
     if (fs->phase == FS_UNMOUNTING && !heartbeat->stopping)
         heartbeat->entry.flags = to_le32(get32(heartbeat->entry.flags) | SLOT_LEAVING);
-    if (!heartbeat->stopping && clock_now(fs->config.clock) >= next_beat(heartbeat))
+    if (!heartbeat->stopping &&
+        (heartbeat->has_news || clock_now(fs->config.clock) >= next_beat(heartbeat)))
         write_entry(fs, false);
     else
         schedule(fs);
@@ -126,7 +133,10 @@ static void beat(struct timer *timer)
     }
     heartbeat->busy = true;
     heartbeat->reads_begun++;
-    slot_table_read(&heartbeat->table, table_was_read);
+    if (follow_is_due(fs))
+        follow_and_read(fs, &heartbeat->table, table_was_read);
+    else
+        slot_table_read(&heartbeat->table, table_was_read);
 }
 
 struct disk_slot_entry heartbeat_new_entry(struct fs *fs)
@@ -173,6 +183,13 @@ uint64_t heartbeat_request_read(struct fs *fs)
     fs->heartbeat.read_wanted = fs->heartbeat.reads_begun + 1;
     schedule(fs);
     return fs->heartbeat.read_wanted;
+}
+
+uint64_t heartbeat_publish(struct fs *fs)
+{
+    fs->heartbeat.has_news = true;
+    heartbeat_request_read(fs);
+    return get64(fs->heartbeat.entry.beat) + 1;
 }
 
 int heartbeat_await_read(struct txn *txn, uint64_t *progress)

@@ -21,8 +21,10 @@ struct heartbeat {
     struct batch batch;
     void *block;
     struct timer timer;
-    bool busy;          /* a read or a write is in flight */
-    uint64_t last_beat; /* when its write was submitted */
+    bool busy;             /* a read or a write is in flight */
+    uint64_t last_beat;    /* when its write was submitted */
+    uint64_t written_beat; /* the last whose write has completed */
+    bool has_news;         /* the entry has changed, and does not wait for the next beat */
     heartbeat_done *done;
     bool stopping;
 
@@ -44,6 +46,9 @@ void heartbeat_stop(struct fs *fs, bool untidy, heartbeat_done *done);
 
 /* Notes the other slots' usage. */
 void heartbeat_take_usage(struct fs *fs, const struct slot_table *table);
+
+/* Has the entry written soon. Returns what `written_beat` will then have reached. */
+uint64_t heartbeat_publish(struct fs *fs);
 
 /* Has the table read soon. Returns what `reads_ended` will then have reached. */
 uint64_t heartbeat_request_read(struct fs *fs);

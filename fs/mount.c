@@ -4,7 +4,8 @@
  *   1. Read the slot table. Refuse if it lacks a beat that a member has written, for the device
  *      is then a copy. A mounted slot that the lock manager does not know is a stranger.
  *   2. If a stranger's heartbeat goes on, refuse. Otherwise fence and replay each of them.
- *   3. Take a free slot, and read the table again in case another cluster did so too.
+ *   3. Wait until every mount knows the superblock as this one does (follow.h). Take a free slot,
+ *      and read the table again in case another cluster did so too.
  *   4. Give the slot's journal this mount's epoch.
  *
  * A mount asks for no other lock before that. So after a total outage nothing is granted until
@@ -13,6 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "alloc/bitmap.h"
 #include "base/log.h"
 #include "fs/volume.h"
 
@@ -41,7 +43,7 @@ static bool stopped_by(struct fs *fs, int err)
 
 static void read_table(struct fs *fs)
 {
-    slot_table_read(&fs->mounting.table, table_was_read);
+    follow_and_read(fs, &fs->mounting.table, table_was_read);
 }
 
 bool is_stranger(struct fs *fs, const struct slot_view *slot)
@@ -127,7 +129,7 @@ static void table_was_read_again(struct slot_table *table, int err)
 static void gate_was_left(struct fs *fs)
 {
     if (!stopped_by(fs, 0))
-        slot_table_read(&fs->mounting.table, table_was_read_again);
+        follow_and_read(fs, &fs->mounting.table, table_was_read_again);
 }
 
 static void entry_was_written(struct fs *fs)
@@ -230,6 +232,26 @@ static void choose_slot(struct fs *fs, const struct slot_table *table)
     }
 }
 
+static void await_followers(struct fs *fs, const struct slot_table *table)
+{
+    int laggard = follow_laggard(fs, table);
+    uint64_t now = clock_now(fs->config.clock);
+
+    if (laggard < 0) {
+        bitmap_open_volume(&fs->alloc);
+        choose_slot(fs, table);
+        return;
+    }
+    if (!fs->mounting.lagging_until)
+        fs->mounting.lagging_until = now + FOLLOW_PATIENCE;
+    if (now < fs->mounting.lagging_until)
+        timer_start(fs->config.clock, &fs->mounting.timer, SLOT_POLL);
+    else
+        depart(fs,
+               fail(-ETIMEDOUT, "%s has been changed, and %s has not followed: unmount it there",
+                    fs->config.device->name, table->slots[laggard].entry.host));
+}
+
 /* ---- Steps 1 and 2 */
 
 static void recover_next_stranger(struct fs *fs, int err)
@@ -307,7 +329,7 @@ static void table_was_read(struct slot_table *table, int err)
     if (strangers)
         slot_table_watch(table, strangers_were_watched);
     else
-        choose_slot(fs, table);
+        await_followers(fs, table);
 }
 
 static void poll_for_slot(struct timer *timer)
@@ -405,7 +427,7 @@ void mount_begin(struct fs *fs)
     fs->mounting.batch.durable = true;
     fs->mounting.timer.fire = poll_for_slot;
     fs->mounting.journal = xalloc_io(BLOCK_BYTES);
-    slot_table_read(&fs->mounting.table, methods_were_read);
+    follow_and_read(fs, &fs->mounting.table, methods_were_read);
 }
 
 void mount_destroy(struct fs *fs)

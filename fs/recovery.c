@@ -127,19 +127,28 @@ static int find_slot(struct fs *fs)
     return 0;
 }
 
+static void read_journal(struct timer *timer)
+{
+    struct fs *fs = container_of(timer, struct fs, recovery.drain_timer);
+    struct store *store = fs_store(fs);
+
+    if (!stopped_by(fs, 0))
+        replay_read(&fs->recovery.replay, store->device, &store->geometry, fs->recovery.slot,
+                    slot_start(fs), journal_was_read);
+}
+
 static void table_was_read_again(struct slot_table *table, int err)
 {
     struct fs *fs = container_of(table, struct fs, recovery.table);
     struct recovery *recovery = &fs->recovery;
-    struct store *store = fs_store(fs);
 
     if (stopped_by(fs, err) || stopped_by(fs, find_slot(fs)))
         return;
     if (recovery->slot < 0)
         end(fs, 0);
     else
-        replay_read(&recovery->replay, store->device, &store->geometry, recovery->slot,
-                    slot_start(fs), journal_was_read);
+        timer_start(fs->config.clock, &recovery->drain_timer,
+                    slot_discard_drain(&table->slots[recovery->slot], recovery->slot) * SECOND);
 }
 
 static void was_fenced(void *context, int err)
@@ -154,7 +163,7 @@ static void was_fenced(void *context, int err)
         dlm_fenced(fs_dlm(fs), recovery->member.incarnation);
 
     /* Only now can it no longer take a slot, or free one. */
-    slot_table_read(&recovery->table, table_was_read_again);
+    follow_and_read(fs, &recovery->table, table_was_read_again);
 }
 
 /* The dead members, and the strangers that a mount has yet to recover. */
@@ -212,7 +221,7 @@ static void start_next(struct timer *timer)
     if (recovery->current || !job->incarnation || !recovery->open || fs_store(fs)->stopped)
         return;
     recovery->current = job;
-    slot_table_read(&recovery->table, table_was_read);
+    follow_and_read(fs, &recovery->table, table_was_read);
 }
 
 void recovery_of_member(void *context, uint64_t incarnation, uint32_t node_id)
@@ -258,6 +267,7 @@ void recovery_init(struct fs *fs)
     recovery->batch.durable = true;
     recovery->block = xalloc_io(BLOCK_BYTES);
     recovery->timer.fire = start_next;
+    recovery->drain_timer.fire = read_journal;
 }
 
 void recovery_destroy(struct fs *fs)
@@ -265,6 +275,7 @@ void recovery_destroy(struct fs *fs)
     struct recovery *recovery = &fs->recovery;
 
     timer_stop(&recovery->timer);
+    timer_stop(&recovery->drain_timer);
     slot_table_destroy(&recovery->table);
     replay_destroy(&recovery->replay);
     batch_abandon(&recovery->batch);

@@ -30,7 +30,7 @@ struct recovery {
     struct replay replay;
     struct batch batch;
     void *block;
-    struct timer timer;
+    struct timer timer, drain_timer;
     uint64_t retry_delay;
 };
 

@@ -6,6 +6,7 @@
  */
 #include <stdlib.h>
 
+#include "alloc/bitmap.h"
 #include "fs/volume.h"
 
 struct surrender {
@@ -43,6 +44,7 @@ static int run_surrender(struct op *op, struct txn *txn)
 
     if (lock_kind(surrender->lock) == LOCK_MOUNT && fs->mounting.choosing)
         return txn_yield(txn, &fs->waiters);
+    TRY(bitmap_await_release(txn, surrender->lock, &surrender->members));
     if (is_needed_for_writeback(fs, surrender))
         return writeback_await(txn, writeback_all(fs));
     TRY(journal_await_retired(

@@ -5,6 +5,7 @@
 
 #include "alloc/freelog.h"
 #include "disk/superblock.h"
+#include "fs/task.h"
 
 /* Data has a part of the cache to itself, so that it cannot push metadata out. It need not be
  * large, because the kernel caches what has been read. */
@@ -56,6 +57,7 @@ struct fs *fs_mount(const struct fs_config *config)
         fs->incarnation = clock_random(config->clock);
     list_init(&fs->surrenders);
     list_init(&fs->waiters);
+    list_init(&fs->tasks);
 
     store->clock = config->clock;
     store->device = config->device;
@@ -71,6 +73,7 @@ struct fs *fs_mount(const struct fs_config *config)
     gate_init(fs);
     heartbeat_init(fs);
     recovery_init(fs);
+    follower_init(fs);
     chores_init(fs);
     peek_init(&fs->peek, config->device);
     mount_begin(fs);
@@ -130,6 +133,7 @@ void fs_destroy(struct fs *fs)
 
     fs->phase = FS_ENDED;
     store_stop(store);
+    tasks_destroy(fs);
     if (store->dlm)
         dlm_destroy(store->dlm);
     timer_stop(&fs->commit_timer);
@@ -137,6 +141,7 @@ void fs_destroy(struct fs *fs)
     surrenders_destroy(fs);
     mount_destroy(fs);
     recovery_destroy(fs);
+    follower_destroy(fs);
     heartbeat_destroy(fs);
     gate_destroy(fs);
     reaper_destroy(fs);

@@ -3,6 +3,7 @@
 
 #include "alloc/alloc.h"
 #include "dlm/members.h"
+#include "fs/follow.h"
 #include "fs/fs.h"
 #include "fs/gate.h"
 #include "fs/heartbeat.h"
@@ -50,6 +51,7 @@ struct fs {
     struct heartbeat heartbeat;
     struct recovery recovery;
     struct peek peek;
+    struct follower follower;
 
     /* mount.c */
     struct {
@@ -62,6 +64,7 @@ struct fs {
         bool choosing;              /* holds LOCK_MOUNT and may not give it up */
         bool has_slot;
         uint64_t crowded_until; /* how long to wait for a slot to come free */
+        uint64_t lagging_until; /* and for the other mounts to follow the superblock */
         uint64_t first_beats[MAX_SLOTS];
         uint64_t incarnations[MAX_SLOTS]; /* of the strangers, or of all as the slot was chosen */
     } mounting;
@@ -78,6 +81,10 @@ struct fs {
     struct timer search_timer;
     struct list search_pause;
     uint64_t lasting_orphans; /* the fingerprint of those that a search has waited for in vain */
+
+    /* task.c and trim.c */
+    struct list tasks;
+    bool trimming;
 
     /* surrender.c */
     struct list surrenders;

@@ -59,6 +59,18 @@ static void claim_free_log(struct check *check, unsigned slot, void *area)
         note(check, "slot %u holds %" PRIu64 " free blocks in its free log", slot, blocks);
 }
 
+/* Repair gives these back. */
+static void claim_next_slot(struct check *check, const struct disk_next_slot *next)
+{
+    if (get32(next->slot) != check->geometry.slot_count)
+        return;
+    for (unsigned i = 0; i < get32(next->run_count); i++)
+        claim_free(check, (struct run){get64(next->runs[i].start), get64(next->runs[i].blocks)},
+                   "the next slot");
+    note(check, "space is set aside for slot %u, whose addition was interrupted",
+         get32(next->slot));
+}
+
 static void load_list(struct check *check, unsigned slot, struct flat_tree *list, const void *root,
                       enum key_type type)
 {
@@ -84,6 +96,8 @@ static void check_slot(struct check *check, unsigned number, void *area)
     volume_read(check, slot->start * BLOCK_BYTES, area, AREA_BLOCKS * BLOCK_BYTES);
     verify_area(check, number, area);
     slot->state = *(struct disk_slot_state *)area_record(area, AREA_STATE);
+    if (!number)
+        claim_next_slot(check, &slot->state.next_slot);
     claim_window(check, number, area);
     claim_free_log(check, number, area);
     load_list(check, number, &slot->groups, area_record(area, AREA_GROUPS), KEY_GROUP);

@@ -63,11 +63,11 @@ static struct run chunk_run(const struct check *check, uint64_t chunk)
 
 void check_bitmaps(struct check *check)
 {
-    const struct disk_bitmap *bitmaps = (const void *)check->buffer;
+    struct disk_bitmap *bitmaps = (void *)check->buffer;
     uint64_t chunks = chunk_count(&check->geometry);
 
     for (uint64_t chunk = 0; chunk < chunks && !check->err; chunk++) {
-        const struct disk_bitmap *bitmap = &bitmaps[chunk % REGION_CHUNKS];
+        struct disk_bitmap *bitmap = &bitmaps[chunk % REGION_CHUNKS];
         struct record_id id = bitmap_id(chunk);
         if (bitmap == bitmaps) {
             progress(check, "bitmaps", chunk, chunks);
@@ -79,6 +79,7 @@ void check_bitmaps(struct check *check)
             problem(check, "the bitmap of chunk %" PRIu64 " is damaged: %s", chunk, fault);
             blockset_assign(&check->unknown, chunk_run(check, chunk), true);
         } else {
+            bitmap_extend(bitmap, check->geometry.blocks);
             claim_free_bits(check, bitmap, "the bitmap");
         }
     }

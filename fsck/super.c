@@ -75,12 +75,14 @@ static void check_copy(struct check *check, unsigned copy)
 {
     const struct disk_super *super = check->super, *block = (const void *)check->buffer;
     size_t skipped = offsetof(struct record_header, volume);
+    size_t used =
+        offsetof(struct disk_super, slot_start) + check->geometry.slot_count * sizeof(le64);
     const char *fault = "wrong magic number or version";
 
     volume_read(check, super_id(copy).address, check->buffer, BLOCK_BYTES);
     if (super_check(block, copy, &fault))
         problem(check, "superblock %u is damaged: %s", copy, fault);
-    else if (!memcmp((char *)block + skipped, (char *)super + skipped, sizeof(*super) - skipped))
+    else if (!memcmp((char *)block + skipped, (char *)super + skipped, used - skipped))
         return;
     else if (get64(block->header.volume) == check->geometry.volume &&
              get64(block->revision) != get64(super->revision))

@@ -32,10 +32,8 @@ static int choose_size(struct mkfs_plan *plan, const struct device *device)
     if (blocks > MAX_VOLUME_BLOCKS)
         return fail(-EFBIG, "%s: %s is too large: give a size of at most %s", device->name,
                     size_text(bytes).text, size_text(MAX_VOLUME_BLOCKS * BLOCK_BYTES).text);
-    if (blocks % REGION_BLOCKS <= REGION_HEAD_BLOCKS)
-        blocks -= blocks % REGION_BLOCKS;
-    plan->geometry.blocks = blocks;
-    plan->options.bytes = blocks * BLOCK_BYTES;
+    plan->geometry.blocks = volume_blocks_within(blocks);
+    plan->options.bytes = plan->geometry.blocks * BLOCK_BYTES;
     return 0;
 }
 

@@ -1,0 +1,61 @@
+/* Long work on a mounted volume, while every node goes on using it. A crash at any point leaves
+ * the volume consistent. A request stays valid until its `done`, and an unmount waits for that. */
+#pragma once
+
+#include "fs/fs.h"
+
+struct fs_request {
+    /* Never from within the call that made the request. */
+    void (*done)(struct fs_request *request, int err);
+
+    /* Optional, and called often. After a false, the work soon ends with -ECANCELED. */
+    bool (*go_on)(struct fs_request *request, const char *step, uint64_t done, uint64_t total);
+
+    char cause[256]; /* of an error, fit to show */
+};
+
+/* As this mount knows it now. */
+const struct disk_super *fs_super(const struct fs *fs);
+
+/* Zero or NULL leaves a setting as it is. */
+struct fs_tuning {
+    struct fs_request request;
+    bool grow;
+    uint64_t bytes; /* to grow to; 0 for the whole device */
+    unsigned slots;
+    const char *label;
+    uint32_t expected_files, expected_file_size;
+    const uint8_t *uuid; /* only for a mount that shares the volume with no other */
+
+    struct disk_super before; /* a result */
+};
+
+/* Changes the superblock. After a success, every node works by the new one. */
+void fs_tune(struct fs *fs, struct fs_tuning *tuning);
+
+struct fs_trimming {
+    struct fs_request request;
+    uint64_t minimum; /* bytes; shorter free runs are passed over */
+
+    uint64_t bytes, discards, damaged_bitmaps; /* results; they start at 0 */
+};
+
+/* Discards what is free in the global bitmap. */
+void fs_trim(struct fs *fs, struct fs_trimming *trimming);
+
+struct fs_damage {
+    enum record_magic magic;
+    uint64_t address, owner;
+    const char *fault;
+};
+
+struct fs_scrubbing {
+    struct fs_request request;
+    void (*found)(struct fs_scrubbing *scrubbing, const struct fs_damage *damage);
+
+    uint64_t records, inodes, damaged; /* results; they start at 0 */
+};
+
+/* Verifies the disk's copy of every record that exists throughout, but for those that a damaged
+ * one leads to. Damage is no error. */
+void fs_scrub(struct fs *fs, struct fs_scrubbing *scrubbing);
