@@ -8,7 +8,8 @@
 
 enum {
     MOST_OPTIONS = 12,
-    MISUSE = 2, /* the exit code for a bad command line */
+    MISUSE = 2,  /* the exit code for a bad command line */
+    DAMAGED = 4, /* the command did its work and found damage; as with fsck */
 };
 
 struct command_option {
@@ -31,7 +32,7 @@ struct command {
     struct command_option options[MOST_OPTIONS]; /* beside --json and --help */
     bool for_anyone;                             /* or else for root only */
 
-    /* Returns 0; or, having logged why, a negative errno or MISUSE. */
+    /* Returns 0; or, having logged why, a negative errno, MISUSE or DAMAGED. */
     int (*run)(const struct invocation *invocation);
 };
 

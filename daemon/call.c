@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/text.h"
-
 enum {
     LONGEST_MESSAGE = 1024
 };
@@ -18,15 +16,6 @@ static const struct {
 #include "daemon/commands/list.h"
 #undef HANDLER
 };
-
-json_t *json_text(const char *text)
-{
-    char *escaped = text_escape(text);
-    json_t *string = json_string(escaped);
-
-    free(escaped);
-    return string;
-}
 
 static void tell(struct caller *caller, json_t *line)
 {

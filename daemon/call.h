@@ -10,6 +10,7 @@
 
 #include <jansson.h>
 
+#include "ctl/values.h"
 #include "daemon/volume.h"
 
 struct call {
@@ -42,9 +43,6 @@ void call_progress(struct call *call, const char *step, uint64_t done, uint64_t 
 
 /* Nobody waits for it any longer, or the volume is to be unmounted. */
 bool call_abandoned(const struct call *call);
-
-/* A JSON string of a user's text, as text_escape gives it. */
-json_t *json_text(const char *text);
 
 /* ---- For those who carry calls */
 

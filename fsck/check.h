@@ -183,8 +183,6 @@ bool record_recognise(const struct geometry *geometry, void *record, const struc
 
 /* ---- super.c */
 
-/* The primary superblock, or else the newest copy. Logs why there is none that will do. */
-int super_find(struct offline *offline, struct disk_super *super);
 void check_supers(struct check *check);
 
 /* ---- journals.c */

@@ -1,5 +1,4 @@
 #include <stdlib.h>
-#include <uuid/uuid.h>
 
 #include "daemon/call.h"
 #include "fs/status.h"
@@ -65,11 +64,9 @@ static json_t *describe_recovery(const struct call *call, const struct fs_status
 static json_t *describe_volume(const struct call *call, const struct fs_status *status)
 {
     const struct volume *volume = call->volume;
-    char uuid[UUID_STR_LEN];
 
-    uuid_unparse_lower(status->uuid, uuid);
-    return json_pack("{so ss so sI sb ss si so so s{sI sI sI}}", "device",
-                     json_text(volume->device->name), "uuid", uuid, "label",
+    return json_pack("{so so so sI sb ss si so so s{sI sI sI}}", "device",
+                     json_text(volume->device->name), "uuid", json_uuid(status->uuid), "label",
                      json_text(status->label), "node", (json_int_t)status->node_id, "quorum",
                      status->quorate, "fencing", fence_method_name(volume->fence->method), "slots",
                      status->slots, "members", describe_members(status), "recovery",

@@ -73,6 +73,26 @@ cmd_clone() {
     echo "$(dirname "$(cmd_device)")/$number"
 }
 
+target_is_idle() {
+    ! grep -qs '^State:.[RD]' "/proc/$(pids_named target tgtd)"/task/*/status
+}
+
+# tgt learns a new size only by closing the file and opening it again, under whatever commands it
+# is running. So new ones are held back meanwhile. Sessions and reservations stay.
+cmd_enlarge() {
+    local bytes status=0
+    (($# == 1)) || misuse "give a size, such as 20G"
+    bytes=$(numfmt --from=iec -- "${1^^}" 2>/dev/null) || misuse "'$1' is not a size"
+    ((bytes >= $(stat --format %s "$state/lun"))) || die "the LUN is larger than $1 already"
+    truncate --size "$bytes" "$state/lun"
+    on target nft 'table ip hold { chain in { type filter hook input priority 0; drop; }; }'
+    sleep 0.1
+    await 60 target_is_idle &&
+        admin logicalunit update --tid 1 --lun 1 --params "online=0,path=$state/lun" || status=$?
+    on target nft delete table ip hold
+    ((status == 0)) || die "the target did not take the new size"
+}
+
 cmd_image() {
     echo "$state/lun"
 }

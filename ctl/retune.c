@@ -1,0 +1,176 @@
+#include "ctl/retune.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "alloc/policy.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "ctl/device.h"
+#include "ctl/tuning.h"
+#include "disk/superblock.h"
+#include "dlm/transports.h"
+
+struct visit {
+    struct offline_host host;
+    struct transport *transport;
+    struct fs *fs;
+    int failure; /* of the mount */
+    struct fs_tuning tuning;
+    json_t *answer;
+};
+
+static void settled(void *context)
+{
+    offline_finish(&((struct visit *)context)->host.offline, 0);
+}
+
+static void failed(void *context, int err)
+{
+    struct visit *visit = context;
+
+    visit->failure = err;
+    offline_finish(&visit->host.offline, err);
+}
+
+static void invalidate(void *context, struct fs_invalidation *invalidation)
+{
+    fs_invalidated(((struct visit *)context)->fs, invalidation);
+}
+
+static bool in_use(void *context, uint64_t ino)
+{
+    return false;
+}
+
+static void tuned(struct fs_request *request, int err)
+{
+    offline_finish(&container_of(request, struct visit, tuning.request)->host.offline, err);
+}
+
+static int tune_mounted(struct visit *visit)
+{
+    visit->tuning.request.done = tuned;
+    fs_tune(visit->fs, &visit->tuning);
+    int err = offline_wait(&visit->host.offline);
+    if (visit->failure)
+        return visit->failure;
+    if (err)
+        log_error("%s", visit->tuning.request.cause);
+    else
+        visit->answer = tuning_answer(&visit->tuning, fs_super(visit->fs));
+    fs_unmount(visit->fs);
+    TRY(offline_wait(&visit->host.offline));
+    return err;
+}
+
+static int check_unused(struct offline *offline, const struct disk_super *super)
+{
+    struct geometry geometry = super_geometry(super);
+    struct survey survey;
+    int err = offline_survey(offline, &geometry, &survey);
+
+    offline_log_user(offline->device, survey.user);
+    return err ? err : offline_check_unclaimed(offline);
+}
+
+static int mount_and_tune(struct visit *visit)
+{
+    static const struct fs_events events = {
+        .mounted = settled,
+        .unmounted = settled,
+        .failed = failed,
+        .invalidate = invalidate,
+        .in_use = in_use,
+    };
+    struct offline *offline = &visit->host.offline;
+    struct fs_config config = {
+        .clock = offline->clock,
+        .device = offline->device,
+        .fence = offline->fence,
+        .host = "shoalctl",
+        .cluster = "shoalctl",
+        .commit_interval = SECOND,
+        .cache_bytes = FS_MIN_CACHE_BYTES,
+        .mechanisms = ALLOC_DEFAULT,
+        .events = &events,
+        .context = visit,
+    };
+
+    TRY(super_read(offline->context, offline->device, &config.super));
+    TRY(check_unused(offline, &config.super));
+    config.transport = visit->transport = transport_open_local(offline->clock);
+    visit->fs = fs_mount(&config);
+    TRY(offline_wait(offline));
+    return tune_mounted(visit);
+}
+
+static int tune_device(const struct invocation *invocation, struct visit *visit)
+{
+    TRY(open_operand(invocation, false, &visit->host));
+    int err = mount_and_tune(visit);
+    offline_close_device(&visit->host);
+    if (visit->fs) {
+        fs_destroy(visit->fs);
+        transport_close(visit->transport);
+    }
+    offline_close(&visit->host);
+    return err;
+}
+
+static void print_change(const json_t *before, const json_t *after, const char *key,
+                         const char *name)
+{
+    const json_t *old = json_object_get(before, key), *new = json_object_get(after, key);
+    uint64_t from = json_integer_value(old), to = json_integer_value(new);
+
+    if (json_equal(old, new))
+        return;
+    if (json_is_string(new))
+        printf("%s: '%s' (was '%s')\n", name, json_string_value(new), json_string_value(old));
+    else if (strstr(name, "size"))
+        printf("%s: %s (was %s)\n", name, size_text(to).text, size_text(from).text);
+    else
+        printf("%s: %" PRIu64 " (was %" PRIu64 ")\n", name, to, from);
+}
+
+static void print_changes(json_t *answer)
+{
+    static const char *const names[][2] = {
+        {"uuid", "UUID"},
+        {"label", "label"},
+        {"bytes", "size"},
+        {"slots", "slots"},
+        {"expected_files", "expected files"},
+        {"expected_file_size", "expected file size"},
+    };
+    const json_t *before = json_object_get(answer, "before"),
+                 *after = json_object_get(answer, "after");
+
+    if (!json_is_true(json_object_get(answer, "changed")))
+        printf("nothing to change: the volume has %s and %" PRIu64 " slots\n",
+               size_text(number_at(after, "bytes")).text, number_at(after, "slots"));
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+        print_change(before, after, names[i][0], names[i][1]);
+}
+
+int retune(const struct invocation *invocation, json_t *arguments, const uint8_t *uuid)
+{
+    struct visit visit = {.tuning.uuid = uuid};
+    struct stat status;
+    bool online = !stat(invocation->operands[0], &status) && S_ISDIR(status.st_mode);
+
+    if (online && !uuid)
+        return ask_and_print(invocation, arguments, print_changes);
+
+    bool understood = tuning_from_json(arguments, &visit.tuning);
+    assert(understood);
+    int err = online ? fail(MISUSE, "a new UUID needs a DEVICE that is mounted nowhere")
+                     : tune_device(invocation, &visit);
+    json_decref(arguments);
+    if (err)
+        json_decref(visit.answer);
+    return err ? err : print_answer(invocation, visit.answer, print_changes);
+}

@@ -1,0 +1,34 @@
+#include "ctl/values.h"
+
+#include <stdlib.h>
+#include <uuid/uuid.h>
+
+#include "base/text.h"
+
+json_t *json_text(const char *text)
+{
+    char *escaped = text_escape(text);
+    json_t *string = json_string(escaped);
+
+    free(escaped);
+    return string;
+}
+
+json_t *json_uuid(const uint8_t uuid[16])
+{
+    char text[UUID_STR_LEN];
+
+    uuid_unparse_lower(uuid, text);
+    return json_string(text);
+}
+
+json_t *json_settings(const struct disk_super *super)
+{
+    uint64_t bytes = get64(super->blocks) * BLOCK_BYTES;
+
+    return json_pack("{so so sI sI sI sI}", "uuid", json_uuid(super->uuid), "label",
+                     json_text(super->label), "bytes", (json_int_t)bytes, "slots",
+                     (json_int_t)get32(super->slot_count), "expected_files",
+                     (json_int_t)get32(super->expected_files), "expected_file_size",
+                     (json_int_t)get32(super->expected_file_size));
+}

@@ -1,0 +1,20 @@
+#include "daemon/maintenance.h"
+
+static json_t *answer(struct maintenance *work)
+{
+    const struct fs_trimming *result = &work->trimming;
+
+    return json_pack("{sI sI sI}", "bytes", (json_int_t)result->bytes, "commands",
+                     (json_int_t)result->discards, "damaged_bitmaps",
+                     (json_int_t)result->damaged_bitmaps);
+}
+
+static void start(struct call *call)
+{
+    struct maintenance *work = maintenance_begin(call, answer);
+
+    work->trimming.minimum = json_integer_value(json_object_get(call->arguments, "minimum"));
+    fs_trim(call->volume->fs, &work->trimming);
+}
+
+const struct handler trim_handler = {.start = start};

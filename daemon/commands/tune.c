@@ -1,0 +1,25 @@
+/* grow is a tuning too. */
+#include "ctl/tuning.h"
+#include "daemon/maintenance.h"
+
+static json_t *answer(struct maintenance *work)
+{
+    return tuning_answer(&work->tuning, fs_super(work->call->volume->fs));
+}
+
+static void start(struct call *call)
+{
+    struct fs_tuning tuning = {0};
+
+    if (!tuning_from_json(call->arguments, &tuning)) {
+        call_fail(call, -EINVAL, "the daemon does not understand the arguments");
+        return;
+    }
+    struct maintenance *work = maintenance_begin(call, answer);
+    tuning.request = work->request;
+    work->tuning = tuning;
+    fs_tune(call->volume->fs, &work->tuning);
+}
+
+const struct handler grow_handler = {.start = start};
+const struct handler tune_handler = {.start = start};

@@ -1,0 +1,22 @@
+/* Calls that wait for a request of fs/maintenance.h. */
+#pragma once
+
+#include "daemon/call.h"
+#include "fs/maintenance.h"
+
+struct maintenance {
+    union {
+        struct fs_request request;
+        struct fs_tuning tuning;
+        struct fs_trimming trimming;
+        struct fs_scrubbing scrubbing;
+    };
+    struct call *call;
+    json_t *(*answer)(struct maintenance *work);
+    json_t *findings; /* an array, for the handler's use */
+    uint64_t next_report;
+};
+
+/* The handler then fills in the rest of the request, and makes it. This frees itself. */
+struct maintenance *maintenance_begin(struct call *call,
+                                      json_t *(*answer)(struct maintenance *work));
