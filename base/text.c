@@ -75,6 +75,22 @@ struct size_text size_text(uint64_t bytes)
     return out;
 }
 
+struct time_text time_text(double seconds)
+{
+    static const struct {
+        const char *name;
+        double length;
+    } scales[] = {{"h", 3600}, {"min", 60}, {"s", 1}, {"ms", 1e-3}, {"us", 1e-6}};
+    struct time_text out;
+    size_t i = 0, last = ARRAY_SIZE(scales) - 1;
+
+    while (i < last && seconds < scales[i].length)
+        i++;
+    snprintf(out.text, sizeof(out.text), "%.*f %s", i < last, seconds / scales[i].length,
+             scales[i].name);
+    return out;
+}
+
 /* The length of the printable UTF-8 character at `text`, or 0. */
 static size_t printable_length(const unsigned char *text)
 {

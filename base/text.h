@@ -18,6 +18,13 @@ struct size_text {
 /* As in printf("%s", size_text(bytes).text): "1.5 GiB". */
 struct size_text size_text(uint64_t bytes);
 
+struct time_text {
+    char text[16];
+};
+
+/* Likewise: "80 us", "1.5 ms", "12.0 s", "3.2 h". */
+struct time_text time_text(double seconds);
+
 /* A copy, to be freed, that is valid UTF-8 without control characters: other bytes, and the
  * backslash itself, become \xNN. */
 char *text_escape(const char *text);

@@ -5,6 +5,6 @@ add_library(shoal_ctl STATIC client.c mounts.c registry.c tuning.c values.c)
 target_link_libraries(shoal_ctl PUBLIC shoal_base PkgConfig::QB PkgConfig::JANSSON PkgConfig::UUID)
 
 file(GLOB commands CONFIGURE_DEPENDS commands/*.c layout/*.c)
-add_executable(shoalctl main.c command.c device.c records.c retune.c ${commands})
+add_executable(shoalctl main.c command.c device.c records.c retune.c sample.c ${commands})
 target_link_libraries(shoalctl shoal_ctl shoal_fs shoal_fsck)
 install(TARGETS shoalctl DESTINATION ${CMAKE_INSTALL_BINDIR})

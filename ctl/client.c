@@ -196,7 +196,8 @@ int control_ask(const struct question *question, json_t **answer)
 
 int print_json(const json_t *value)
 {
-    if (json_dumpf(value, stdout, JSON_INDENT(2)) || putchar('\n') == EOF || fflush(stdout))
+    if (json_dumpf(value, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(JSON_DIGITS)) ||
+        putchar('\n') == EOF || fflush(stdout))
         return fail(-errno, "cannot write the output: %m");
     return 0;
 }

@@ -15,5 +15,9 @@ struct question {
 /* Waits for the answer, which is a new reference. Logs any failure, the daemon's included. */
 int control_ask(const struct question *question, json_t **answer);
 
+enum {
+    JSON_DIGITS = 9 /* of a number with a fraction */
+};
+
 /* Prints it for a program. Logs a failure. */
 int print_json(const json_t *value);

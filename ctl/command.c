@@ -28,6 +28,11 @@ const char *text_at(const json_t *object, const char *key)
     return text ? text : "";
 }
 
+double seconds_at(const json_t *object)
+{
+    return json_number_value(json_object_get(object, "seconds"));
+}
+
 int print_answer(const struct invocation *invocation, json_t *answer, void (*print)(json_t *answer))
 {
     int err = 0;

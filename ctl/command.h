@@ -3,7 +3,7 @@
  * itself. */
 #pragma once
 
-#include "base/util.h"
+#include "base/text.h"
 #include "ctl/client.h"
 
 enum {
@@ -58,3 +58,4 @@ int ask_and_print(const struct invocation *invocation, json_t *arguments,
 /* Members of an answer: 0 or "" if there is none. */
 uint64_t number_at(const json_t *object, const char *key);
 const char *text_at(const json_t *object, const char *key);
+double seconds_at(const json_t *object); /* its "seconds" */

@@ -1,7 +1,7 @@
 pkg_check_modules(FUSE REQUIRED IMPORTED_TARGET fuse3>=3.14)
 file(GLOB parts CONFIGURE_DEPENDS commands/*.c front/*.c)
 add_library(shoal_daemon STATIC ${parts} call.c control.c logging.c maintenance.c mountpoint.c
-                                options.c stats.c volume.c watchdog.c)
+                                options.c stats.c volume.c waits.c watchdog.c)
 target_link_libraries(shoal_daemon PUBLIC shoal_fs shoal_ctl PkgConfig::FUSE)
 
 foreach(program shoald mount.shoal umount.shoal)

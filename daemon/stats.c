@@ -45,6 +45,8 @@ static void put_locks(json_t *locks, const struct dlm_stats *stats)
 {
     put(locks, "requests", stats->requests);
     put(locks, "revocations", stats->revocations);
+    put(locks, "waits", stats->waits);
+    put(locks, "wait_microseconds", stats->waited / MICROSECOND);
     put(locks, "messages_sent", stats->messages_sent);
     put(locks, "messages_received", stats->messages_received);
     put(locks, "heartbeats_sent", stats->heartbeats_sent);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "daemon/waits.h"
 #include "disk/open.h"
 #include "disk/superblock.h"
 #include "dlm/transports.h"
@@ -44,7 +45,10 @@ static int start_trace(struct volume *volume, const char *path)
 static void mounted(void *context)
 {
     struct volume *volume = context;
+
     volume->state = VOLUME_MOUNTED;
+    waits_watch(volume);
+    waits_share(volume);
 }
 
 static void unmounted(void *context)
@@ -149,6 +153,7 @@ void volume_close(struct volume *volume)
     }
     if (volume->transport)
         transport_close(volume->transport);
+    timer_stop(&volume->stall_watch);
     timer_stop(&volume->trace_flush);
     if (volume->trace && (ferror(volume->trace) | fclose(volume->trace)))
         log_warning("the trace could not be written in full");

@@ -39,6 +39,9 @@ struct volume {
     unsigned calls; /* call.c: those that are running, and whether they should end */
     bool calls_stopped;
 
+    struct timer stall_watch; /* waits.c */
+    bool stall_seen, stall_logged;
+
     struct timer trace_flush;
     struct volume_counts final_counts;
 };

@@ -71,6 +71,7 @@ static void discard(struct lock *lock)
     list_for_each (tenure, &lock->tenures, struct tenure, link)
         free(tenure);
     list_for_each (request, &lock->requests, struct request, link) {
+        list_remove(&request->cache_link);
         list_remove(&request->grant_link);
         free(request);
     }
@@ -161,7 +162,9 @@ uint32_t lock_request(struct lock *lock, const struct lock_set *need, enum lock_
         .need = *need,
         .wish = wish ? *wish : lock_set_range(0, LOCK_MEMBERS),
     };
+    request->made_at = dlm_now(lock->dlm);
     list_append(&lock->requests, &request->link);
+    list_append(&cache->requests, &request->cache_link);
     lock->dlm->stats.requests++;
     send_request(request);
     return request->asked.id;
@@ -184,6 +187,8 @@ void cache_apply_request(struct dlm *dlm, unsigned seat, struct reader *reader)
     struct lock *lock = dlm_find_lock(dlm, request.name);
     if (lock && seat != dlm->epoch.seat)
         enlist(&dlm->cache.wanted, &lock->wanted_link);
+    else if (lock)
+        waits_note_queued(lock, request.id);
 }
 
 static void on_grant(struct table *table, const struct table_request *asked,
@@ -227,7 +232,9 @@ static void take_grant(struct request *request)
     lock_touch(lock);
     tenure_begin(lock, request);
     lockers_granted(lock, request->asked.id);
+    waits_note_granted(request);
     list_remove(&request->link);
+    list_remove(&request->cache_link);
     list_remove(&request->grant_link);
     free(request);
 }
@@ -466,6 +473,7 @@ void cache_init(struct dlm *dlm)
     list_init(&cache->unclaimed);
     list_init(&cache->spare);
     list_init(&cache->lingering);
+    list_init(&cache->requests);
     list_init(&cache->grants);
     list_init(&cache->lockers);
     list_init(&cache->woken);

@@ -32,6 +32,12 @@ struct request {
     struct table_request asked;
     bool cut_short; /* made while we were still giving those members up */
 
+    /* For waits.c. */
+    struct list cache_link;
+    uint64_t made_at;
+    bool queued;       /* the table did not grant it at once */
+    unsigned obstacle; /* the member that was in the way then */
+
     /* Once granted. */
     struct list grant_link;
     struct holding grant;
@@ -86,8 +92,9 @@ struct cache {
     struct list lingering; /* spare, but remembering their contention */
     uint64_t linger_until;
 
-    struct list grants;  /* requests awaiting stability, in order */
-    struct list lockers; /* that are parked or have asked for something */
+    struct list requests; /* all of them, oldest first */
+    struct list grants;   /* requests awaiting stability, in order */
+    struct list lockers;  /* that are parked or have asked for something */
     struct list woken;
     uint64_t last_age; /* a logical clock, which every request that we see moves on */
     uint32_t last_request;

@@ -177,10 +177,13 @@ static void on_message(void *context, struct address sender, const void *data, s
     enum message_kind kind = take_number(&reader, MESSAGE_HEARTBEAT);
     peer->silence = 0;
     dlm->stats.messages_received += kind != MESSAGE_HEARTBEAT;
+    dlm->table.now = dlm->filetable.now = dlm_now(dlm);
     if (kind == MESSAGE_BATCH || kind == MESSAGE_HEARTBEAT)
         epoch_receive(dlm, sender, kind, &reader);
-    else
+    else if (kind != MESSAGE_REMARK)
         round_receive(dlm, peer, kind, &reader);
+    else if (dlm->heard && dlm->phase == PHASE_JOINED)
+        dlm->heard(dlm->heard_context, sender.node, reader.next, reader.left);
     if (reader.bad && !peer->accused) {
         log_error("node %u sent a malformed lock message of %zu bytes: putting it out", sender.node,
                   length);

@@ -111,6 +111,7 @@ static void submit(struct dlm *dlm, struct filelock_request *request, bool is_te
     }
     assert(request->lock.first <= request->lock.last);
     request->id = ++dlm->last_file_request;
+    request->made_at = dlm_now(dlm);
     request->is_test = is_test;
     request->cancelled = request->doubted = false;
     request->answered_at = 0;

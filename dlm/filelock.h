@@ -29,7 +29,7 @@ struct filelock_request {
 
     /* The lock manager's. */
     struct list link;
-    uint64_t id, answered_at;
+    uint64_t id, made_at, answered_at;
     int answer;
     bool is_test, cancelled;
     bool doubted; /* it has met a conflict before */

@@ -65,14 +65,15 @@ static struct locked_file *make_file(struct filetable *table, uint64_t number)
     return file;
 }
 
-static void add_entry(struct filetable *table, struct list *list, unsigned seat, uint64_t id,
-                      const struct filelock *lock)
+static struct file_entry *add_entry(struct filetable *table, struct list *list, unsigned seat,
+                                    uint64_t id, const struct filelock *lock)
 {
     struct file_entry *entry = xalloc(sizeof(*entry));
 
-    *entry = (struct file_entry){.seat = seat, .id = id, .lock = *lock};
+    *entry = (struct file_entry){.seat = seat, .id = id, .lock = *lock, .since = table->now};
     list_append(list, &entry->link);
     table->entries[seat]++;
+    return entry;
 }
 
 static void drop_entry(struct filetable *table, struct file_entry *entry)
@@ -341,12 +342,13 @@ struct filelock take_filelock(struct reader *reader)
     return lock;
 }
 
-static void put_entry(struct writer *writer, const struct file_entry *entry)
+static void put_entry(struct writer *writer, const struct file_entry *entry, uint64_t now)
 {
     put_number(writer, true);
     put_number(writer, entry->seat);
     put_number(writer, entry->id);
     put_filelock(writer, &entry->lock);
+    put_number(writer, (now - entry->since) / MILLISECOND);
 }
 
 void filetable_write(const struct filetable *table, const struct roster *roster,
@@ -358,10 +360,10 @@ void filetable_write(const struct filetable *table, const struct roster *roster,
         present[roster->members[i].seat] = roster->members[i].present;
     hash_for_each (file, &table->files, struct locked_file, link)
         list_for_each (held, &file->entries, struct file_entry, link)
-            put_entry(writer, held);
+            put_entry(writer, held, table->now);
     list_for_each (waiter, &table->waiters, struct file_entry, link)
         if (present[waiter->seat])
-            put_entry(writer, waiter);
+            put_entry(writer, waiter, table->now);
     put_number(writer, false);
 }
 
@@ -371,9 +373,11 @@ void filetable_read(struct filetable *table, const struct roster *roster, struct
         unsigned seat = take_number(reader, SEATS - 1);
         uint64_t id = take_number(reader, UINT64_MAX);
         struct filelock lock = take_filelock(reader);
+        uint64_t age = take_number(reader, UINT64_MAX) * MILLISECOND;
         if (!reader_expect(reader, roster_has_seat(roster, seat) && lock.mode != LOCK_NONE))
             return;
-        add_entry(table, id ? &table->waiters : &make_file(table, lock.file)->entries, seat, id,
-                  &lock);
+
+        struct list *list = id ? &table->waiters : &make_file(table, lock.file)->entries;
+        add_entry(table, list, seat, id, &lock)->since -= age;
     }
 }

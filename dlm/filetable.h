@@ -19,6 +19,7 @@ struct file_entry {
     unsigned seat;
     uint64_t id; /* of a waiter's request */
     struct filelock lock;
+    uint64_t since; /* its last change; for display only */
     uint64_t visit; /* the last search for a deadlock that came by */
 };
 
@@ -27,6 +28,7 @@ struct filetable {
     struct list waiters; /* of all files, in order of arrival */
     uint32_t entries[SEATS];
     uint64_t searches;
+    uint64_t now; /* by this node's clock; no answer depends on it */
 
     /* Each request ends here, once. It must not call back into the table. */
     void (*answered)(struct filetable *table, unsigned seat, uint64_t id, int err);

@@ -7,6 +7,7 @@
  *   members.c   the roster, as the user sees it
  *   cache.h     the locks that this node holds, and its operations' use of them
  *   filelock.c  this node's requests for applications' locks
+ *   waits.c     what it waits for, as told to an administrator
  *
  * Events and calls only change state. All that reaches the user or the network in consequence
  * is done by the parts' `settle` functions, which dlm.c runs together from one timer.
@@ -18,6 +19,7 @@
 #include "base/log.h"
 #include "dlm/cache.h"
 #include "dlm/filetable.h"
+#include "dlm/waits.h"
 
 enum {
     PROTOCOL_VERSION = 1,      /* the first number of every message, in every version */
@@ -33,6 +35,7 @@ enum message_kind {
     MESSAGE_HELLO,
     MESSAGE_RESTART,
     MESSAGE_SNAPSHOT,
+    MESSAGE_REMARK,
     MESSAGE_BATCH,
     MESSAGE_HEARTBEAT, /* a batch too */
 };
@@ -133,6 +136,10 @@ struct dlm {
     void *catch_up_context;
     bool must_catch_up;
     struct dlm_stats stats;
+
+    struct contended contended[CONTENDED_MOST];
+    remark_heard *heard;
+    void *heard_context;
 };
 
 static inline uint64_t dlm_now(const struct dlm *dlm)
@@ -201,6 +208,12 @@ void recovery_resume(struct dlm *dlm, const struct roster *old);
 void recovery_apply(struct dlm *dlm, struct reader *reader);
 void recovery_explain_stall(struct dlm *dlm); /* once a heartbeat */
 void recovery_settle(struct dlm *dlm);
+
+/* ---- waits.c */
+
+/* Our request with that id has reached the table, and may not have been granted there. */
+void waits_note_queued(struct lock *lock, uint32_t id);
+void waits_note_granted(const struct request *request);
 
 /* ---- filelock.c */
 

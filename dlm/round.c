@@ -175,7 +175,7 @@ static bool adopt(struct dlm *dlm, struct reader *reader)
 {
     uint64_t id = take_number(reader, UINT64_MAX);
     struct roster roster, old = dlm->roster;
-    struct table table = {.granted = dlm->table.granted};
+    struct table table = {.granted = dlm->table.granted, .now = dlm->table.now};
     struct filetable trial = {0};
 
     roster_read(&roster, reader);

@@ -122,7 +122,10 @@ static void serve(struct table *table, struct table_lock *lock)
         struct lock_set members;
         if (!grantable(lock, waiter, &members))
             continue;
-        holding_raise(&make_holder(lock, request->seat)->holding, &members, request->mode);
+
+        struct table_holder *holder = make_holder(lock, request->seat);
+        holding_raise(&holder->holding, &members, request->mode);
+        holder->since = table->now;
         table->granted(table, request, &members);
         drop_waiter(waiter);
     }
@@ -204,6 +207,7 @@ void table_write(const struct table *table, struct writer *writer)
             put_set(writer, &holder->holding.shared);
             put_set(writer, &holder->holding.exclusive);
             put_set(writer, &holder->claims);
+            put_number(writer, (table->now - holder->since) / MILLISECOND);
         }
     }
     put_number(writer, false);
@@ -217,6 +221,7 @@ void table_read(struct table *table, const struct roster *roster, struct reader 
         struct lock_set shared = take_set(reader);
         struct lock_set exclusive = take_set(reader);
         struct lock_set claims = take_set(reader);
+        uint64_t held = take_number(reader, UINT64_MAX) * MILLISECOND;
         if (!reader_expect(reader,
                            roster_has_seat(roster, seat) && lock_set_includes(&shared, &exclusive)))
             return;
@@ -224,5 +229,6 @@ void table_read(struct table *table, const struct roster *roster, struct reader 
         struct table_holder *holder = make_holder(make_lock(table, name), seat);
         holder->holding = (struct holding){shared, exclusive};
         holder->claims = claims;
+        holder->since = table->now - held;
     }
 }

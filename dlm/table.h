@@ -63,6 +63,7 @@ struct table_holder {
     unsigned seat;
     struct holding holding;
     struct lock_set claims;
+    uint64_t since; /* its latest grant; for display only */
 };
 
 struct table_lock {
@@ -74,6 +75,7 @@ struct table_lock {
 /* Starts out zero but for `granted`, which must not call back into the table. */
 struct table {
     struct hash locks;
+    uint64_t now; /* by this node's clock; no grant depends on it */
     void (*granted)(struct table *table, const struct table_request *request,
                     const struct lock_set *members);
 };

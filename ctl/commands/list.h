@@ -1,5 +1,7 @@
 /* The commands, in the order of --help. Whoever includes this defines COMMAND. */
 COMMAND(status)
+COMMAND(locks)
+COMMAND(top)
 COMMAND(stats)
 COMMAND(layout)
 COMMAND(evict)

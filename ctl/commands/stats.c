@@ -1,8 +1,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/text.h"
+#include "base/log.h"
 #include "ctl/command.h"
+#include "ctl/mounts.h"
+#include "ctl/sample.h"
 
 enum {
     FIGURE_COLUMN = 24
@@ -37,15 +39,32 @@ static void print_stats(json_t *stats)
     print_section(stats, 0, false);
 }
 
+static int export(const char *path)
+{
+    struct place place;
+    json_t *sample;
+
+    TRY(place_identify(path, &place));
+    TRY(sample_take(path, &sample));
+    sample_export(sample, place.path);
+    json_decref(sample);
+    return 0;
+}
+
 static int run(const struct invocation *invocation)
 {
-    return ask_and_print(invocation, NULL, print_stats);
+    if (!option_value(invocation, "prometheus"))
+        return ask_and_print(invocation, NULL, print_stats);
+    if (invocation->json)
+        return fail(MISUSE, "give --json or --prometheus, not both");
+    return export(invocation->operands[0]);
 }
 
 const struct command stats_command = {
     .name = "stats",
     .operands = "DIR",
     .summary = "this mount's disk commands, locks, cache and operations so far",
+    .options = {{"prometheus", NULL, "print them, with latencies, in Prometheus's text format"}},
     .for_anyone = true,
     .run = run,
 };

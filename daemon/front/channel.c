@@ -101,7 +101,7 @@ static void disconnect(struct front *front)
 }
 
 /* Returns false if there was none. */
-static bool serve_one(struct front *front)
+static bool serve_one(struct front *front, uint64_t now)
 {
     struct request *request = request_incoming(front);
     ssize_t length = read(front->device.fd, request->message, sizeof(request->message));
@@ -116,6 +116,7 @@ static bool serve_one(struct front *front)
     }
 
     uint32_t opcode = request_header(request)->opcode;
+    front->received_at = now;
     front->counts.requests[opcode < FRONT_OPCODES ? opcode : 0]++;
     if (opcode == FUSE_TMPFILE) /* libfuse 3.14 does not know it, but it has the same form */
         ((struct fuse_in_header *)request->message)->opcode = FUSE_CREATE;
@@ -146,8 +147,9 @@ static void device_ready(struct watch *watch, uint32_t events)
     uint64_t now = front_now(front), end = now + TIME_SLICE;
 
     do {
-        bool served = serve_one(front);
-        if (!served && (!front->connected || front->active_requests || !front_poll(front)))
+        bool served = serve_one(front, now);
+        if (!served &&
+            (!front->connected || !list_empty(&front->active_requests) || !front_poll(front)))
             return;
         now = front_now(front);
         if (served)
@@ -160,7 +162,8 @@ static void serve_queued(void *context)
 {
     struct front *front = context;
 
-    for (unsigned count = 0; count < LONGEST_QUEUE && front->connected && serve_one(front);)
+    for (unsigned count = 0;
+         count < LONGEST_QUEUE && front->connected && serve_one(front, front_now(front));)
         count++;
 }
 
@@ -244,7 +247,9 @@ int front_create(struct loop *loop, front_asked *asked, void *context, struct fr
     front->asked = asked;
     front->asked_context = context;
     front->lease_seed = clock_random(&loop->clock);
+    list_init(&front->active_requests);
     list_init(&front->spare_requests);
+    list_init(&front->recent_sightings);
     list_init(&front->lock_calls);
     list_init(&front->lost_races);
     list_init(&front->vigils);
@@ -271,7 +276,7 @@ int front_fd(const struct front *front)
 int front_connect(struct front *front)
 {
     inodes_add_root(front);
-    if (!serve_one(front))
+    if (!serve_one(front, front_now(front)))
         return fail(-ENOTCONN, "the mount was removed before it was ready");
     if (!front->connected)
         return fail(-EPROTO, "this kernel's FUSE is too old: shoal needs Linux 6.1 or later");
@@ -318,7 +323,7 @@ void front_refuse(struct front *front)
 
 bool front_busy(const struct front *front)
 {
-    return front->active_requests || front->name_jobs || front->page_jobs ||
+    return !list_empty(&front->active_requests) || front->name_jobs || front->page_jobs ||
            !list_empty(&front->lock_calls);
 }
 
@@ -334,6 +339,7 @@ void front_close(struct front *front)
     lost_races_close(front);
     moves_close(front);
     leases_close(front);
+    paths_close(front);
     inodes_close(front);
     surrenders_close(front);
     requests_free(front);

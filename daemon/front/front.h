@@ -2,6 +2,7 @@
  * kernel's caches coherent with the cluster. state.h says how. */
 #pragma once
 
+#include "base/histogram.h"
 #include "base/loop.h"
 #include "fs/fs.h"
 
@@ -68,3 +69,21 @@ struct front_stats {
 
 struct front_stats front_stats(const struct front *front);
 const char *front_opcode_name(unsigned opcode); /* "other" if it has none */
+
+/* From reading a request to answering it. Those that need no operation are not timed. */
+const struct histogram *front_latency(const struct front *front, unsigned opcode);
+
+struct front_activity {
+    unsigned opcode;
+    uint32_t pid;
+    uint64_t ino; /* for a name, its directory */
+    uint64_t age;
+};
+
+/* Visits the oldest requests that are under way. */
+void front_activities(const struct front *front, unsigned most,
+                      void (*visit)(const struct front_activity *activity, void *context),
+                      void *context);
+
+/* From the volume's root, as last seen on this node; to be freed. NULL if it is not known. */
+char *front_path(const struct front *front, uint64_t ino);

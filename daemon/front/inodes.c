@@ -147,6 +147,7 @@ void vnode_release(struct front *front, vnode_id id, uint64_t count)
     if (vnode->references)
         return;
     vnode_remove(&front->vnodes, id);
+    path_release(front, last.ino);
     if (last.flags & VNODE_DIRECTORY)
         directory_forgotten(front, id);
     if (last.flags & VNODE_CLAIMED)

@@ -1,5 +1,6 @@
 /* Requests that list a directory. The kernel caches no listing. */
 #include <dirent.h>
+#include <string.h>
 
 #include "daemon/front/request.h"
 
@@ -36,6 +37,7 @@ static void hand_out(struct request *request, const struct fs_dirent *dirent,
                       : vnode_obtain(&front->vnodes, dirent->ino, attr->generation);
     if (!id)
         return;
+    path_note(front, dirent->ino, (struct fs_name){request->ref, dirent->name});
     *entry = vnode_hand_out_as(front, id, attr, true);
     entry->entry_timeout = KERNEL_TIMEOUT_SECONDS;
 }
@@ -76,7 +78,16 @@ static void send_listing(struct request *request)
 
 static int run_readdir(struct request *request, struct txn *txn)
 {
-    return fs_readdir(txn, request->ref, &request->listing);
+    const struct fs_listing *listing = &request->listing;
+    int result = fs_readdir(txn, request->ref, &request->listing);
+
+    /* Someone may want to know what it is waiting for. */
+    for (size_t i = 0; result == OP_WAIT && listing->with_attrs && i < listing->count; i++) {
+        const struct fs_dirent *dirent = &listing->entries[i];
+        if (strcmp(dirent->name, ".") != 0 && strcmp(dirent->name, "..") != 0)
+            path_note(request->front, dirent->ino, (struct fs_name){request->ref, dirent->name});
+    }
+    return result;
 }
 
 static void on_readdir(fuse_req_t req, fuse_ino_t id, size_t size, off_t cookie,

@@ -52,6 +52,7 @@ struct fuse_entry_param request_entry(struct request *request, bool lasting)
                                         ? hand_out_directory(request)
                                         : vnode_hand_out(request->front, &request->attr, lasting);
 
+    path_note(request->front, request->attr.st.st_ino, request->entry.name);
     if (lease_grant(request->front, name_of(request), &request->attr))
         entry.entry_timeout = KERNEL_TIMEOUT_SECONDS;
     return entry;
@@ -74,7 +75,13 @@ static void send_entry(struct request *request)
 
 int run_lookup(struct request *request, struct txn *txn)
 {
-    return fs_lookup(txn, request->entry.name, &request->attr);
+    int result = fs_lookup(txn, request->entry.name, &request->attr);
+    uint64_t ino;
+
+    /* Someone may want to know what it is waiting for. */
+    if (result == OP_WAIT && !fs_resolve(txn, request->entry.name, &ino))
+        path_note(request->front, ino, request->entry.name);
+    return result;
 }
 
 static vnode_id winner_of(const struct request *request)
@@ -218,8 +225,11 @@ static void finish_rename(struct request *request)
     lease_move(front, name_of(request), new_name_of(request), exchange);
     directory_changed(front, new_dir);
     directory_renamed(front, request->entry.ino, dir, new_dir);
-    if (exchange)
+    path_note(front, request->entry.ino, request->entry.new_name);
+    if (exchange) {
         directory_renamed(front, request->entry.new_ino, new_dir, dir);
+        path_note(front, request->entry.new_ino, request->entry.name);
+    }
 }
 
 static void finish_removal(struct request *request)

@@ -50,7 +50,8 @@ struct request *request_begin(fuse_req_t req, const struct fuse_file_info *info)
     struct request *request = front->incoming;
 
     front->incoming = NULL;
-    front->active_requests++;
+    list_append(&front->active_requests, &request->link);
+    request->received_at = front->received_at;
     memset(request, 0, offsetof(struct request, link));
     request->front = front;
     request->req = req;
@@ -75,10 +76,31 @@ void *request_scratch(struct request *request, size_t size)
 void request_end(struct request *request)
 {
     struct front *front = request->front;
+    uint32_t opcode = request_header(request)->opcode;
 
-    front->active_requests--;
+    assert(opcode < FRONT_OPCODES);
+    histogram_add(&front->latencies[opcode], front_now(front) - request->received_at);
     front->spare_bytes += request->touched;
-    list_append(&front->spare_requests, &request->link);
+    list_move_to_end(&front->spare_requests, &request->link);
+}
+
+const struct histogram *front_latency(const struct front *front, unsigned opcode)
+{
+    return &front->latencies[opcode];
+}
+
+void front_activities(const struct front *front, unsigned most,
+                      void (*visit)(const struct front_activity *activity, void *context),
+                      void *context)
+{
+    list_for_each (request, &front->active_requests, struct request, link) {
+        const struct fuse_in_header *header = request_header(request);
+        if (!most--)
+            return;
+        visit(&(struct front_activity){header->opcode, header->pid, request->ref.ino,
+                                       front_now(front) - request->received_at},
+              context);
+    }
 }
 
 void request_fail(struct request *request, int err)

@@ -76,8 +76,9 @@ struct request {
         struct fs_fallocate fallocate;
     };
 
-    struct list link; /* among the spares */
-    size_t touched;   /* so much of the message buffer has ever been used */
+    struct list link; /* among the active or the spares */
+    uint64_t received_at;
+    size_t touched; /* so much of the message buffer has ever been used */
     alignas(uint64_t) char message[MESSAGE_BYTES];
 };
 

@@ -104,7 +104,9 @@ struct front {
     struct request *incoming; /* the next message goes here */
     struct list spare_requests;
     size_t spare_bytes;
-    unsigned active_requests;
+    struct list active_requests; /* oldest first */
+    uint64_t received_at;        /* of `incoming` */
+    struct histogram latencies[FRONT_OPCODES];
 
     /* inodes.c */
     struct vnode_table vnodes;
@@ -126,6 +128,11 @@ struct front {
 
     /* races.c */
     struct list lost_races;
+
+    /* paths.c */
+    struct hash sightings;
+    struct list recent_sightings; /* oldest first */
+    unsigned recent_sighting_count;
 
     /* files.c */
     struct hash open_files;
@@ -249,6 +256,12 @@ void race_lost(struct front *front, uint32_t thread, struct fs_name name,
 vnode_id race_winner(const struct front *front, uint32_t thread, struct fs_name name);
 void race_settled(struct front *front, uint32_t thread);
 void lost_races_close(struct front *front);
+
+/* ---- paths.c */
+
+void path_note(struct front *front, uint64_t ino, struct fs_name name);
+void path_release(struct front *front, uint64_t ino); /* the kernel has forgotten it */
+void paths_close(struct front *front);
 
 /* ---- files.c */
 

@@ -1,0 +1,15 @@
+/* A sample of a mount's counters and latencies, as daemon/commands/top.c gives it. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/histogram.h"
+
+/* Logs a failure. */
+int sample_take(const char *path, json_t **sample);
+
+/* Empty if there has been no such operation. */
+struct histogram sample_latency(const json_t *sample, const char *operation);
+
+/* Prints it in Prometheus's text format, labelled with the mount. */
+void sample_export(const json_t *sample, const char *mount);
