@@ -5,6 +5,11 @@ option(SHOAL_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitize
 option(SHOAL_FUZZ "Also build the fuzzers; needs clang and SHOAL_SANITIZE" OFF)
 option(SHOAL_WERROR "Treat compiler warnings as errors" OFF)
 
+# mount(8), udev and Pacemaker do not look in /usr/local.
+if(CMAKE_INSTALL_PREFIX_INITIALIZED_TO_DEFAULT)
+    set(CMAKE_INSTALL_PREFIX /usr CACHE PATH "Where to install" FORCE)
+endif()
+
 include(CTest)
 include(GNUInstallDirs)
 find_package(PkgConfig REQUIRED)
@@ -41,8 +46,16 @@ function(shoal_library name)
     target_link_libraries(shoal_${name} PUBLIC ${ARGN})
 endfunction()
 
+# install_link(TARGET PATH): a symbolic link, at a path under the prefix.
+function(install_link target path)
+    get_filename_component(folder ${path} DIRECTORY)
+    file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/links/${folder})
+    file(CREATE_LINK ${target} ${PROJECT_BINARY_DIR}/links/${path} SYMBOLIC)
+    install(FILES ${PROJECT_BINARY_DIR}/links/${path} DESTINATION ${folder})
+endfunction()
+
 # Lowest layer first: a folder includes only from those before it.
-foreach(folder base disk dlm store alloc fs mkfs fsck ctl daemon bench deploy)
+foreach(folder base disk dlm store alloc fs mkfs fsck ctl daemon bench man deploy)
     if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
         add_subdirectory(${folder})
     endif()

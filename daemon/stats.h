@@ -1,4 +1,4 @@
-/* A mount's statistics, as docs/usage.md describes them. */
+/* A mount's statistics, as shoalctl(8) describes them. */
 #pragma once
 
 #include <jansson.h>

@@ -1,5 +1,6 @@
 /* umount.shoal: unmounts, and waits for the daemon, which the kernel does not. */
 #include <getopt.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +16,7 @@
 
 static const char usage[] =
     "Usage: umount.shoal [OPTION]... DIR\n"
+    "       umount.shoal --shutdown\n"
     "Unmount a shoal volume, and return once everything is on disk and the slot is free.\n"
     "\n"
     "  -l       detach it even if it is busy; the daemon then leaves with the last user\n"
@@ -22,6 +24,7 @@ static const char usage[] =
     "  -v       say what was unmounted\n"
     "  -n, -r, -t TYPE  accepted for umount(8)\n"
     "      --stats      print the mount's final statistics, as JSON\n"
+    "      --shutdown   end every shoal mount of this host, busy or not, and wait for them all\n"
     "      --help, --version\n";
 
 /* How long a daemon may take to notice that its mount has gone. */
@@ -29,7 +32,7 @@ static const char usage[] =
 
 struct command {
     const char *directory;
-    int stats;
+    int stats, shutdown;
     bool lazy, force, verbose;
 };
 
@@ -37,6 +40,7 @@ static int parse(struct command *command, int argc, char **argv)
 {
     const struct option names[] = {
         {"stats", no_argument, &command->stats, true},
+        {"shutdown", no_argument, &command->shutdown, true},
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'V'},
         {0},
@@ -53,8 +57,8 @@ static int parse(struct command *command, int argc, char **argv)
         command->force |= flag == 'f';
         command->verbose |= flag == 'v';
     }
-    if (argc - optind != 1)
-        return fail(-EINVAL, "give one directory");
+    if (argc - optind != !command->shutdown)
+        return fail(-EINVAL, "give one directory, or --shutdown");
     command->directory = argv[optind];
     return geteuid() ? fail(-EPERM, "only root can unmount") : 0;
 }
@@ -155,11 +159,31 @@ static int unmount(const struct command *command)
     return err;
 }
 
+/* The lock that it holds shows that the process is still the daemon. */
+static void tell_to_stop(struct registration *daemon, void *context)
+{
+    if (registration_in(daemon, STAGE_SERVING))
+        kill(daemon->pid, SIGTERM);
+}
+
+static void see_out(struct registration *daemon, void *context)
+{
+    registration_outwait(daemon, STAGE_HOLDING, NEVER);
+}
+
+/* Each daemon logs its own outcome. */
+static int shut_down(void)
+{
+    registry_scan(tell_to_stop, NULL);
+    registry_scan(see_out, NULL);
+    return 0;
+}
+
 int main(int argc, char **argv)
 {
     struct command command = {0};
 
     if (parse(&command, argc, argv))
         return MOUNT_MISUSE;
-    return unmount(&command) ? MOUNT_FAILED : MOUNT_OK;
+    return (command.shutdown ? shut_down() : unmount(&command)) ? MOUNT_FAILED : MOUNT_OK;
 }

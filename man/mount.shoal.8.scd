@@ -1,0 +1,100 @@
+mount.shoal(8)
+
+# NAME
+
+mount.shoal - mount a shoal volume
+
+# SYNOPSIS
+
+*mount -t shoal* [*-o* _OPTIONS_] _DEVICE_ _DIR_
+
+*mount.shoal* [*-fnrsvw*] [*-o* _OPTIONS_] _DEVICE_ _DIR_
+
+# DESCRIPTION
+
+Starts the *shoald*(8) that lies beside it, and returns once the mount can be
+used. It needs root. The mount's type is *fuse.shoal*, and all users have access
+to it under the ordinary permission checks. A mount on _DIR_ whose daemon has
+died or failed is replaced.
+
+# OPTIONS
+
+*-r*, *-w*
+	The same as *-o ro* and *-o rw*.
+
+*-f*
+	Only check the command line.
+
+*-s*
+	Ignore unknown mount options.
+
+*-v*
+	Say what was mounted.
+
+*-n*, *-t* _TYPE_
+	Accepted for *mount*(8).
+
+# MOUNT OPTIONS
+
+*ro*, *rw*
+	A read-only mount still takes a slot and replays journals, so its device
+	must be writable. A volume with unknown ro-compat features mounts only *ro*.
+
+*relatime*, *noatime*
+	Whether reading updates access times. The default is *relatime*.
+
+*commit=*_SECONDS_
+	How long a change may wait for the disk without an *fsync*(2), from 1 to
+	3600. The default is 5.
+
+*cache=*_SIZE_
+	The daemon's cache of metadata and data, from 16M. The default is 256M.
+
+*fence=auto*|*manual*|*agent:*_PATH_
+	How a failed node is cut off from the disk; see _devices.md_. The default is
+	*auto*.
+
+*initiator=*_IQN_, *credentials=*_FILE_
+	See *shoal*(7).
+
+*disk\_timeout=*_SECONDS_
+	For a URL: how long to wait for a disk that does not answer before leaving,
+	from 5 to 86400. The default is 300.
+
+*alloc=*_POLICY_
+	Placement, for experiments: *default*, *emptiest* or *spread*, and then any
+	+_MECHANISM_ or -_MECHANISM_.
+
+*log=*_FILE_
+	Append the log to a file, instead of sending it to syslog.
+
+*trace=*_FILE_
+	Append a line for each disk command: nanoseconds; R, W or F; offset; length;
+	and metadata, journal, data, atime or heartbeat.
+
+*nosuid*, *nodev*, *noexec*, *nosymfollow*, *user*, *users*, *owner*, *group*
+	As for any filesystem.
+
+*defaults*, *auto*, *noauto*, *nouser*, *\_netdev*, *nofail*, *async*, *acl*, *user\_xattr*, *lazytime*, *nodiratime*, *comment=*, *x-*...
+	Accepted, and change nothing in shoal.
+
+*remount*, *sync*, *dirsync*, *strictatime*, *mand* and unknown options are
+refused before anything is touched.
+
+# EXIT STATUS
+
+*0*
+	Mounted.
+
+*1*
+	A bad command line, or not root.
+
+*2*
+	The daemon could not be started.
+
+*32*
+	The mount failed.
+
+# SEE ALSO
+
+*shoal*(7), *mount*(8), *umount.shoal*(8), and _deploy.md_ for _/etc/fstab_

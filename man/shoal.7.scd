@@ -1,0 +1,54 @@
+shoal(7)
+
+# NAME
+
+shoal - a shared-disk cluster filesystem
+
+# DESCRIPTION
+
+Several nodes mount one disk at once, and see one POSIX filesystem. Each mount
+is a FUSE daemon that takes its locks over *corosync*(8). When a node fails, the
+others cut it off from the disk and replay its journal. There is no
+configuration file.
+
+A volume is a _cluster_ volume, or a _local_ one, which one node mounts at a
+time without corosync.
+
+# DEVICES
+
+Wherever a program takes a _DEVICE_, that is a block device, an image file or
+*iscsi://*_HOST_[*:*_PORT_]*/*_IQN_*/*_LUN_, which needs no initiator in the
+kernel. For a URL, these are options of *mount.shoal*(8), and with two dashes in
+front, of the other programs:
+
+*initiator=*_IQN_
+	The iSCSI name to log in with.
+
+*credentials=*_FILE_
+	CHAP secrets, in place of the environment's.
+
+_devices.md_ has their defaults and the file's format.
+
+# FILES
+
+_/run/shoal_
+	A record of each daemon, by which the other programs find it from any
+	network namespace.
+
+_/usr/lib/systemd/system/shoal.service_
+	Puts mounts with *\_netdev* after corosync and the iSCSI initiator, and at
+	shutdown keeps those running until every daemon has finished.
+
+_/usr/lib/ocf/resource.d/shoal/Volume_
+	The Pacemaker agent *ocf:shoal:Volume*.
+
+_/usr/share/shoal/corosync.conf_
+	An example for three nodes.
+
+_/usr/share/doc/shoal/docs_
+	The guides. Start with _deploy.md_.
+
+# SEE ALSO
+
+*mkfs.shoal*(8), *mount.shoal*(8), *umount.shoal*(8), *shoalctl*(8),
+*fsck.shoal*(8), *shoald*(8), *shoal\_id*(8), *shoal-lab*(8), *shoal-bench*(8)

@@ -1,0 +1,182 @@
+shoalctl(8)
+
+# NAME
+
+shoalctl - look at a shoal volume, or steer it
+
+# SYNOPSIS
+
+*shoalctl* _COMMAND_ [*--json*] [_OPTION_]... _OPERAND_...
+
+# DESCRIPTION
+
+_DIR_ is where the volume is mounted, or any file in it. _DEVICE_ is as in
+*shoal*(7). Every command takes *--help*, and *--json* to print one JSON object
+instead of text. In a name or a label, a backslash and any byte that is not
+printable UTF-8 appear as \\x_NN_.
+
+Only root may change anything. Commands that other users may run say so, and
+show them inode numbers in place of paths.
+
+# WATCHING
+
+## status DIR
+
+Shows who has the volume mounted, and whether anything is amiss. It works during
+a stall, and fails if this mount has stopped. Any user may run it.
+
+*device*, *uuid*, *label*, *slots*, *fencing*
+	The volume, and the method by which a failed node is cut off.
+
+*node*, *quorum*
+	This node's id, and whether its side of the cluster has quorum.
+
+*members*
+	Each has *node*, *host*, *slot* and *state*: *mounting*, *mounted*,
+	*unmounting*; *stalled* if its heartbeat does not reach the disk; *silent*
+	if its daemon does not answer; *unreachable* if it may yet come back; or
+	*recovering*.
+
+*recovery*
+	Null, or the failed *node*, the node that it is recovered *by*, and there
+	the *step* (*fencing*, *replaying* or *expiring*) and the last try's
+	*error*.
+
+*space*
+	*bytes*, *used\_bytes* and *free\_bytes*.
+
+## locks DIR
+
+Asks every node what it is waiting for, and shows the 64 longest waits with who
+is in the way, and then the 20 paths that have cost the most waiting. It takes
+no lock, so it works during a stall; a node that does not answer within 2 s is
+named. Any user may run it.
+
+A path starts at the volume's root, and is the last one by which a node came to
+the inode.
+
+*quorum*
+	Without quorum, no lock is granted.
+
+*nodes*
+	Each has *node*, *host* and *state*: *answered*, *silent*, or *failed* and
+	not yet recovered.
+
+*waiting*
+	The number of waits, shown or not.
+
+*waits*
+	Each has *kind*, *number* and *path*, which may be null, for what is
+	awaited; *node*, *mode* and *seconds* for who waits; and up to 8 *holders*,
+	with the same three keys. A holder's time runs from its latest grant on that
+	lock. With no holder, the wait is for an earlier waiter, for quorum, or for
+	a failed node to be fenced.
+
+*contended*
+	Each has *kind*, *number*, *path*, and the *waits* and *seconds* of cluster
+	locks since the nodes mounted. A node remembers its last 512 objects, and
+	reports its top 20.
+
+The kinds are *flock* and *fcntl*, for programs' own locks, where the waiter and
+the holder also have a *pid*; *inode*; *group*, a group of inodes in which one
+is to be made or freed; *bitmap*, a piece of the free space; *slot*; and
+*volume*.
+
+## top [--interval SECONDS] [--count N] DIR
+
+Shows this mount's disk commands, lock traffic and operations in each interval,
+by default of 1 s, and the 16 oldest requests under way. It goes on until it is
+interrupted if its output is a terminal, and otherwise reports once. With
+*--json*, each report is one line. Any user may run it.
+
+*seconds*
+	The length of the interval.
+
+*disk*, *locks*
+	How much some counts of *stats* have grown in it.
+
+*operations*
+	For each FUSE operation and for *total*: *count*, and the latencies *p50*,
+	*p90*, *p99* and *max*, in seconds. They are the daemon's share, rounded up
+	by at most a quarter or a microsecond. Programs' locks, and requests that
+	need no work such as *forget*, are left out.
+
+*running*
+	Each has *operation*, *pid*, *inode*, *path* and *seconds*. For an operation
+	on a name, the inode is the directory.
+
+## stats [--prometheus] DIR
+
+Shows this mount's counts since it began. *--prometheus* prints the main ones,
+and a histogram of each operation's latency, in Prometheus's text format with
+the label *mount*. Any user may run it.
+
+*disk.commands*
+	The sum of *reads*, *writes* and *flushes*, which moved *bytes\_read* and
+	*bytes\_written*.
+
+*disk.seeks*, *seek\_bytes*
+	Commands that did not start where the last one ended, and their total
+	distance.
+
+*disk.heartbeat*, *disk.atime*
+	The same keys for the slot's heartbeat and for access times, which the
+	figures above leave out.
+
+*locks.requests*, *revocations*
+	Cluster locks that this node asked for, and times that it had to give one
+	up.
+
+*locks.waits*, *wait\_microseconds*
+	Requests that had to wait for another node, and their total time.
+
+*locks.messages\_sent*, *messages\_received*, *heartbeats\_sent*
+	To and from the cluster. Heartbeats are counted apart.
+
+*locks.cached*, *members*
+	Locks held now, and nodes that have the volume mounted.
+
+*cache.metadata\_bytes*, *data\_bytes*, *dirty\_data\_bytes*, *records*
+	What the daemon caches now.
+
+*cache.hits*, *misses*, *evictions*
+	Of metadata.
+
+*cache.commits*, *checkpoints*
+	Of the journal.
+
+*cache.retries*
+	Times that an operation had to wait and start again.
+
+*cache.kernel\_inodes*, *kernel\_names*
+	Inodes that the kernel knows, and names that it may be caching.
+
+*cache.kernel\_timeouts\_awaited*
+	Times that a call waited for cached names to expire; see _semantics.md_.
+
+*operations.total*, *lookup*, *getattr*, ...
+	FUSE requests, in all and by opcode. *other* has those that shoal does not
+	know.
+
+# FAILURES
+
+_failures.md_ says when these are needed.
+
+## evict NODE [DIR]
+
+Fences and recovers another node's mount, which loses what it has not committed.
+_NODE_ is its id or its host name. _DIR_ may be left out if only
+one cluster volume is mounted here.
+
+## fence --confirm DIR
+
+With *fence=manual*: vouches that the node being fenced can no longer write to
+the disk, so that its recovery goes ahead.
+
+# EXIT STATUS
+
+0 for success, 1 for a failure, and 2 for a bad command line.
+
+# SEE ALSO
+
+*shoal*(7), *shoald*(8)
