@@ -1,0 +1,81 @@
+# shellcheck shell=bash
+# Assertions and waiting, for tests/lib.sh and tests/vm.
+
+fail() {
+    local frame
+    echo "FAILED: $*" >&2
+    for ((frame = 1; frame < ${#BASH_SOURCE[@]}; frame++)); do
+        echo "    at ${BASH_SOURCE[frame]##*/}:${BASH_LINENO[frame - 1]}" >&2
+    done
+    exit 1
+}
+
+# Says what the test does next.
+step() {
+    echo "[${SECONDS}s] $*"
+}
+
+# assert COMMAND...
+assert() {
+    "$@" || fail "$*"
+}
+
+# refute COMMAND...: a bare `! command` never fails a script.
+refute() {
+    ! "$@" || fail "succeeded: $*"
+}
+
+# assert_equal ACTUAL EXPECTED [WHAT]
+assert_equal() {
+    [[ $1 == "$2" ]] || fail "${3:-value} is '$1', not '$2'"
+}
+
+# assert_match TEXT REGEX
+assert_match() {
+    [[ $1 =~ $2 ]] || fail "'$1' does not match '$2'"
+}
+
+# assert_at_most NUMBER LIMIT [WHAT]
+assert_at_most() {
+    [[ $1 =~ ^[0-9]+$ && $1 -le $2 ]] || fail "${3:-value} is '$1', not at most $2"
+}
+
+# assert_status STATUS COMMAND...
+assert_status() {
+    local status=0
+    "${@:2}" || status=$?
+    assert_equal "$status" "$1" "the exit status of '${*:2}'"
+}
+
+# assert_refused REGEX COMMAND...: it exits with an error, not by a signal or a timeout, and its
+# message matches, in any letter case.
+assert_refused() {
+    local message status=0
+    message=$("${@:2}" 2>&1) || status=$?
+    ((status > 0 && status < 124)) || fail "'${*:2}' was not refused: status $status: $message"
+    grep -Eiq -- "$1" <<<"$message" || fail "'${*:2}' said '$message', not '$1'"
+}
+
+# Time
+
+# within SECONDS PROGRAM...
+within() {
+    timeout --foreground --kill-after 5 "$@"
+}
+
+# eventually SECONDS COMMAND...: tries until it succeeds.
+eventually() {
+    local deadline=$((SECONDS + $1))
+    until "${@:2}"; do
+        ((SECONDS <= deadline)) || fail "not within $1 s: ${*:2}"
+        sleep 0.1
+    done
+}
+
+# wait_all PID...: fails if any of these jobs did.
+wait_all() {
+    local pid
+    for pid; do
+        wait "$pid" || fail "a background job ended with status $?"
+    done
+}
