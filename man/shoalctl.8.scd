@@ -158,6 +158,14 @@ the label *mount*. Any user may run it.
 	FUSE requests, in all and by opcode. *other* has those that shoal does not
 	know.
 
+## layout [--all] [--svg] DIR|DEVICE [PATH]
+
+Shows how the tree at _PATH_, or all of it, lies on the disk: the inode groups
+of each directory and the extents of each file, with the ten worst of both, or
+with *--all* every one. *--svg* draws a map of the disk instead. For a URL it
+takes *--initiator* and *--credentials*. Any user may run it on what they can
+read; only root also sees the slots and the free space.
+
 # FAILURES
 
 _failures.md_ says when these are needed.
