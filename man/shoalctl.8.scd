@@ -11,7 +11,7 @@ shoalctl - look at a shoal volume, or steer it
 # DESCRIPTION
 
 _DIR_ is where the volume is mounted, or any file in it. _DEVICE_ is as in
-*shoal*(7). Every command takes *--help*, and *--json* to print one JSON object
+*shoal*(7), with *--initiator* and *--credentials* for a URL. Every command takes *--help*, and *--json* to print one JSON object
 instead of text. In a name or a label, a backslash and any byte that is not
 printable UTF-8 appear as \\x_NN_.
 
@@ -162,9 +162,44 @@ the label *mount*. Any user may run it.
 
 Shows how the tree at _PATH_, or all of it, lies on the disk: the inode groups
 of each directory and the extents of each file, with the ten worst of both, or
-with *--all* every one. *--svg* draws a map of the disk instead. For a URL it
-takes *--initiator* and *--credentials*. Any user may run it on what they can
+with *--all* every one. *--svg* draws a map of the disk instead.
+Any user may run it on what they can
 read; only root also sees the slots and the free space.
+
+# MAINTENANCE
+
+On a _DIR_ these run while the other nodes go on working, and a crash at any
+point leaves the volume consistent. _maintenance.md_ has the procedures, their
+limits and the JSON keys.
+
+## grow DIR|DEVICE [SIZE]
+
+Grows the volume to _SIZE_, or to all of its enlarged device.
+
+## tune DIR|DEVICE OPTION...
+
+Adds slots with *--slots* _N_, renames the volume with *--label* _TEXT_, and
+sets the hints for placement with *--expected-files* _N_ and
+*--expected-file-size* _SIZE_. On a _DEVICE_, *--new-uuid* gives a copy of a
+volume an identity of its own.
+
+## trim [--minimum SIZE] DIR
+
+Tells a thin-provisioned disk which blocks are free, in runs of at least _SIZE_.
+
+## scrub DIR
+
+Reads all metadata from the disk and verifies it. It repairs nothing.
+
+## info DEVICE
+
+Shows a volume's geometry and features, and who has it mounted. Any user who can
+read the device may run it.
+
+## inspect [--limit N] DEVICE [WHAT] [NUMBER]
+
+Prints a *super*, *slot*, *group*, *inode*, *journal* or *bitmap* as the disk has
+it, with at most _N_ tree nodes and items. It writes nothing.
 
 # FAILURES
 
@@ -183,7 +218,8 @@ the disk, so that its recovery goes ahead.
 
 # EXIT STATUS
 
-0 for success, 1 for a failure, and 2 for a bad command line.
+0 for success, 1 for a failure, 2 for a bad command line, and 4 if a command of
+maintenance did its work and found damage.
 
 # SEE ALSO
 

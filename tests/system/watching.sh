@@ -72,21 +72,26 @@ assert shows 1 '.contended | map(.seconds) | . == (sort | reverse)'
 assert_equal "$(as_user locks --json "${mnt[1]}" | jq -c '.contended | map(.path) | unique')" '[null]'
 
 step "a stall behind a node that awaits fencing is explained"
-echo old >"${mnt[1]}/private/held"
-ls "${mnt[2]}/private/held" >/dev/null
-echo new >"${mnt[3]}/private/held"
-sync "${mnt[3]}/private/held"
+held=$'held\a'
+echo old >"${mnt[1]}/private/$held"
+ls "${mnt[2]}/private/$held" >/dev/null
+echo new >"${mnt[3]}/private/$held"
+sync "${mnt[3]}/private/$held"
 lab freeze 3
-cat "${mnt[2]}/private/held" >seen &
+cat "${mnt[2]}/private/$held" >seen &
 reader=$!
 eventually 20 shows 1 '.nodes[] | select(.node == 3) | .state != "answered"'
 eventually 20 shows 1 \
-    'any(.waits[]; .path == "/private/held" and .node == 2 and .holders[0].node == 3)'
+    'any(.waits[]; .path == "/private/held\\x07" and .node == 2 and .holders[0].node == 3)'
 eventually 60 shows 1 '.nodes[] | select(.node == 3) | .state == "failed"'
 assert_match "$(shoalctl locks "${mnt[1]}")" "node 3 has failed.*/private/held.*held .* by node 3"
 assert_equal "$(shoalctl top --json "${mnt[2]}" | jq ".running[0] | .pid == $reader and .seconds > 1")" true
 assert_match "$(shoalctl top "${mnt[2]}")" "UNDER WAY.*$reader +/private"
 refute grep private <(as_user top "${mnt[2]}")
+
+step "and gets one line in the log"
+eventually 60 grep -q "kept this one waiting" "$(lab log 2)"
+assert_equal "$(grep -c 'node 3 has kept this one waiting .* /private/held\\x07$' "$(lab log 2)")" 1
 lab kill 3
 lab umount 3 --force
 confirm() {
