@@ -24,7 +24,7 @@ static struct disk_bitmap *pane(const struct window *window, unsigned index)
 static int load(struct txn *txn, unsigned slot, struct window *window)
 {
     TRY(area_read(txn, slot, AREA_PANES, &window->panes[0]));
-    struct record_id id = {MAGIC_PANE, record_address(window->panes[0]), slot, 0};
+    struct record_id id = {record_address(window->panes[0]), slot, MAGIC_PANE, 0};
 
     window->free = get32(pane(window, 0)->free);
     for (unsigned i = 1; i < WINDOW_PANES; i++) {

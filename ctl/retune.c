@@ -92,6 +92,7 @@ static int mount_and_tune(struct visit *visit)
         .fence = offline->fence,
         .host = "shoalctl",
         .cluster = "shoalctl",
+        .is_copy = visit->tuning.uuid != NULL,
         .commit_interval = SECOND,
         .cache_bytes = FS_MIN_CACHE_BYTES,
         .mechanisms = ALLOC_DEFAULT,

@@ -4,6 +4,7 @@
 #include <qb/qbipcs.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 
 #include "base/hash.h"
 #include "base/log.h"
@@ -52,12 +53,24 @@ static void socket_ready(struct watch *watch, uint32_t events)
         remove_socket(fd);
 }
 
+/* libqb would wait for ever for a stranger to introduce itself, so strangers could take up all the
+ * sockets. The listening one counts as its own peer. */
+static bool peer_is_root(int fd)
+{
+    struct ucred peer;
+    socklen_t size = sizeof(peer);
+
+    return !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) && peer.uid == 0;
+}
+
 static int32_t watch_socket(enum qb_loop_priority priority, int32_t fd, int32_t events, void *data,
                             qb_ipcs_dispatch_fn_t dispatch)
 {
     struct socket *socket = hash_find(&server.sockets, fd, struct socket, link);
 
     if (!socket) {
+        if (!peer_is_root(fd))
+            return -EACCES;
         if (server.sockets.count >= MOST_SOCKETS)
             return -EMFILE;
         socket = xalloc(sizeof(*socket));
@@ -203,7 +216,8 @@ int control_start(const char *name, struct volume *volume)
         .dispatch_del = remove_socket,
     };
 
-    qb_ipcs_service_t *service = qb_ipcs_create(name, 0, QB_IPC_SOCKET, &handlers);
+    /* With QB_IPC_SOCKET, requests come on a datagram socket to which any user can send. */
+    qb_ipcs_service_t *service = qb_ipcs_create(name, 0, QB_IPC_SHM, &handlers);
     if (!service)
         return fail(-errno, "cannot create the control socket: %m");
     server.volume = volume;

@@ -32,6 +32,9 @@ static const char usage[] = "Usage: shoald [-f] DEVICE DIR [-o OPTIONS]\n"
 /* How long a daemon that was told to stop waits for what programs stored to their mappings. */
 #define FLUSH_PATIENCE (30 * SECOND)
 
+/* And how long one that is still mounting tries to leave the cluster in order. */
+#define RETREAT_PATIENCE (10 * SECOND)
+
 struct daemon {
     struct mount_command command;
     struct loop loop;
@@ -191,6 +194,17 @@ static int register_provisionally(struct daemon *daemon, const char *device)
     return registration_publish(registration);
 }
 
+/* To vanish would have the others fence this node. Returns 0 if it has mounted after all. */
+static int interrupt_mount(struct daemon *daemon)
+{
+    uint64_t deadline = clock_now(&daemon->loop.clock) + RETREAT_PATIENCE;
+
+    fs_interrupt_mount(daemon->volume.fs);
+    while (daemon->volume.state == VOLUME_CHANGING && clock_now(&daemon->loop.clock) < deadline)
+        step(daemon, SECOND);
+    return daemon->volume.state == VOLUME_MOUNTED ? 0 : fail(-EINTR, "the mount was interrupted");
+}
+
 /* Goes as far as the fs being mounted; the kernel knows nothing of it yet. */
 static int mount_volume(struct daemon *daemon, const char *device)
 {
@@ -203,9 +217,7 @@ static int mount_volume(struct daemon *daemon, const char *device)
     TRY(register_provisionally(daemon, device)); /* now known to hold no secret */
     while (daemon->volume.state == VOLUME_CHANGING && !daemon->told_to_stop)
         step(daemon, NEVER);
-    if (daemon->volume.state == VOLUME_CHANGING)
-        return fail(-EINTR, "the mount was interrupted");
-    return daemon->volume.err;
+    return daemon->volume.state == VOLUME_CHANGING ? interrupt_mount(daemon) : daemon->volume.err;
 }
 
 static int announce(struct daemon *daemon)

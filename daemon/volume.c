@@ -4,11 +4,13 @@
 #include <string.h>
 #include <sys/mount.h>
 #include <unistd.h>
+#include <uuid/uuid.h>
 
 #include "base/log.h"
 #include "daemon/waits.h"
 #include "disk/open.h"
 #include "disk/superblock.h"
+#include "dlm/transport.h"
 #include "dlm/transports.h"
 
 static void flush_trace(struct timer *timer)
@@ -100,6 +102,15 @@ static int open_device(struct volume *volume, const char *name, const struct mou
     return 0;
 }
 
+static void name_post(struct volume *volume, const uint8_t uuid[16])
+{
+    char text[UUID_STR_LEN];
+
+    uuid_unparse_lower(uuid, text);
+    snprintf(volume->fence->post, sizeof(volume->fence->post), "%s.%u", text,
+             volume->transport->self.node);
+}
+
 int volume_open(struct volume *volume, struct loop *loop, struct front *front, const char *device,
                 const struct mount_options *options)
 {
@@ -124,6 +135,7 @@ int volume_open(struct volume *volume, struct loop *loop, struct front *front, c
     else
         TRY(transport_open_corosync(loop, config.super.uuid, &volume->transport));
     TRY(fence_open(loop, volume->device, options->fence, volume->local, &volume->fence));
+    name_post(volume, config.super.uuid);
 
     config.device = volume->device;
     config.fence = volume->fence;
@@ -143,10 +155,7 @@ void volume_unmount(struct volume *volume)
 void volume_close(struct volume *volume)
 {
     volume->final_counts = volume_counts(volume);
-    if (volume->fence)
-        volume->fence->ops->close(volume->fence);
-    if (volume->device)
-        device_close(volume->device);
+    device_close_with_fence(volume->device, volume->fence);
     if (volume->fs) {
         fs_destroy(volume->fs);
         front_unbind(volume->front);

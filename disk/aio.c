@@ -168,13 +168,19 @@ static void submit(struct device *device, struct io *io)
     }
 }
 
+static void drain(struct aio_device *aio)
+{
+    errands_destroy(&aio->errands);
+    if (aio->ring)
+        io_destroy(aio->ring); /* waits for what is in flight */
+    aio->ring = NULL;
+}
+
 static void close_device(struct device *device)
 {
     struct aio_device *aio = container_of(device, struct aio_device, device);
 
-    errands_destroy(&aio->errands);
-    if (aio->ring)
-        io_destroy(aio->ring); /* waits for what is in flight */
+    drain(aio);
     for (unsigned i = 0; i < RING_DEPTH; i++)
         free(aio->requests[i].rest);
     if (aio->completions.fd >= 0) {
@@ -194,6 +200,12 @@ static const struct device_ops aio_ops = {submit, close_device};
 int aio_device_fd(const struct device *device)
 {
     return device->ops == &aio_ops ? container_of(device, struct aio_device, device)->fd : -1;
+}
+
+void aio_device_drain(struct device *device)
+{
+    if (device->ops == &aio_ops)
+        drain(container_of(device, struct aio_device, device));
 }
 
 bool file_is_local(int fd)

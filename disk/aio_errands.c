@@ -104,4 +104,5 @@ void errands_destroy(struct errands *errands)
 {
     if (errands->workers)
         workers_destroy(errands->workers);
+    errands->workers = NULL;
 }

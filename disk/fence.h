@@ -11,8 +11,8 @@
 struct fence_target {
     uint64_t incarnation;
     uint32_t node_id; /* corosync's; 0 on a local volume */
-    const char *host; /* empty if the mount died before it took a slot */
-    bool was_here;    /* it was an earlier mount on this very node */
+    const char *host;
+    bool succeeded; /* a later mount on its node has enrolled, perhaps this one */
 
     /* Incarnations that are condemned too. A method that has to wait for late writes may shut
      * them out now, so that it need not wait again when their turn comes. */
@@ -47,6 +47,9 @@ struct fence_ops {
 struct fence {
     const struct fence_ops *ops;
     enum fence_method method;
+
+    /* Set by the user before `enroll`: names this volume on this node. Fit for a file's name. */
+    char post[64];
 
     /* Set by the user: a mount that was fenced may still be running, so whatever keeps it from
      * writing has to outlast `withdraw`. */

@@ -2,20 +2,19 @@
  * is off. The agent is a child process, watched from the loop. Its input and output are files in
  * memory, so neither side can block the other.
  *
- * A node that mounts after its own crash must not turn itself off. So each mount holds an abstract
- * socket name, and one on this node whose name is free has ended. */
+ * A node that mounts again after a crash must not be turned off for its earlier mount. So a mount
+ * holds a lock on its node for as long as it can write, and enrolling proves the earlier one over.
+ */
 #include <fcntl.h>
-#include <inttypes.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/pidfd.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -24,6 +23,7 @@
 #include "disk/scsi.h"
 
 #define AGENT_PATIENCE (120 * SECOND)
+#define POSTS "/run/shoal-posts"
 #define SECRET_PREFIX "SHOAL_CHAP_"
 #define HOST_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_"
 
@@ -31,7 +31,7 @@ struct agent_fence {
     struct fence_base base;
     struct loop *loop;
     char *path;
-    int name_fd;
+    int post_fd;
     struct timer drain;
 
     /* While the agent runs. */
@@ -163,48 +163,32 @@ static void timed_out(struct timer *timer)
                        agent->node_id, agent->path));
 }
 
-/* Returns a socket, or -EADDRINUSE while that mount lives on this node. */
-static int take_name(uint64_t incarnation)
+static int take_post(struct agent_fence *agent)
 {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    char path[sizeof(POSTS) + sizeof(agent->base.fence.post)];
 
-    snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "shoal-mount-%016" PRIx64,
-             incarnation);
-    if (fd >= 0 && !bind(fd, (struct sockaddr *)&address, sizeof(address)))
-        return fd;
-    int err = -errno;
-    if (fd >= 0)
-        close(fd);
-    return err;
+    snprintf(path, sizeof(path), POSTS "/%s", agent->base.fence.post);
+    mkdir(POSTS, 0700);
+    agent->post_fd = open(path, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (agent->post_fd >= 0 && !flock(agent->post_fd, LOCK_EX | LOCK_NB))
+        return 0;
+    if (errno == EWOULDBLOCK)
+        return fail(-EBUSY, "the volume is already mounted on this node, or an earlier shoald of "
+                            "it is still there: unmount it, or kill that");
+    return fail(-errno, "cannot lock %s: %m", path);
 }
 
 static void enroll(struct fence *fence, uint64_t incarnation, fence_done *done, void *context)
 {
     struct agent_fence *agent = container_of(fence, struct agent_fence, base.fence);
-    int fd = agent->name_fd = take_name(incarnation);
 
     fence_begin(&agent->base, done, context);
-    fence_reply(&agent->base, fd < 0 ? fail(fd, "cannot create a socket: %s", strerror(-fd)) : 0);
+    fence_reply(&agent->base, *fence->post ? take_post(agent) : 0);
 }
 
 static void drained(struct timer *timer)
 {
     finish(container_of(timer, struct agent_fence, drain), 0);
-}
-
-static void outlast_predecessor(struct agent_fence *agent, uint64_t incarnation)
-{
-    int fd = take_name(incarnation);
-
-    if (fd < 0) {
-        finish(agent,
-               fail(fd, "cannot fence an earlier mount on this node: %s",
-                    fd == -EADDRINUSE ? "its shoald is still there; kill it" : strerror(-fd)));
-        return;
-    }
-    close(fd);
-    timer_start(agent->base.clock, &agent->drain, SCSI_DRAIN_TIME);
 }
 
 static void expel(struct fence *fence, const struct fence_target *target, fence_done *done,
@@ -214,8 +198,8 @@ static void expel(struct fence *fence, const struct fence_target *target, fence_
 
     fence_begin(&agent->base, done, context);
     agent->node_id = target->node_id;
-    if (target->was_here) {
-        outlast_predecessor(agent, target->incarnation);
+    if (target->succeeded) {
+        timer_start(agent->base.clock, &agent->drain, SCSI_DRAIN_TIME);
         return;
     }
 
@@ -237,8 +221,8 @@ static void close_fence(struct fence *fence)
     clean_up(agent);
     timer_stop(&agent->drain);
     timer_stop(&agent->base.reply);
-    if (agent->name_fd >= 0)
-        close(agent->name_fd);
+    if (agent->post_fd >= 0)
+        close(agent->post_fd);
     free(agent->path);
     free(agent);
 }
@@ -262,7 +246,7 @@ int agent_fence_open(struct loop *loop, const char *path, struct fence **fence)
     agent->exit = (struct watch){-1, exited};
     agent->deadline.fire = timed_out;
     agent->drain.fire = drained;
-    agent->output_fd = agent->name_fd = -1;
+    agent->output_fd = agent->post_fd = -1;
     *fence = &agent->base.fence;
     return 0;
 }

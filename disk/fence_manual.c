@@ -16,8 +16,7 @@ static void expel(struct fence *fence, const struct fence_target *target, fence_
     fence_begin(container_of(fence, struct fence_base, fence), done, context);
     log_warning("node %u (%s, mount %016" PRIx64 ") must be fenced by hand: make sure that it can "
                 "no longer write to the disk, then run 'shoalctl fence --confirm DIR' on this node",
-                target->node_id, *target->host ? target->host : "name unknown",
-                target->incarnation);
+                target->node_id, target->host, target->incarnation);
 }
 
 static void close_fence(struct fence *fence)

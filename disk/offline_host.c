@@ -76,17 +76,11 @@ static int open_fence(struct offline *offline)
     return fence_open(offline->context, offline->device, "auto", true, &offline->fence);
 }
 
-static void close_fence(struct offline *offline)
-{
-    if (offline->fence)
-        offline->fence->ops->close(offline->fence);
-    offline->fence = NULL;
-}
-
 static int clear_way(struct offline *offline)
 {
     TRY(offline_check_unclaimed(offline));
-    close_fence(offline); /* only one at a time may handle a LUN's reservations */
+    offline->fence->ops->close(offline->fence); /* only one may handle a LUN's reservations */
+    offline->fence = NULL;
     TRY(device_clear_reservations(offline->context, offline->device));
     return open_fence(offline);
 }
@@ -118,9 +112,8 @@ int offline_open(struct offline_host *host, const char *name, const struct devic
 
 void offline_close_device(struct offline_host *host)
 {
-    close_fence(&host->offline);
-    if (host->offline.device)
-        device_close(host->offline.device);
+    device_close_with_fence(host->offline.device, host->offline.fence);
+    host->offline.fence = NULL;
     host->offline.device = NULL;
 }
 

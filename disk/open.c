@@ -69,3 +69,13 @@ int fence_open(struct loop *loop, struct device *device, const char *method, boo
     *fence = manual_fence_open(loop);
     return 0;
 }
+
+void device_close_with_fence(struct device *device, struct fence *fence)
+{
+    if (fence) {
+        aio_device_drain(device);
+        fence->ops->close(fence);
+    }
+    if (device)
+        device_close(device);
+}

@@ -27,6 +27,9 @@ int device_open(struct loop *loop, const char *name, const struct device_options
 int fence_open(struct loop *loop, struct device *device, const char *method, bool alone,
                struct fence **fence);
 
+/* Either may be NULL. Others take a closed fence to mean that this mount's writes are over. */
+void device_close_with_fence(struct device *device, struct fence *fence);
+
 /* For programs that do one thing at a time: each runs the loop until its commands are done.
  * The buffer is aligned to the sector and may be of any length. */
 int device_read_wait(struct loop *loop, struct device *device, uint64_t offset, void *buffer,

@@ -109,17 +109,17 @@ const char *record_kind(enum record_magic magic)
 
 struct record_id super_id(unsigned copy)
 {
-    return (struct record_id){MAGIC_SUPER, super_block(copy) * BLOCK_BYTES, 0, 0};
+    return (struct record_id){super_block(copy) * BLOCK_BYTES, 0, MAGIC_SUPER, 0};
 }
 
 struct record_id bitmap_id(uint64_t chunk)
 {
-    return (struct record_id){MAGIC_BITMAP, bitmap_block(chunk) * BLOCK_BYTES, chunk, 0};
+    return (struct record_id){bitmap_block(chunk) * BLOCK_BYTES, chunk, MAGIC_BITMAP, 0};
 }
 
 struct record_id slot_entry_id(unsigned slot)
 {
-    return (struct record_id){MAGIC_SLOT_ENTRY, (SLOT_TABLE_BLOCK + slot) * BLOCK_BYTES, slot, 0};
+    return (struct record_id){(SLOT_TABLE_BLOCK + slot) * BLOCK_BYTES, slot, MAGIC_SLOT_ENTRY, 0};
 }
 
 struct record_id area_id(unsigned slot, uint64_t slot_start, unsigned area_block)
@@ -132,23 +132,23 @@ struct record_id area_id(unsigned slot, uint64_t slot_start, unsigned area_block
     enum record_magic magic = area_block < AREA_PANES      ? first[area_block]
                               : area_block < AREA_FREE_LOG ? MAGIC_PANE
                                                            : MAGIC_FREE_LOG;
-    return (struct record_id){magic, (slot_start + area_block) * BLOCK_BYTES, slot, 0};
+    return (struct record_id){(slot_start + area_block) * BLOCK_BYTES, slot, magic, 0};
 }
 
 struct record_id group_id(uint64_t start)
 {
-    return (struct record_id){MAGIC_GROUP, start * BLOCK_BYTES, inode_number(start, 0), 0};
+    return (struct record_id){start * BLOCK_BYTES, inode_number(start, 0), MAGIC_GROUP, 0};
 }
 
 struct record_id inode_id(const struct geometry *geometry, uint64_t ino, uint32_t stamp)
 {
     uint64_t offset = (uint64_t)inode_index(ino) * geometry->inode_size;
-    return (struct record_id){MAGIC_INODE, inode_group(ino) * BLOCK_BYTES + offset, ino, stamp};
+    return (struct record_id){inode_group(ino) * BLOCK_BYTES + offset, ino, MAGIC_INODE, stamp};
 }
 
 struct record_id node_id(uint64_t block, uint64_t owner, uint32_t seed)
 {
-    return (struct record_id){MAGIC_NODE, block * BLOCK_BYTES, owner, seed};
+    return (struct record_id){block * BLOCK_BYTES, owner, MAGIC_NODE, seed};
 }
 
 bool run_is_allocatable(const struct geometry *geometry, uint64_t start, uint64_t blocks)

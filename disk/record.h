@@ -13,9 +13,9 @@ struct geometry {
 
 /* What a record should be, as known from whatever pointed to it. */
 struct record_id {
-    enum record_magic magic;
     uint64_t address;
     uint64_t owner;
+    enum record_magic magic;
     uint32_t seed;
 };
 

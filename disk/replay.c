@@ -48,7 +48,7 @@ static const struct disk_commit *commit_at(const struct replay *replay, uint64_t
 {
     const struct disk_commit *commit = (const void *)(replay->log + distance);
     uint64_t offset = (get64(replay->journal->tail) + distance) % journal_bytes(replay->journal);
-    struct record_id id = {MAGIC_COMMIT, offset, replay->id.owner, 0};
+    struct record_id id = {offset, replay->id.owner, MAGIC_COMMIT, 0};
 
     if (record_verify(replay->geometry, commit, &id) ||
         get64(commit->epoch) != get64(replay->journal->epoch))

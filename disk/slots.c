@@ -151,6 +151,29 @@ int slot_table_find(const struct slot_table *table, uint64_t incarnation)
     return -1;
 }
 
+/* Turning a node off stops anything. An image that says otherwise is a copy of the disk. */
+static bool reaches(enum fence_method ours, unsigned theirs)
+{
+    return ours == theirs || theirs == FENCE_NONE || theirs == FENCE_SAME_HOST ||
+           (ours != FENCE_NONE && ours != FENCE_RESERVATIONS);
+}
+
+int slots_check_reach(const struct slot_view *slots, unsigned count, enum fence_method method,
+                      const char *device)
+{
+    for (unsigned slot = 0; slot < count; slot++) {
+        unsigned theirs = get32(slots[slot].entry.fence_method);
+        if (slot_is_mounted(&slots[slot]) && !reaches(method, theirs))
+            return fail(-EPERM,
+                        "%s was not unmounted on %s, which fenced by '%s', and '%s' cannot stop "
+                        "that mount: mount the volume as it did, or make sure that it is off and "
+                        "run 'fsck.shoal -y --fenced'",
+                        device, slots[slot].entry.host, fence_method_name(theirs),
+                        fence_method_name(method));
+    }
+    return 0;
+}
+
 static bool has_successor(const struct slot_view *slots, unsigned count,
                           const struct disk_slot_entry *entry)
 {
@@ -165,7 +188,8 @@ bool slots_have_outcast(const struct slot_view *slots, unsigned count)
 {
     for (unsigned slot = 0; slot < count; slot++) {
         const struct disk_slot_entry *entry = &slots[slot].entry;
-        if (get32(entry->flags) & SLOT_FENCED && !has_successor(slots, count, entry))
+        if (get32(entry->flags) & SLOT_FENCED && get32(entry->fence_method) == FENCE_RESERVATIONS &&
+            !has_successor(slots, count, entry))
             return true;
     }
     return false;

@@ -60,7 +60,12 @@ static inline bool slot_is_mounted(const struct slot_view *slot)
 /* The slot that a mount has, or had last; -1 if there is none. */
 int slot_table_find(const struct slot_table *table, uint64_t incarnation);
 
-/* Whether a mount has been fenced, and its node has not shown by a later one that it is over. */
+/* Refuses, with advice, if a slot is marked mounted whose mount that method cannot stop. */
+int slots_check_reach(const struct slot_view *slots, unsigned count, enum fence_method method,
+                      const char *device);
+
+/* Whether a mount has been fenced by a reservation, and its node has not shown by a later one that
+ * it is over. */
 bool slots_have_outcast(const struct slot_view *slots, unsigned count);
 
 /* Seconds to wait, after fencing the slot's mount, before any free block is used. Logs a wait. */

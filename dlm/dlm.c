@@ -1,5 +1,6 @@
 /* A mount's life in the group, and the one timer from which its user is called. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "dlm/node.h"
 
@@ -217,6 +218,8 @@ struct dlm *dlm_join(const struct dlm_config *config)
 
     assert(config->incarnation);
     dlm->config = *config;
+    dlm->config.host = config->host ? config->host : "";
+    assert(strlen(dlm->config.host) < DLM_HOST_BYTES);
     dlm->settle.fire = settle;
     dlm->phase_deadline = dlm_now(dlm) + JOIN_PATIENCE;
     pulse_init(dlm);
@@ -271,6 +274,25 @@ void dlm_destroy(struct dlm *dlm)
 bool dlm_knows(const struct dlm *dlm, uint64_t incarnation)
 {
     return roster_find(&dlm->roster, incarnation) != NULL;
+}
+
+const char *dlm_host(const struct dlm *dlm, uint64_t incarnation)
+{
+    const struct member *member = roster_find(&dlm->roster, incarnation);
+
+    return member ? member->host : "";
+}
+
+bool dlm_has_successor(const struct dlm *dlm, uint64_t incarnation, uint32_t node_id,
+                       const char *host)
+{
+    for (size_t i = 0; i < dlm->roster.count; i++) {
+        const struct member *member = &dlm->roster.members[i];
+        if (member->present && member->incarnation != incarnation &&
+            member->address.node == node_id && !strcmp(member->host, host))
+            return true;
+    }
+    return false;
 }
 
 uint32_t dlm_node_id(const struct dlm *dlm)

@@ -31,6 +31,10 @@ struct transport;
 
 /* ---- Membership */
 
+enum {
+    DLM_HOST_BYTES = 65 /* with the NUL */
+};
+
 struct dlm_events {
     /* Locks may be requested from now on. */
     void (*joined)(void *context);
@@ -70,6 +74,7 @@ struct dlm_config {
     size_t cached_locks;         /* beyond this many, the least recently used are surrendered */
     const struct dlm_events *events;
     void *context;
+    const char *host; /* for the others to fence it by; may be NULL */
 };
 
 /* How long a user may let others (the kernel) answer from what it read under a valid lease. */
@@ -92,6 +97,13 @@ bool dlm_lease_valid(struct dlm *dlm);
 
 /* Whether that mount is a member, or a dead one that awaits recovery. */
 bool dlm_knows(const struct dlm *dlm, uint64_t incarnation);
+
+/* Of such a mount. */
+const char *dlm_host(const struct dlm *dlm, uint64_t incarnation);
+
+/* Whether a running member other than that mount is on that node and host. */
+bool dlm_has_successor(const struct dlm *dlm, uint64_t incarnation, uint32_t node_id,
+                       const char *host);
 
 uint32_t dlm_node_id(const struct dlm *dlm);
 

@@ -176,10 +176,12 @@ static bool try_to_finish_test(struct dlm *dlm, struct filelock_request *request
     return true;
 }
 
-/* A lock that refuses it a second time was taken during the call. */
+/* A lock that refuses it a second time was taken during the call. One that was cancelled gets no
+ * second try, which could overtake its owner's last unlock. */
 static bool try_to_finish_set(struct dlm *dlm, struct filelock_request *request, bool answered)
 {
-    if (!answered || request->answer != -EAGAIN || request->doubted || conflict_of(dlm, request))
+    if (!answered || request->answer != -EAGAIN || request->doubted || request->cancelled ||
+        conflict_of(dlm, request))
         return answered;
     request->doubted = true;
     request->answered_at = 0;

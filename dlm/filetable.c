@@ -152,18 +152,32 @@ static void assign(struct filetable *table, struct locked_file *file, unsigned s
         add_entry(table, &file->entries, seat, 0, &merged);
 }
 
-static struct file_entry *first_grantable(const struct filetable *table, uint64_t number)
+static bool is_blocked(const struct locked_file *file, unsigned seat, const struct filelock *lock)
+{
+    list_for_each (held, &file->entries, struct file_entry, link)
+        if (blocks(held, seat, lock))
+            return true;
+    return false;
+}
+
+static struct file_entry *first_grantable(const struct filetable *table,
+                                          const struct locked_file *file,
+                                          const struct filelock *eased)
 {
     list_for_each (waiter, &table->waiters, struct file_entry, link)
-        if (waiter->lock.file == number && !filetable_conflict(table, waiter->seat, &waiter->lock))
+        if (waiter->lock.file == file->link.key && overlap(&waiter->lock, eased) &&
+            !is_blocked(file, waiter->seat, &waiter->lock))
             return waiter;
     return NULL;
 }
 
-/* Starts over after each grant, which may have weakened its owner's lock. May free the file. */
-static void serve(struct filetable *table, struct locked_file *file)
+/* Grants what has come free within the range of `eased`. Starts over after each grant, which may
+ * have weakened its owner's lock. May free the file. */
+static void serve(struct filetable *table, struct locked_file *file, struct filelock eased)
 {
-    for (struct file_entry *waiter; (waiter = first_grantable(table, file->link.key));) {
+    for (struct file_entry *waiter; (waiter = first_grantable(table, file, &eased));) {
+        eased.first = MIN(eased.first, waiter->lock.first);
+        eased.last = MAX(eased.last, waiter->lock.last);
         assign(table, file, waiter->seat, &waiter->lock);
         table->answered(table, waiter->seat, waiter->id, 0);
         drop_entry(table, waiter);
@@ -242,7 +256,7 @@ static int attempt(struct filetable *table, struct locked_file *file, unsigned s
 {
     if (exceeds_limit(table, file, seat, lock))
         return -ENOLCK;
-    if (!filetable_conflict(table, seat, lock)) {
+    if (!is_blocked(file, seat, lock)) {
         assign(table, file, seat, lock);
         return 0;
     }
@@ -269,7 +283,7 @@ void filetable_set(struct filetable *table, unsigned seat, uint64_t id, const st
     int err = attempt(table, file, seat, id, lock, wait);
     if (err != -EINPROGRESS)
         table->answered(table, seat, id, err);
-    serve(table, file);
+    serve(table, file, *lock);
 }
 
 void filetable_cancel(struct filetable *table, unsigned seat, uint64_t id)
@@ -294,7 +308,7 @@ void filetable_vacate(struct filetable *table, unsigned seat)
     drop_seat(table, &table->waiters, seat);
     hash_for_each (file, &table->files, struct locked_file, link) {
         drop_seat(table, &file->entries, seat);
-        serve(table, file);
+        serve(table, file, (struct filelock){.last = UINT64_MAX});
     }
 }
 

@@ -49,6 +49,7 @@ void roster_write(const struct roster *roster, struct writer *writer)
         put_number(writer, member->incarnation);
         put_number(writer, member->address.node);
         put_number(writer, member->address.process);
+        put_string(writer, member->host);
         put_number(writer, member->seat);
         put_number(writer, member->fate);
         put_number(writer, member->present);
@@ -63,6 +64,7 @@ void roster_read(struct roster *roster, struct reader *reader)
         struct member member = {.incarnation = take_number(reader, UINT64_MAX)};
         member.address.node = take_number(reader, UINT32_MAX);
         member.address.process = take_number(reader, UINT32_MAX);
+        take_string(reader, member.host, sizeof(member.host));
         member.seat = take_number(reader, SEATS - 1);
         member.fate = take_number(reader, FATE_RECOVERED);
         member.present = take_number(reader, member.fate == FATE_LIVE);
@@ -147,8 +149,11 @@ static void seat_newcomer(struct roster *roster, const struct candidate *newcome
         return;
     while (roster_has_seat(roster, seat))
         seat++;
-    roster->members[roster->count++] = (struct member){
+
+    struct member *member = &roster->members[roster->count++];
+    *member = (struct member){
         .incarnation = newcomer->incarnation, .address = newcomer->address, .seat = seat};
+    memcpy(member->host, newcomer->host, sizeof(member->host));
 }
 
 void roster_renew(struct roster *roster, const struct candidate *donor,

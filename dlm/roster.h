@@ -2,6 +2,7 @@
  * meet in a round settle on one roster. Nothing here has a side effect. */
 #pragma once
 
+#include "dlm/dlm.h"
 #include "dlm/transport.h"
 #include "dlm/wire.h"
 
@@ -20,6 +21,7 @@ enum fate {
 struct member {
     uint64_t incarnation;
     struct address address;
+    char host[DLM_HOST_BYTES];
     unsigned seat; /* names it in the tables */
     enum fate fate;
     bool present; /* takes part in the epoch */
@@ -56,6 +58,7 @@ enum verdict {
 struct candidate {
     struct address address;
     uint64_t incarnation;
+    char host[DLM_HOST_BYTES];
     bool established; /* has joined; otherwise it holds nothing, and its roster is empty */
     struct roster roster;
 

@@ -71,6 +71,7 @@ static void begin_round(struct dlm *dlm)
 
     struct writer hello = message_begin(MESSAGE_HELLO);
     put_number(&hello, dlm->config.incarnation);
+    put_string(&hello, dlm->config.host);
     put_number(&hello, dlm->established);
     if (dlm->established)
         roster_write(&dlm->roster, &hello);
@@ -281,6 +282,7 @@ static void receive_hello(struct dlm *dlm, struct peer *sender, struct reader *r
         round->hello_in_flight = false;
     candidate->address = sender->address;
     candidate->incarnation = take_number(reader, UINT64_MAX);
+    take_string(reader, candidate->host, sizeof(candidate->host));
     candidate->established = take_number(reader, 1);
     if (candidate->established)
         roster_read(&candidate->roster, reader);

@@ -27,6 +27,12 @@ void put_number(struct writer *writer, uint64_t number)
     put_bytes(writer, bytes, length);
 }
 
+void put_string(struct writer *writer, const char *text)
+{
+    put_number(writer, strlen(text));
+    put_bytes(writer, text, strlen(text));
+}
+
 void put_set(struct writer *writer, const struct lock_set *set)
 {
     unsigned distances[SET_AS_BITMAP], count = 0;
@@ -75,6 +81,12 @@ uint64_t take_number(struct reader *reader, uint64_t most)
         if (byte < 0x80)
             return reader_expect(reader, number <= most) ? number : 0;
     }
+}
+
+void take_string(struct reader *reader, char *text, size_t size)
+{
+    memset(text, 0, size);
+    take_bytes(reader, text, take_number(reader, size - 1));
 }
 
 struct lock_set take_set(struct reader *reader)

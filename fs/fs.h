@@ -56,6 +56,7 @@ struct fs_config {
     const char *host, *cluster;
 
     bool read_only, relatime;
+    bool is_copy; /* of another disk, so the mounts that its slots show cannot reach it */
     uint64_t commit_interval; /* nanoseconds */
     uint64_t cache_bytes;     /* at least FS_MIN_CACHE_BYTES */
     unsigned mechanisms;      /* alloc/policy.h */
@@ -68,6 +69,10 @@ struct fs_config {
 
 /* Joins the cluster, recovers what crashed mounts left, and takes a slot. */
 struct fs *fs_mount(const struct fs_config *config);
+
+/* Has a mount that is under way fail with -EINTR, without leaving anything to be recovered. One
+ * that has taken its slot succeeds all the same. */
+void fs_interrupt_mount(struct fs *fs);
 
 /* Once no operation is under way and nothing is in use. */
 void fs_unmount(struct fs *fs);

@@ -114,7 +114,7 @@ static void expel_next(struct fs *fs)
     for (unsigned door = 0; door < DOORS; door++) {
         struct fence_target target = slot_fence_target(&gate->table.slots[door]);
         if (is_threat(fs, door) && target.incarnation == gate->doubted[door]) {
-            target.was_here = recovery_was_here(fs, &gate->table.slots[door].entry);
+            target.succeeded = recovery_has_successor(fs, &gate->table.slots[door].entry);
             gate->expelling = door;
             fs->config.fence->ops->expel(fs->config.fence, &target, was_expelled, fs);
             return;

@@ -32,6 +32,8 @@ static struct fs *fs_of_table(struct slot_table *table)
 /* Returns true if the mount is over, by `err` or otherwise. */
 static bool stopped_by(struct fs *fs, int err)
 {
+    if (!err && fs->mounting.interrupted && !fs->mounting.has_slot)
+        err = -EINTR;
     if (err && fs->phase == FS_MOUNTING) {
         if (fs->mounting.has_slot)
             fs_fail(fs, err);
@@ -358,6 +360,8 @@ static void mounting_was_locked(struct op *op, int err)
 
 static void gate_was_passed(struct fs *fs)
 {
+    if (stopped_by(fs, 0))
+        return;
     recovery_open(fs);
     fs->mounting.op = (struct op){.run = lock_mounting, .done = mounting_was_locked};
     op_schedule(fs_store(fs), &fs->mounting.op);
@@ -365,17 +369,37 @@ static void gate_was_passed(struct fs *fs)
 
 void mount_joined(void *context)
 {
-    gate_enter(context, gate_was_passed);
+    struct fs *fs = context;
+
+    fs->mounting.joined = true;
+    if (!stopped_by(fs, 0))
+        gate_enter(context, gate_was_passed);
+}
+
+/* Only the waits that may never end are cut short. The other steps notice at their end. */
+void fs_interrupt_mount(struct fs *fs)
+{
+    if (fs->phase != FS_MOUNTING || fs->mounting.has_slot)
+        return;
+    fs->mounting.interrupted = true;
+    if (op_under_way(&fs->mounting.op))
+        op_cancel(&fs->mounting.op);
+    else if (fs_dlm(fs) && !fs->mounting.joined)
+        depart(fs, -EINTR);
 }
 
 /* ---- Before joining */
 
 static void enrolled(void *context, int err)
 {
+    struct fs *fs = context;
+
     if (err)
-        fs_fail(context, err);
+        fs_fail(fs, err);
+    else if (fs->mounting.interrupted)
+        fs_fail(fs, -EINTR);
     else
-        fs_join_cluster(context);
+        fs_join_cluster(fs);
 }
 
 static void methods_were_watched(struct slot_table *table, int err)
@@ -393,6 +417,9 @@ static void methods_were_watched(struct slot_table *table, int err)
                        fence_method_name(get32(entry->fence_method)),
                        fence_method_name(fence->method));
     }
+    if (!err && !fs->config.is_copy)
+        err = slots_check_reach(table->slots, fs_store(fs)->geometry.slot_count, fence->method,
+                                fs->config.device->name);
     if (err)
         fs_fail(fs, err);
     else
@@ -407,9 +434,8 @@ static void methods_were_read(struct slot_table *table, int err)
 
     for (unsigned slot = 0; slot < fs_store(fs)->geometry.slot_count; slot++) {
         struct slot_view *view = &table->slots[slot];
-        unsigned method = get32(view->entry.fence_method);
         view->suspect =
-            slot_is_mounted(view) && method != FENCE_NONE && method != fs->config.fence->method;
+            slot_is_mounted(view) && get32(view->entry.fence_method) != fs->config.fence->method;
         mixed |= view->suspect;
     }
     if (mixed && !err)

@@ -42,15 +42,15 @@ int fs_peek(struct txn *txn, uint64_t block, void *bytes)
 
     if (block >= txn->store->geometry.blocks)
         return -EINVAL;
-    if (!peek->reader) {
-        peek->reader = txn->op;
+    if (!batch_running(&peek->batch) && !(peek->unclaimed && peek->block == block)) {
+        peek->block = block;
+        peek->unclaimed = true;
         batch_read(&peek->batch, block * BLOCK_BYTES, peek->buffer, BLOCK_BYTES);
         batch_run(&peek->batch, block_was_read);
     }
-    if (peek->reader != txn->op || batch_running(&peek->batch))
+    if (batch_running(&peek->batch))
         return txn_wait(txn, &peek->waiters);
-    peek->reader = NULL;
-    store_wake(txn->store, &peek->waiters);
+    peek->unclaimed = false;
 
     const struct record *cached = cache_find(txn->store, block * BLOCK_BYTES);
     bool newer = cached && cached->size == BLOCK_BYTES && cached->state != RECORD_CLEAN &&

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "disk/batch.h"
-#include "store/op.h"
 
 struct peek {
-    const struct op *reader; /* NULL if there is none */
+    uint64_t block;
+    bool unclaimed; /* the buffer is being read, or awaits its reader, who may have gone */
     struct batch batch;
     void *buffer;
     int err;

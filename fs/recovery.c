@@ -6,6 +6,7 @@
 
 #define FIRST_RETRY SECOND
 #define SLOWEST_RETRY (30 * SECOND)
+#define SUCCESSOR_PATIENCE (30 * SECOND)
 
 static void start_soon(struct fs *fs, uint64_t delay)
 {
@@ -183,11 +184,41 @@ static size_t list_condemned(struct fs *fs, uint64_t incarnations[DLM_MOST_MEMBE
     return count;
 }
 
-bool recovery_was_here(struct fs *fs, const struct disk_slot_entry *entry)
+bool recovery_has_successor(struct fs *fs, const struct disk_slot_entry *entry)
 {
-    return get32(entry->node_id) == dlm_node_id(fs_dlm(fs)) &&
-           !strncmp(entry->host, fs->config.host, sizeof(entry->host) - 1) &&
-           !strncmp(entry->cluster, fs->config.cluster, sizeof(entry->cluster) - 1);
+    return !strncmp(entry->cluster, fs->config.cluster, sizeof(entry->cluster) - 1) &&
+           dlm_has_successor(fs_dlm(fs), get64(entry->incarnation), get32(entry->node_id),
+                             entry->host);
+}
+
+/* One that died before it took a slot is a member, and known by the lock manager alone. */
+static struct fence_target current_target(struct fs *fs)
+{
+    const struct recovery *recovery = &fs->recovery;
+    const struct recovery_job *job = recovery->current;
+    struct fence_target target = {.incarnation = job->incarnation, .node_id = job->node_id};
+
+    if (recovery->slot >= 0) {
+        const struct disk_slot_entry *entry = &recovery->table.slots[recovery->slot].entry;
+        target.host = entry->host;
+        target.succeeded = recovery_has_successor(fs, entry);
+    } else {
+        target.host = dlm_host(fs_dlm(fs), job->incarnation);
+        target.succeeded =
+            dlm_has_successor(fs_dlm(fs), job->incarnation, job->node_id, target.host);
+    }
+    return target;
+}
+
+/* After an outage the other nodes are about to mount too, and so to show that their old mounts are
+ * over. To turn them off instead would cost the quorum. */
+static bool awaits_successor(const struct fs *fs, const struct fence_target *target)
+{
+    const struct recovery *recovery = &fs->recovery;
+
+    return fs->config.fence->method == FENCE_AGENT && recovery->current == &recovery->stranger &&
+           !target->succeeded &&
+           clock_now(fs->config.clock) < recovery->opened_at + SUCCESSOR_PATIENCE;
 }
 
 static void table_was_read(struct slot_table *table, int err)
@@ -198,16 +229,18 @@ static void table_was_read(struct slot_table *table, int err)
 
     if (stopped_by(fs, err) || stopped_by(fs, find_slot(fs)))
         return;
-    const struct disk_slot_entry *entry =
-        recovery->slot < 0 ? NULL : &table->slots[recovery->slot].entry;
-    struct fence_target target = {
-        .incarnation = recovery->current->incarnation,
-        .node_id = recovery->current->node_id,
-        .host = entry ? entry->host : "",
-        .was_here = entry && recovery_was_here(fs, entry),
-        .others = condemned,
-        .other_count = list_condemned(fs, condemned),
-    };
+
+    struct fence_target target = current_target(fs);
+    if (awaits_successor(fs, &target)) {
+        if (stopped_by(fs, fs->mounting.interrupted ? -EINTR : 0))
+            return;
+        recovery->current = NULL;
+        store_wake(fs_store(fs), &fs->waiters);
+        start_soon(fs, FIRST_RETRY);
+        return;
+    }
+    target.others = condemned;
+    target.other_count = list_condemned(fs, condemned);
     fs->config.fence->ops->expel(fs->config.fence, &target, was_fenced, fs);
 }
 
@@ -249,6 +282,7 @@ bool recovery_is_busy(const struct fs *fs)
 void recovery_open(struct fs *fs)
 {
     fs->recovery.open = true;
+    fs->recovery.opened_at = clock_now(fs->config.clock);
     start_soon(fs, 0);
 }
 

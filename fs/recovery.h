@@ -24,6 +24,7 @@ struct recovery {
     char *obstacle;               /* why the last try failed, or NULL */
     uint64_t ended_at;            /* the last try */
     bool open;
+    uint64_t opened_at;
 
     int slot; /* the dead mount's, or -1 */
     struct slot_table table;
@@ -47,8 +48,8 @@ void recovery_of_stranger(struct fs *fs, uint64_t incarnation, uint32_t node_id,
 /* When it turns false, fs->waiters are woken. */
 bool recovery_is_busy(const struct fs *fs);
 
-/* Whether the entry is that of an earlier mount on this very node. */
-bool recovery_was_here(struct fs *fs, const struct disk_slot_entry *entry);
+/* Whether a running member is a later mount on the node that wrote the entry. */
+bool recovery_has_successor(struct fs *fs, const struct disk_slot_entry *entry);
 
 /* None starts before this. */
 void recovery_open(struct fs *fs);

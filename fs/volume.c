@@ -124,6 +124,7 @@ void fs_join_cluster(struct fs *fs)
         .cached_locks = fs->config.cache_bytes / BYTES_PER_LOCK,
         .events = &events,
         .context = fs,
+        .host = fs->config.host,
     });
 }
 

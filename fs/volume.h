@@ -62,7 +62,7 @@ struct fs {
         struct disk_journal *journal;
         struct dlm_members members; /* as LOCK_MOUNT was granted */
         bool choosing;              /* holds LOCK_MOUNT and may not give it up */
-        bool has_slot;
+        bool joined, has_slot, interrupted;
         uint64_t crowded_until; /* how long to wait for a slot to come free */
         uint64_t lagging_until; /* and for the other mounts to follow the superblock */
         uint64_t first_beats[MAX_SLOTS];

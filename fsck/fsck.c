@@ -156,13 +156,28 @@ static bool has_crashed(const struct survey *survey)
     return false;
 }
 
+/* A mount that only a reservation keeps from writing may still be running. */
+static bool needs_reservation(const struct survey *survey)
+{
+    for (unsigned slot = 0; slot < survey->geometry.slot_count; slot++) {
+        const struct slot_view *view = &survey->slots[slot];
+        if (view->fault ||
+            (slot_is_mounted(view) && get32(view->entry.fence_method) == FENCE_RESERVATIONS))
+            return true;
+    }
+    return slots_have_outcast(survey->slots, survey->geometry.slot_count);
+}
+
 static int repair_alone(struct run_state *state, const struct fsck_options *options)
 {
-    TRY(offline_take_over(state->offline, &state->survey));
-    if (state->offline->fence)
-        state->offline->fence->stays_up =
-            has_crashed(&state->survey) ||
-            slots_have_outcast(state->survey.slots, state->survey.geometry.slot_count);
+    struct offline *offline = state->offline;
+
+    if (offline->fence && !options->fenced)
+        TRY(slots_check_reach(state->survey.slots, state->survey.geometry.slot_count,
+                              offline->fence->method, offline->device->name));
+    TRY(offline_take_over(offline, &state->survey));
+    if (offline->fence)
+        offline->fence->stays_up = needs_reservation(&state->survey);
     TRY(start_heartbeat(state));
     int err = repair_in_rounds(state, options);
     stop_heartbeat(state);

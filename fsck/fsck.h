@@ -10,6 +10,7 @@ enum fsck_finding {
 
 struct fsck_options {
     bool repair; /* otherwise nothing is written, and journals are replayed in memory */
+    bool fenced; /* the administrator vouches that the mounts which crashed can write no more */
 
     /* Both are optional. A line has its control characters escaped. */
     void (*report)(void *context, enum fsck_finding finding, const char *line);

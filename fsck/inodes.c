@@ -219,7 +219,7 @@ static bool node_is_spare(const struct check *check, const struct flat_tree *tre
 {
     unsigned index;
 
-    if (flat_room_index(check, tree, block, &index))
+    if (tree->room && flat_room_index(check, tree, block, &index))
         return !bit_test(tree->room->room_seen, index);
     return unaccounted_blocks(check, (struct run){block, 1});
 }

@@ -52,7 +52,7 @@ static void check_empty(struct check *check, unsigned slot)
 {
     const struct disk_journal *journal = &check->slots[slot].journal;
     const struct disk_commit *commit = (const void *)check->buffer;
-    struct record_id id = {MAGIC_COMMIT, get64(journal->tail), slot, 0};
+    struct record_id id = {get64(journal->tail), slot, MAGIC_COMMIT, 0};
 
     journal_transfer(&check->offline->batch, IO_READ, journal, id.address, check->buffer,
                      BLOCK_BYTES);

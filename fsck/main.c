@@ -20,6 +20,7 @@ static const char usage[] =
     "  -p, -a  as -y, but succeed without doing anything if the volume is mounted\n"
     "  -f      accepted for fsck(8): everything is always checked\n"
     "  -C[FD]  accepted for fsck(8): progress is shown on a terminal\n"
+    "      --fenced            nodes that crashed are off, though this host cannot fence them\n"
     "      --initiator=IQN     for a URL: the iSCSI name to log in with\n"
     "      --credentials=FILE  for a URL: CHAP secrets (default: from the environment)\n"
     "      --help, --version\n"
@@ -37,12 +38,14 @@ enum {
 
     OPTION_HELP = 256,
     OPTION_VERSION,
+    OPTION_FENCED,
     OPTION_INITIATOR,
     OPTION_CREDENTIALS,
 };
 
 struct command {
     int mode; /* 'n', 'y' or 'p' */
+    bool fenced;
     const char *device;
     struct device_options device_options;
 
@@ -66,6 +69,9 @@ static int take_option(struct command *command, int option)
     case 'f':
     case 'C':
         return 0;
+    case OPTION_FENCED:
+        command->fenced = true;
+        return 0;
     case OPTION_INITIATOR:
         command->device_options.initiator = optarg;
         return 0;
@@ -88,6 +94,7 @@ static int parse(struct command *command, int argc, char **argv)
     static const struct option names[] = {
         {"help", no_argument, NULL, OPTION_HELP},
         {"version", no_argument, NULL, OPTION_VERSION},
+        {"fenced", no_argument, NULL, OPTION_FENCED},
         {"initiator", required_argument, NULL, OPTION_INITIATOR},
         {"credentials", required_argument, NULL, OPTION_CREDENTIALS},
         {0},
@@ -154,6 +161,7 @@ static int run(struct command *command, struct offline *offline)
     const char *name = offline->device->name;
     struct fsck_options options = {
         .repair = !command->device_options.read_only,
+        .fenced = command->fenced,
         .report = show_finding,
         .progress = isatty(STDERR_FILENO) ? show_progress : NULL,
         .context = command,

@@ -29,6 +29,11 @@ _repair.md_ says what a repair does about each kind of damage.
 	Accepted for *fsck*(8). Everything is always checked, and progress is shown
 	on a terminal.
 
+*--fenced*
+	You have made sure that the nodes which did not unmount are off. A repair
+	needs this if they were fenced by an agent or by hand, or by reservations
+	that _DEVICE_ does not offer.
+
 *--initiator=*_IQN_, *--credentials=*_FILE_
 	See *shoal*(7).
 

@@ -100,7 +100,7 @@ static int prepare_commit(struct store *store)
     memset(records + record_bytes, 0, bytes - geometry->inode_size - record_bytes);
     cache_move_all(store, RECORD_DIRTY, RECORD_LOGGED);
 
-    struct record_id id = {MAGIC_COMMIT, journal->head, get64(journal->header->header.owner), 0};
+    struct record_id id = {journal->head, get64(journal->header->header.owner), MAGIC_COMMIT, 0};
     record_init(geometry, commit, &id);
     commit->epoch = journal->header->epoch;
     commit->sequence = to_le64(journal->sequence++);

@@ -71,6 +71,7 @@ static void pass_file_gate(struct request *request)
     size_repair(request->handle->file, request->attr.st.st_size,
                 *(const char *)read->segments[0].iov_base,
                 request_waiter(request, send_fleeting_attr));
+    request_stay_killable(request);
 }
 
 static void getattr_file(struct request *request)
@@ -85,7 +86,7 @@ static void on_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *inf
 
     if (front_vnode(request->front, id)->flags & VNODE_DIRECTORY)
         request_try(request, run_getattr_directory, pass_directory_gate, directory_failed);
-    else if (!file || !pages_wait(file, request_waiter(request, getattr_file)))
+    else if (!file || !request_await_pages(request, file, getattr_file))
         getattr_file(request);
 }
 

@@ -122,7 +122,7 @@ static void finish_write(struct request *request)
     if (misplaced || goes_behind_pages(request))
         pages_spoil(front, request->id);
     if (!goes_behind_pages(request) ||
-        !pages_wait(request->handle->file, request_waiter(request, sync_write)))
+        !request_await_pages(request, request->handle->file, sync_write))
         sync_write(request);
 }
 
@@ -169,7 +169,7 @@ static void on_write(fuse_req_t req, fuse_ino_t id, const char *data, size_t siz
     /* A page that a mapping has dirtied must be written back first, or it would undo this. */
     if (goes_behind_pages(request) && file->updaters) {
         pages_spoil(request->front, id);
-        if (pages_wait(file, request_waiter(request, start_write)))
+        if (request_await_pages(request, file, start_write))
             return;
     }
     start_write(request);

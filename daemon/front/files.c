@@ -17,7 +17,7 @@ struct repair {
     struct open_file *file;
     uint64_t size;
     char last_byte;
-    struct waiter *waiter;
+    struct list waiters;
 };
 
 /* ---- Pages */
@@ -133,7 +133,7 @@ static void size_repaired(struct job *job)
     struct repair *repair = container_of(job, struct repair, job);
 
     size_reached(repair->file, repair->size);
-    repair->waiter->resume(repair->waiter);
+    waiters_resume(&repair->waiters);
     finish_job(repair->file);
     free(repair);
 }
@@ -147,8 +147,9 @@ void size_repair(struct open_file *file, uint64_t size, char last_byte, struct w
         .file = file,
         .size = size,
         .last_byte = last_byte,
-        .waiter = waiter,
     };
+    list_init(&repair->waiters);
+    list_append(&repair->waiters, &waiter->link);
     submit_job(file, &repair->job);
 }
 

@@ -4,6 +4,9 @@
  * and a flock goes with a RELEASE that says so. Nothing names the owner of an open-file lock
  * again, nor tells it from a process: so we note who has locked through each handle, and whoever
  * has not been flushed by its RELEASE was the open file itself.
+ *
+ * The kernel names an open file by its address, which a later one may get while reading ahead
+ * still holds up the first one's RELEASE. So the owner of a flock is our handle instead.
  */
 #include <fcntl.h>
 #include <stdlib.h>
@@ -23,10 +26,38 @@ struct lock_call {
     struct filelock_request request;
     struct list link;
     struct front *front;
-    fuse_req_t req; /* NULL if nobody waits */
+    fuse_req_t req;        /* NULL if nobody waits */
+    struct handle *handle; /* of a call that takes a range */
     bool is_test;
     struct vigil vigil;
 };
+
+/* ---- Owners */
+
+static void note_owner(struct handle *handle, uint64_t owner)
+{
+    list_for_each (noted, &handle->file->lock_owners, struct lock_owner, link)
+        if (noted->handle == handle && noted->owner == owner)
+            return;
+
+    struct lock_owner *noted = xalloc(sizeof(*noted));
+    *noted = (struct lock_owner){.handle = handle, .owner = owner};
+    list_append(&handle->file->lock_owners, &noted->link);
+}
+
+static void forget_owner(struct lock_owner *noted)
+{
+    list_remove(&noted->link);
+    free(noted);
+}
+
+static bool has_namesake(const struct lock_owner *noted)
+{
+    list_for_each (other, &noted->handle->file->lock_owners, struct lock_owner, link)
+        if (other != noted && other->owner == noted->owner)
+            return true;
+    return false;
+}
 
 /* ---- Calls */
 
@@ -53,6 +84,10 @@ static void call_done(struct filelock_request *request, int err)
     /* The kernel would start an interrupted call again. */
     if (err == -EINTR && call->front->refusal)
         err = call->front->refusal;
+
+    /* Another thread may have closed the descriptor meanwhile, and the kernel will not unlock. */
+    if (call->req && call->handle && !err)
+        note_owner(call->handle, request->lock.owner);
     if (call->req && call->is_test && !err)
         send_conflict(call->req, &request->lock);
     else if (call->req)
@@ -67,6 +102,7 @@ static void caller_is_dying(struct vigil *vigil)
 {
     struct lock_call *call = container_of(vigil, struct lock_call, vigil);
 
+    filelock_cancel(fs_dlm(call->front->fs), &call->request);
     fuse_reply_err(call->req, EINTR);
     call->req = NULL;
 }
@@ -106,12 +142,17 @@ static struct lock_call *begin_call(struct front *front, fuse_req_t req, struct 
     return call;
 }
 
-static void set_lock(struct front *front, fuse_req_t req, struct filelock lock, bool wait)
+static void set_lock(struct front *front, fuse_req_t req, struct handle *handle,
+                     struct filelock lock, bool wait)
 {
     struct lock_call *call = begin_call(front, req, lock, wait);
     if (!call)
         return;
 
+    if (lock.family == FILELOCK_RANGE && lock.mode != LOCK_NONE) {
+        call->handle = handle;
+        note_owner(handle, lock.owner);
+    }
     filelock_set(fs_dlm(front->fs), &call->request);
     if (wait)
         fuse_req_interrupt_func(req, interrupted, call);
@@ -152,37 +193,18 @@ static void unlock_all(struct open_file *file, fuse_req_t req, enum filelock_fam
     struct filelock lock = whole_file(file, family, owner);
 
     if (front->refusal || filelock_may_hold(fs_dlm(front->fs), &lock))
-        set_lock(front, req, lock, false);
+        set_lock(front, req, NULL, lock, false);
     else if (req)
         fuse_reply_err(req, 0);
-}
-
-/* ---- Owners */
-
-static void note_owner(struct handle *handle, uint64_t owner)
-{
-    list_for_each (noted, &handle->file->lock_owners, struct lock_owner, link)
-        if (noted->handle == handle && noted->owner == owner)
-            return;
-
-    struct lock_owner *noted = xalloc(sizeof(*noted));
-    *noted = (struct lock_owner){.handle = handle, .owner = owner};
-    list_append(&handle->file->lock_owners, &noted->link);
-}
-
-static void forget_owner(struct lock_owner *noted)
-{
-    list_remove(&noted->link);
-    free(noted);
 }
 
 void locks_release(struct handle *handle, const struct fuse_file_info *info)
 {
     list_for_each (noted, &handle->file->lock_owners, struct lock_owner, link)
-        if (noted->handle == handle)
+        if (noted->handle == handle && !has_namesake(noted))
             unlock_all(handle->file, NULL, FILELOCK_RANGE, noted->owner);
     if (info->flock_release)
-        unlock_all(handle->file, NULL, FILELOCK_FLOCK, info->lock_owner);
+        unlock_all(handle->file, NULL, FILELOCK_FLOCK, (uintptr_t)handle);
 }
 
 void locks_forget(struct handle *handle)
@@ -222,19 +244,17 @@ static void on_getlk(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info,
 static void on_setlk(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info,
                      struct flock *range, int wait)
 {
-    if (range->l_type != F_UNLCK)
-        note_owner(handle_of(info), info->lock_owner);
-    set_lock(fuse_req_userdata(req), req, range_lock(info, range), wait);
+    set_lock(fuse_req_userdata(req), req, handle_of(info), range_lock(info, range), wait);
 }
 
 static void on_flock(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info, int operation)
 {
-    struct filelock lock = whole_file(handle_of(info)->file, FILELOCK_FLOCK, info->lock_owner);
+    struct filelock lock = whole_file(handle_of(info)->file, FILELOCK_FLOCK, info->fh);
 
     lock.pid = fuse_req_ctx(req)->pid;
     if (!(operation & LOCK_UN))
         lock.mode = operation & LOCK_EX ? LOCK_EXCLUSIVE : LOCK_SHARED;
-    set_lock(fuse_req_userdata(req), req, lock, !(operation & LOCK_NB));
+    set_lock(fuse_req_userdata(req), req, handle_of(info), lock, !(operation & LOCK_NB));
 }
 
 static void on_flush(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)

@@ -156,7 +156,14 @@ static void operation_done(struct op *op, int err)
         open_file_release(file);
 }
 
-static void caller_is_dying(struct vigil *vigil)
+static void watch_caller(struct request *request, void (*let_go)(struct vigil *vigil))
+{
+    request->vigil.pid = (pid_t)request_header(request)->pid;
+    request->vigil.let_go = let_go;
+    vigil_keep(request->front, &request->vigil);
+}
+
+static void abandon_operation(struct vigil *vigil)
 {
     fs_cancel(&container_of(vigil, struct request, vigil)->op);
 }
@@ -176,11 +183,8 @@ void request_try(struct request *request, request_run *run, request_step *next,
     request->run = run;
     request->next = next;
     request->failed = failed;
-    if (fs_submit(request->front->fs, &request->op)) {
-        request->vigil.pid = (pid_t)request_header(request)->pid;
-        request->vigil.let_go = caller_is_dying;
-        vigil_keep(request->front, &request->vigil);
-    }
+    if (fs_submit(request->front->fs, &request->op))
+        watch_caller(request, abandon_operation);
 }
 
 void request_submit(struct request *request, request_run *run, request_step *next)
@@ -198,7 +202,10 @@ static void go_on(struct request *request)
 
 static void wait_over(struct waiter *waiter)
 {
-    go_on(container_of(waiter, struct request, waiter));
+    struct request *request = container_of(waiter, struct request, waiter);
+
+    list_remove(&request->vigil.link);
+    go_on(request);
 }
 
 struct waiter *request_waiter(struct request *request, request_step *next)
@@ -206,6 +213,27 @@ struct waiter *request_waiter(struct request *request, request_step *next)
     request->next = next;
     request->waiter.resume = wait_over;
     return &request->waiter;
+}
+
+static void abandon_wait(struct vigil *vigil)
+{
+    struct request *request = container_of(vigil, struct request, vigil);
+
+    list_remove(&request->waiter.link);
+    request_fail(request, -EINTR);
+}
+
+void request_stay_killable(struct request *request)
+{
+    watch_caller(request, abandon_wait);
+}
+
+bool request_await_pages(struct request *request, struct open_file *file, request_step *next)
+{
+    if (!pages_wait(file, request_waiter(request, next)))
+        return false;
+    request_stay_killable(request);
+    return true;
 }
 
 static void pause_over(struct timer *timer)

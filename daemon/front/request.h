@@ -111,6 +111,12 @@ void request_try(struct request *request, request_run *run, request_step *next,
 /* Returns a waiter that goes on with `next`. */
 struct waiter *request_waiter(struct request *request, request_step *next);
 
+/* Once that waiter is on a list. Pages may be waiting for the cluster, and so for good. */
+void request_stay_killable(struct request *request);
+
+/* Returns false, having done nothing, unless the file's pages are being dropped. */
+bool request_await_pages(struct request *request, struct open_file *file, request_step *next);
+
 /* Lets the loop run before it goes on with `next`. */
 void request_pause(struct request *request, request_step *next);
 

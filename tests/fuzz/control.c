@@ -8,6 +8,7 @@
 
 #include "ctl/protocol.h"
 #include "daemon/call.h"
+#include "daemon/waits.h"
 #include "tests/fuzz/input.h"
 #include "tests/support/sim_cluster.h"
 #include "tests/support/unit.h"
@@ -24,7 +25,7 @@ struct qb_ipcs_connection {
     size_t length;
 };
 
-static struct qb_ipcs_service_handlers handlers;
+static struct qb_ipcs_service_handlers service;
 static struct sim_cluster *cluster;
 static struct loop loop;
 static struct volume volume;
@@ -32,13 +33,13 @@ static struct volume volume;
 /* ---- libqb */
 
 qb_ipcs_service_t *qb_ipcs_create(const char *name, int32_t service_id, enum qb_ipc_type type,
-                                  struct qb_ipcs_service_handlers *given)
+                                  struct qb_ipcs_service_handlers *handlers)
 {
-    handlers = *given;
-    return (void *)&handlers;
+    service = *handlers;
+    return (void *)&service;
 }
 
-void qb_ipcs_poll_handlers_set(qb_ipcs_service_t *s, struct qb_ipcs_poll_handlers *polling)
+void qb_ipcs_poll_handlers_set(qb_ipcs_service_t *s, struct qb_ipcs_poll_handlers *handlers)
 {
 }
 
@@ -104,6 +105,7 @@ static void mount_volume(void)
         .fs = node->fs,
     };
     front_bind(volume.front, volume.fs);
+    waits_share(&volume);
 }
 
 static void let_calls_end(void)
@@ -125,7 +127,7 @@ static void send_request(struct qb_ipcs_connection *connection, int32_t id, cons
     request->id = id;
     request->size = (int32_t)(sizeof(*request) + length);
     memcpy(request + 1, body, length);
-    handlers.msg_process(connection, request, sizeof(*request) + length);
+    service.msg_process(connection, request, sizeof(*request) + length);
     free(request);
 }
 
@@ -157,7 +159,7 @@ static void converse(const uint8_t *line, size_t length)
         let_calls_end();
         fetch_answer(&connection);
     }
-    handlers.connection_destroyed(&connection);
+    service.connection_destroyed(&connection);
     free(connection.output);
 }
 

@@ -33,6 +33,7 @@ static struct call *about(struct client *client, enum call_kind kind, struct obj
 
 static struct fs_name name_of(const struct client *client, struct place place)
 {
+    assert(place.directory);
     return (struct fs_name){place.directory->ref, world_of(client)->names[place.name]};
 }
 

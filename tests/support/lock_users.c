@@ -432,7 +432,7 @@ struct user *user_mount(struct user_cluster *cluster, uint32_t node)
     user->transport = sim_transport_open(cluster->network, node, &user->clock.clock);
     user->dlm =
         dlm_join(&(struct dlm_config){&user->clock.clock, user->transport, user->incarnation,
-                                      cluster->cached_locks, &events, user});
+                                      cluster->cached_locks, &events, user, "host"});
     return user;
 }
 

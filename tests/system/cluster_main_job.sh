@@ -8,16 +8,21 @@ neighbours_tree() {
     echo "${mnt[$1]}/tree$(($1 % 4 + 1))"
 }
 
+# The tarball leaves some directories and returns to them, which would give them today's time.
+unpack_into() {
+    tar -xf standard.tar --delay-directory-restore -C "$1"
+}
+
 extract() {
     mkdir "${mnt[$1]}/tree$1"
-    tar -xf standard.tar -C "${mnt[$1]}/tree$1"
+    unpack_into "${mnt[$1]}/tree$1"
 }
 
 verify() {
     tar -df standard.tar -C "$(neighbours_tree "$1")"
 }
 
-# What `ls -lR` shows, less what differs between filesystems: directories' sizes and links.
+# What `ls -lR` shows, less directories' sizes and links, which differ between filesystems.
 listing() {
     (cd "$1" && ls -lR --time-style=long-iso) |
         awk '!/^total / { if (/^d/) $2 = $5 = ""; $1 = $1; print }'
@@ -39,7 +44,7 @@ remount_cold() {
 
 shoal-bench --save-tree standard.tar
 mkdir reference
-tar -xf standard.tar -C reference
+unpack_into reference
 listing reference >expected
 lab_up 4
 empty=$(ls -A "${mnt[1]}")

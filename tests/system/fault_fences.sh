@@ -84,6 +84,68 @@ lab mount 1 -o "fence=agent:$scratch/agent"
 refute test -e agent.input
 nothing_is_lost 1
 
+step "nor do the nodes turn each other off when they all come back after an outage"
+mount_options=fence=agent:$scratch/agent
+afresh
+start_work 1 2 3
+lab freeze all
+lab kill all
+has_died 1 2 3
+assert_refused "fenced by 'agent'.*--fenced" lab run 1 fsck.shoal -y "$device"
+assert_refused "fenced by 'agent'.*--fenced" lab run 1 shoalctl tune --label other "$device"
+assert_refused "fenced by 'agent'.*--fenced" lab mount 1
+lab mount 1 -o "$mount_options" &
+first=$!
+sleep 5 # past its watch of the heartbeats
+lab mount 2 -o "$mount_options" &
+lab mount 3 -o "$mount_options"
+wait_all "$first" $!
+refute test -e agent.input
+nothing_is_lost 1
+
+# Node 3 joins and then waits for the mount lock, which node 1 holds while it waits for node 2.
+crash_and_queue_mounts() {
+    lab mount 2 -o "$mount_options"
+    lab kill 2
+    lab mount 1 -o "$mount_options" &
+    first=$!
+    eventually "$PATIENCE" lab pid 1 &>/dev/null
+    sleep 1
+    lab mount 3 -o "$mount_options" 2>/dev/null &
+    last=$!
+    eventually "$PATIENCE" sees 1 3 mounting 2>/dev/null
+}
+
+let_mounts_go_on() {
+    refute wait "$last"
+    lab mount 2 -o "$mount_options"
+    wait_all "$first"
+    eventually "$PATIENCE" has_members 1 1,2
+    lab umount 1,2
+}
+
+step "a mount that is interrupted leaves without being fenced"
+crash_and_queue_mounts
+kill -TERM "$(lab pid 3)"
+let_mounts_go_on
+refute test -e agent.input
+
+step "one that dies before it has a slot is fenced by its name"
+crash_and_queue_mounts
+lab kill 3
+let_mounts_go_on
+assert_match "$(<agent.input)" "^action=off.nodename=$HOSTNAME.plug=$HOSTNAME.nodeid=3$"
+rm agent.input
+
+step "a repair on the administrator's word leaves no reservation to shut the agent's nodes out"
+lab mount 1 -o "$mount_options"
+lab kill 1
+lab run 1 fsck.shoal -y --fenced "$device"
+lab mount 2 -o "$mount_options"
+refute test -e agent.input
+lab umount 2
+mount_options=
+
 step "manual fencing waits for the administrator"
 mount_options=fence=manual afresh
 start_work 1 2 3

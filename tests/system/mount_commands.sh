@@ -73,6 +73,21 @@ assert_equal "$(as_user shoalctl stats --json m | jq .operations.mkdir)" 1
 assert_refused "only root" as_user shoalctl fence --confirm m
 assert_refused "fence=manual" shoalctl fence --confirm m
 
+step "another user cannot crowd root out of the control socket"
+name=$(grep -lF "\"$scratch/m\"" /run/shoal/*)
+# shellcheck disable=SC2016 # for perl
+setpriv --reuid 5001 perl -MSocket -e '
+    for (1..200) {
+        socket($held[$_], AF_UNIX, SOCK_STREAM, 0);
+        connect($held[$_], pack_sockaddr_un(pack("a108", "\0$ARGV[0]"))) or
+            connect($held[$_], pack_sockaddr_un("\0$ARGV[0]")) or die "connect: $!";
+    }
+    $| = 1; print "connected\n"; sleep' "${name##*/}" >crowd &
+eventually 30 test -s crowd
+assert_equal "$(shoalctl stats --json m | jq .operations.mkdir)" 1
+kill $!
+assert_status 143 wait $!
+
 step "a busy mount stays, and so does one that is bound elsewhere"
 assert_refused "busy" unmount m <m/folder/file
 assert_refused "no shoal volume is mounted" unmount m/folder

@@ -84,7 +84,8 @@ static int read_all(const char *path)
 
     TRY(find(path, &ref));
     for (uint64_t at = 0; call.size; at += FS_MAX_IO) {
-        call = (struct call){CALL_READ, ref, .buffer = buffer, .read = {at, FS_MAX_IO}};
+        call = (struct call){CALL_READ, ref, .buffer = buffer,
+                             .read = {.offset = at, .length = FS_MAX_IO}};
         TRY(call_run(node, &call));
     }
     return 0;

@@ -124,6 +124,7 @@ static struct cost spent(const struct sim_cluster *cluster)
 static struct cost run_phase(struct sim_cluster *cluster, struct worker *workers, enum phase phase)
 {
     unsigned nodes = cluster->node_count;
+    assert(nodes);
 
     for (unsigned i = 0; i < nodes; i++)
         sim_remount(&cluster->nodes[i]);

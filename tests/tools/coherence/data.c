@@ -1,5 +1,6 @@
 /* Scenarios about a file's data and attributes. */
 #include <fcntl.h>
+#include <libaio.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
@@ -91,6 +92,27 @@ static void reader_follows_writer(void)
             continue;
         EXPECT_EQUAL(pread(reader, found, 8, (count - 1) * 8), 8);
         EXPECT(!strcmp(found, numbered("", count - 1).text));
+    }
+}
+
+/* The file has been changing hands when it is opened. */
+static void asynchronous_reads(void)
+{
+    io_context_t ring = NULL;
+    int writer = open_at(a, "file", O_WRONLY | O_CREAT);
+
+    EXPECT(!io_setup(1, &ring));
+    for (int round = 0, reader = -1; round < ROUNDS; round++) {
+        char found[9] = "";
+        struct iocb command;
+        struct io_event result;
+        if (round % 10 == 0)
+            reader = open_at(b, "file", O_RDONLY);
+        write_text(writer, numbered("", round).text);
+        io_prep_pread(&command, reader, found, 8, round * 8LL);
+        EXPECT_EQUAL(io_submit(ring, 1, (struct iocb *[]){&command}), 1);
+        EXPECT_EQUAL(io_getevents(ring, 1, 1, &result, NULL), 1);
+        EXPECT(result.res == 8 && !strcmp(found, numbered("", round).text));
     }
 }
 
@@ -188,6 +210,7 @@ const struct scenario data_scenarios[] = {
     SCENARIO(appends),
     SCENARIO(growth_and_shrinking),
     SCENARIO(reader_follows_writer),
+    SCENARIO(asynchronous_reads),
     SCENARIO(overwrites),
     SCENARIO(stores_to_a_mapping),
     SCENARIO(writers_share_a_page),

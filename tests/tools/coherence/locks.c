@@ -1,5 +1,6 @@
 /* Scenarios about flock and fcntl locks. */
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -95,8 +96,55 @@ static void lock_goes_with_its_process(void)
     EXPECT_EQUAL(lock_range(fd, F_SETLK, F_WRLCK, 0, 0), 0);
 }
 
+static void *close_soon(void *fd)
+{
+    usleep(200000);
+    MUST(close(((int *)fd)[0]));
+    MUST(close(((int *)fd)[1]));
+    return NULL;
+}
+
+/* The wait ends in EBADF, and the kernel does not tell the daemon to undo it. */
+static void closing_during_a_wait(void)
+{
+    int holder = open_at(a, "file", O_RDWR | O_CREAT), waiter = open_at(b, "file", O_RDWR);
+    int other = open_at(a, "file", O_RDWR), doomed[] = {waiter, holder};
+    pthread_t closer;
+
+    EXPECT_EQUAL(lock_range(holder, F_OFD_SETLK, F_WRLCK, 0, 0), 0);
+    EXPECT(!pthread_create(&closer, NULL, close_soon, doomed));
+    EXPECT_EQUAL(lock_range(waiter, F_SETLKW, F_WRLCK, 0, 0), EBADF);
+    EXPECT(!pthread_join(closer, NULL));
+    EXPECT_EQUAL(lock_range(other, F_OFD_SETLK, F_WRLCK, 0, 0), 0);
+}
+
+/* Reading ahead holds up the first descriptor's RELEASE, and the second may get its address. */
+static void lock_outlasts_an_earlier_close(void)
+{
+    static char data[2 * MIB];
+    int rival = open_at(a, "file", O_RDWR | O_CREAT);
+
+    for (int round = 0; round < FRESH_ROUNDS; round++) {
+        EXPECT_EQUAL(pwrite(rival, data, sizeof(data), 0), sizeof(data));
+        int fd = open_at(b, "file", O_RDONLY);
+        MUST(flock(fd, LOCK_EX));
+        EXPECT(!posix_fadvise(fd, 0, 0, POSIX_FADV_WILLNEED));
+        MUST(close(fd));
+        fd = open_at(b, "file", O_RDONLY);
+        MUST(flock(fd, LOCK_EX));
+        EXPECT_EQUAL(pread(fd, data, sizeof(data), 0), sizeof(data));
+        EXPECT_ERRNO(flock(rival, LOCK_EX | LOCK_NB), EWOULDBLOCK);
+        MUST(close(fd));
+    }
+}
+
 const struct scenario locks_scenarios[] = {
-    SCENARIO(counter_under_flock),        SCENARIO(counter_under_fcntl),
-    SCENARIO(waiting_for_a_lock),         SCENARIO(lock_goes_with_a_close),
-    SCENARIO(lock_goes_with_its_process), {0},
+    SCENARIO(counter_under_flock),
+    SCENARIO(counter_under_fcntl),
+    SCENARIO(waiting_for_a_lock),
+    SCENARIO(lock_goes_with_a_close),
+    SCENARIO(lock_goes_with_its_process),
+    SCENARIO(closing_during_a_wait),
+    SCENARIO(lock_outlasts_an_earlier_close),
+    {0},
 };
