@@ -143,12 +143,11 @@ static int dismantle(struct inode *inode)
     return OP_MORE;
 }
 
-/* -EBUSY if it is in use here, -EAGAIN if elsewhere. */
-static int reap_inode(struct txn *txn, uint64_t ino)
+/* -EBUSY if it is in use here, -EAGAIN if elsewhere. Says whether its group wants a review. */
+static int reap_inode(struct txn *txn, uint64_t ino, bool *review)
 {
     struct fs *fs = fs_of(txn);
     struct inode inode;
-    bool review;
 
     if (is_in_use(fs, ino))
         return -EBUSY;
@@ -166,8 +165,7 @@ static int reap_inode(struct txn *txn, uint64_t ino)
     if (file)
         file_discard(fs, file); /* nobody can read it again, whatever becomes of this step */
     TRY(dismantle(&inode));
-    TRY(group_free_inode(txn, inode.tree.root, &review));
-    return review ? orphan_add(txn, inode_number(inode_group(ino), 0)) : 0;
+    return group_free_inode(txn, inode.tree.root, review);
 }
 
 static int run_reap(struct op *op, struct txn *txn)
@@ -176,12 +174,17 @@ static int run_reap(struct op *op, struct txn *txn)
     uint64_t ino = candidate->ino, key = make_key(KEY_ORPHAN, ino);
     struct tree orphans;
     struct item item;
+    bool review = false;
 
     txn->freeing = true;
     TRY(area_tree(txn, candidate->slot, AREA_ORPHANS, &orphans));
     TRY(tree_get(&orphans, key, &item));
-    TRY(is_review(ino) ? group_review(txn, inode_group(ino), false) : reap_inode(txn, ino));
-    return tree_delete(&orphans, key);
+    TRY(is_review(ino) ? group_review(txn, inode_group(ino), false)
+                       : reap_inode(txn, ino, &review));
+
+    /* In this order, so that on a full volume the review finds room in the list. */
+    TRY(tree_delete(&orphans, key));
+    return review ? orphan_add(txn, inode_number(inode_group(ino), 0)) : 0;
 }
 
 static void reap_ran(struct op *op, int err)
@@ -193,8 +196,10 @@ static void reap_ran(struct op *op, int err)
     list_remove(&candidate->link);
     reaper->ready_count--;
     reaper->current = NULL;
-    if (err == -EAGAIN || err == -ENOSPC)
+    if (err == -EAGAIN)
         bit_assign(reaper->claimed, candidate->slot, true);
+    if (err == -ENOSPC)
+        bit_assign(reaper->starved, candidate->slot, true);
     if (err != -EBUSY) {
         hash_remove(&reaper->candidates, &candidate->by_key);
         free(candidate);
@@ -252,16 +257,25 @@ void reaper_look_at_slots(struct fs *fs, const struct slot_table *table)
     }
 }
 
-void reaper_claims_dropped(void *context)
+static void sweep_again(struct fs *fs, uint8_t *slots)
 {
-    struct fs *fs = context;
-
     for (unsigned slot = 0; slot < fs_store(fs)->geometry.slot_count; slot++) {
-        if (bit_test(fs->reaper.claimed, slot)) {
-            bit_assign(fs->reaper.claimed, slot, false);
+        if (bit_test(slots, slot)) {
+            bit_assign(slots, slot, false);
             reaper_sweep(fs, slot);
         }
     }
+}
+
+void reaper_claims_dropped(void *context)
+{
+    struct fs *fs = context;
+    sweep_again(fs, fs->reaper.claimed);
+}
+
+void reaper_checkpointed(struct fs *fs)
+{
+    sweep_again(fs, fs->reaper.starved);
 }
 
 /* ---- Running */

@@ -24,8 +24,9 @@ struct reaper {
     bool in_batch, closed;
     struct list waiters; /* for it to be idle */
 
-    /* By slot: lists to go through, and those with orphans that other nodes claim. */
-    uint8_t to_sweep[MAX_SLOTS / 8], claimed[MAX_SLOTS / 8];
+    /* By slot: lists to go through, those with orphans that other nodes claim, and those with
+     * one whose reaping needed a block when there was none. */
+    uint8_t to_sweep[MAX_SLOTS / 8], claimed[MAX_SLOTS / 8], starved[MAX_SLOTS / 8];
     uint64_t swept_after[MAX_SLOTS]; /* the incarnation that left the slot untidy */
     struct op sweep;
     unsigned sweep_slot;
@@ -47,6 +48,7 @@ void reaper_sweep(struct fs *fs, unsigned slot);
 /* Sweeps the slots that have newly been left untidy. */
 void reaper_look_at_slots(struct fs *fs, const struct slot_table *table);
 void reaper_claims_dropped(void *context);
+void reaper_checkpointed(struct fs *fs); /* which is when freed blocks come back */
 
 /* Has it start on its candidates now; the second also waits until it has tried them all. */
 void reaper_hurry(struct fs *fs);

@@ -53,6 +53,40 @@ static bool stopped_by(struct fs *fs, int err)
     return err != 0;
 }
 
+/* ---- The door of one that died while mounting, for which a later mount would fence it again */
+
+static void door_was_cleared(struct batch *batch, int err)
+{
+    struct fs *fs = container_of(batch, struct fs, recovery.batch);
+
+    if (err)
+        log_error("cannot write to the slot table: %s", strerror(-err));
+    if (!stopped_by(fs, err))
+        end(fs, 0);
+}
+
+static void doors_were_read(struct slot_table *doors, int err)
+{
+    struct fs *fs = container_of(doors, struct fs, recovery.doors);
+    struct recovery *recovery = &fs->recovery;
+
+    if (stopped_by(fs, err))
+        return;
+
+    /* A successor is about to write the same door. */
+    int door = slot_table_find(doors, recovery->current->incarnation);
+    if (door < 0 || !slot_is_mounted(&doors->slots[door]) ||
+        recovery_has_successor(fs, &doors->slots[door].entry)) {
+        end(fs, 0);
+        return;
+    }
+    slot_entry_write(&recovery->batch, &fs_store(fs)->geometry, MAX_SLOTS + door,
+                     &(struct disk_slot_entry){0}, recovery->block);
+    batch_run(&recovery->batch, door_was_cleared);
+}
+
+/* ---- Its slot */
+
 static uint64_t slot_start(const struct fs *fs)
 {
     return get64(fs->config.super.slot_start[fs->recovery.slot]);
@@ -146,11 +180,13 @@ static void table_was_read_again(struct slot_table *table, int err)
     if (stopped_by(fs, err) || stopped_by(fs, find_slot(fs)))
         return;
     if (recovery->slot < 0)
-        end(fs, 0);
+        slot_table_read(&recovery->doors, doors_were_read);
     else
         timer_start(fs->config.clock, &recovery->drain_timer,
                     slot_discard_drain(&table->slots[recovery->slot], recovery->slot) * SECOND);
 }
+
+/* ---- Fencing it */
 
 static void was_fenced(void *context, int err)
 {
@@ -297,6 +333,7 @@ void recovery_init(struct fs *fs)
     struct store *store = fs_store(fs);
 
     slot_table_init(&recovery->table, store->clock, store->device, &store->geometry);
+    door_table_init(&recovery->doors, store->clock, store->device, &store->geometry);
     batch_init(&recovery->batch, store->device, IO_JOURNAL);
     recovery->batch.durable = true;
     recovery->block = xalloc_io(BLOCK_BYTES);
@@ -311,6 +348,7 @@ void recovery_destroy(struct fs *fs)
     timer_stop(&recovery->timer);
     timer_stop(&recovery->drain_timer);
     slot_table_destroy(&recovery->table);
+    slot_table_destroy(&recovery->doors);
     replay_destroy(&recovery->replay);
     batch_abandon(&recovery->batch);
     free(recovery->block);

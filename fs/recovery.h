@@ -27,7 +27,7 @@ struct recovery {
     uint64_t opened_at;
 
     int slot; /* the dead mount's, or -1 */
-    struct slot_table table;
+    struct slot_table table, doors;
     struct replay replay;
     struct batch batch;
     void *block;

@@ -35,8 +35,12 @@ static void store_dirtied(struct store *store)
 
 static void store_checkpointed(struct store *store)
 {
-    if (!fs_of_store(store)->config.read_only)
-        freelog_checkpointed(&fs_of_store(store)->alloc);
+    struct fs *fs = fs_of_store(store);
+
+    if (fs->config.read_only)
+        return;
+    freelog_checkpointed(&fs->alloc);
+    reaper_checkpointed(fs);
 }
 
 static void store_failed(struct store *store, int err)

@@ -187,7 +187,6 @@ static void negotiate(void *context, struct fuse_conn_info *connection)
 
     uint64_t needed = FUSE_HANDLE_KILLPRIV_V2 | FUSE_SETXATTR_EXT;
     front->init_flags = offered & (needed | FUSE_PARALLEL_DIROPS | FUSE_DIRECT_IO_ALLOW_MMAP);
-    front->can_map_direct = offered & FUSE_DIRECT_IO_ALLOW_MMAP;
     front->connected = (offered & needed) == needed;
 }
 

@@ -201,11 +201,9 @@ static bool should_bypass_cache(const struct open_file *file, int flags, const s
     /* The kernel would cut an append up at page boundaries, and cache it at a stale offset. */
     if (flags & O_APPEND && (flags & O_ACCMODE) != O_RDONLY)
         return true;
-    /* It saves requests, unless each write has to drop what a reader has cached. */
-    if ((flags & O_ACCMODE) == O_WRONLY)
-        return attr->contended || !file->readers;
-    /* An asynchronous O_DIRECT read would trust the cached size without a GETATTR. */
-    return attr->contended && file->front->can_map_direct && !(flags & O_DIRECT);
+    /* It saves requests, unless each write has to drop what a reader has cached. It is not for
+     * readers, whose asynchronous reads would trust the cached size without a GETATTR. */
+    return (flags & O_ACCMODE) == O_WRONLY && (attr->contended || !file->readers);
 }
 
 struct fuse_file_info handle_open(struct front *front, vnode_id id, int flags,

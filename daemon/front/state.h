@@ -96,7 +96,6 @@ struct front {
     struct fuse_session *session;
     struct watch device;
     bool connected;
-    bool can_map_direct; /* a direct_io descriptor allows shared mappings */
     uint64_t init_flags; /* to be added to the answer to INIT */
     uint64_t poll_until, in_debt_until;
 

@@ -36,7 +36,8 @@ static uint64_t *find_open(struct sim_node *node, uint64_t ino)
 
 static bool in_use(void *context, uint64_t ino)
 {
-    return find_open(context, ino) != NULL;
+    struct sim_node *node = context;
+    return node->uses_all || find_open(node, ino);
 }
 
 void sim_open(struct sim_node *node, struct fs_ref ref)

@@ -25,6 +25,7 @@ struct sim_node {
     int failure;                 /* as the mount has reported it */
     uint64_t open[SIM_MAX_OPEN]; /* inodes in use */
     size_t open_count;
+    bool uses_all; /* as if every inode were open */
 };
 
 /* Zero chooses the default. */

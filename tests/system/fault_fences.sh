@@ -126,7 +126,7 @@ let_mounts_go_on() {
 
 step "a mount that is interrupted leaves without being fenced"
 crash_and_queue_mounts
-kill -TERM "$(lab pid 3)"
+lab pid 3 | xargs kill -TERM
 let_mounts_go_on
 refute test -e agent.input
 

@@ -64,11 +64,6 @@ afresh
 start_work 1 2 3 4
 flock "${mnt[3]}/node1/lock" true &
 locker=$!
-echo text >"${mnt[2]}/mapped"
-exec {appender}>>"${mnt[2]}/mapped"
-witness smudge "${mnt[2]}/mapped" >smudged &
-smudger=$!
-eventually "$PATIENCE" test -s smudged
 lab partition 1,2
 for node in 1 2 3 4; do
     eventually "$PATIENCE" has_no_quorum "$node"
@@ -78,8 +73,6 @@ assert_refused "no quorum" shoalctl evict 3 "${mnt[1]}"
 is_killable "$locker"
 mkdir "${mnt[2]}/never" &
 is_killable $!
-echo more >&"$appender" & # it waits for the mapped page to be written back
-is_killable $!
 kill -KILL "${worker[4]}" # with file locks to let go of
 end_of_worker 4 137
 before=$(cat ledger*)
@@ -88,10 +81,6 @@ assert_equal "$(cat ledger*)" "$before" "what has been acknowledged"
 fault heal
 makes_progress 1 2 3
 stopwatch "an even split is healed"
-exec {appender}>&-
-kill "$smudger"
-assert_status 143 wait "$smudger"
-rm "${mnt[2]}/mapped"
 eventually "$PATIENCE" has_members 1 1,2,3,4
 refute test -e "${mnt[1]}/never"
 for node in 1 2 3 4; do

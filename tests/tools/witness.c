@@ -1,6 +1,5 @@
 /* Usage: witness work LEDGER DIRECTORY...   writes files there until SIGTERM or an error
  *        witness tick FILE                  rewrites and syncs a byte of it until it is killed
- *        witness smudge FILE                dirties a mapped page of it, says so, and waits
  *        witness verify LEDGER...           checks every file below the current directory
  *        witness locks FILE                 prints which of a worker's two locks are held on it
  *
@@ -18,7 +17,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/mman.h>
 #include <sys/random.h>
 #include <unistd.h>
 
@@ -235,18 +233,6 @@ static void show_locks(const char *path)
            range.l_type == F_UNLCK ? "free" : "held");
 }
 
-static void smudge(const char *path)
-{
-    int fd = check(open(path, O_RDWR | O_CLOEXEC), path);
-    char *page = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-
-    check(page == MAP_FAILED ? -1 : 0, path);
-    ++*page;
-    puts("dirty");
-    fflush(stdout);
-    pause();
-}
-
 int main(int argc, char **argv)
 {
     if (argc >= 4 && !strcmp(argv[1], "work")) {
@@ -254,14 +240,12 @@ int main(int argc, char **argv)
         work(argv + 3, argc - 3);
     } else if (argc == 3 && !strcmp(argv[1], "tick")) {
         tick(argv[2]);
-    } else if (argc == 3 && !strcmp(argv[1], "smudge")) {
-        smudge(argv[2]);
     } else if (argc >= 3 && !strcmp(argv[1], "verify")) {
         verify(argv + 2);
     } else if (argc == 3 && !strcmp(argv[1], "locks")) {
         show_locks(argv[2]);
     } else {
-        errx(2, "give work, tick, smudge, verify or locks");
+        errx(2, "give work, tick, verify or locks");
     }
     return EXIT_SUCCESS;
 }

@@ -168,6 +168,47 @@ static void a_deleted_file_in_use_elsewhere_is_waited_for_once(void)
     sim_cluster_finish(cluster);
 }
 
+struct removal {
+    uint64_t *inodes;
+    size_t count, capacity;
+    int err;
+};
+
+static void remove_while_possible(struct sim_node *node, struct fs_ref dir,
+                                  const struct fs_dirent *entry, void *context)
+{
+    struct removal *removal = context;
+
+    /* Half of the names stay, lest their directories' blocks come free. */
+    if (S_ISDIR(entry->attr.st.st_mode)) {
+        sim_list(node, ref_of(&entry->attr), remove_while_possible, removal);
+    } else if (!removal->err && entry->attr.st.st_ino % 2) {
+        removal->err = sim_unlink(node, dir, entry->name);
+        removal->inodes =
+            xgrow(removal->inodes, removal->count, &removal->capacity, sizeof(uint64_t));
+        removal->inodes[removal->count++] = entry->attr.st.st_ino;
+    }
+}
+
+static void orphans_that_took_the_last_blocks_are_reaped(void)
+{
+    struct sim_cluster *cluster = mounted_cluster();
+    struct sim_node *node = cluster->nodes;
+    struct removal removal = {0};
+
+    fill(node, fs_root(node->fs), 4 * KIB);
+    node->uses_all = true;
+    sim_list(node, fs_root(node->fs), remove_while_possible, &removal);
+    CHECK_EQUAL(removal.err, -ENOSPC);
+    node->uses_all = false;
+    for (size_t i = 0; i < removal.count; i++)
+        fs_unused(node->fs, removal.inodes[i]);
+    sim_time_run(&cluster->time, 20 * SECOND);
+    CHECK(sim_free_blocks(node) >= removal.count);
+    free(removal.inodes);
+    sim_cluster_finish(cluster);
+}
+
 static void a_file_in_more_pieces_than_the_free_log_holds_is_truncated(void)
 {
     const uint64_t pieces = 2 * (uint64_t)FREE_LOG_ENTRIES;
@@ -216,4 +257,5 @@ UNIT_MAIN(TEST(fallocate_reaches_the_last_block_whatever_its_tree_needs),
           TEST(the_windows_of_idle_and_dead_nodes_get_used),
           TEST(a_full_volume_still_takes_preallocated_writes_and_removals),
           TEST(a_deleted_file_in_use_elsewhere_is_waited_for_once),
+          TEST(orphans_that_took_the_last_blocks_are_reaped),
           TEST(a_file_in_more_pieces_than_the_free_log_holds_is_truncated))
