@@ -140,6 +140,7 @@ rm agent.input
 step "a repair on the administrator's word leaves no reservation to shut the agent's nodes out"
 lab mount 1 -o "$mount_options"
 lab kill 1
+lab umount 1 --force
 lab run 1 fsck.shoal -y --fenced "$device"
 lab mount 2 -o "$mount_options"
 refute test -e agent.input
