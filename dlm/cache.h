@@ -63,7 +63,8 @@ struct lock {
     struct hash_link link; /* by name */
     struct dlm *dlm;
     void *user;
-    uint64_t used_at; /* a `moment` of the cache */
+    uint64_t used_at;     /* a `moment` of the cache */
+    uint64_t followed_at; /* when another node last needed a member that was used lately */
     struct list tenures;
     struct holding usable;
     struct recent used;

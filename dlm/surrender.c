@@ -13,6 +13,7 @@
 #define EVICTION_AGE (2 * MOMENT) /* a lock that was used since is not evicted */
 
 #define TENURE_FACTOR 5
+#define BUSY_TENURE_FACTOR 20 /* one who has much to do also has much to read again */
 #define TENURE_MIN (4 * MILLISECOND)
 #define TENURE_MAX (200 * MILLISECOND)
 #define TENURE_IDLE (2 * MILLISECOND)
@@ -92,8 +93,9 @@ void tenure_begin(struct lock *lock, const struct request *request)
 
     end_tenures(lock, now);
     tenure->members = request->asked.need;
-    tenure->length =
-        clamp(TENURE_FACTOR * (lock->handover_cost + 2 * trip), TENURE_MIN, TENURE_MAX);
+    tenure->length = clamp((request->cut_short ? BUSY_TENURE_FACTOR : TENURE_FACTOR) *
+                               (lock->handover_cost + 2 * trip),
+                           TENURE_MIN, TENURE_MAX);
     /* A user that had more to do last time is only being held up when it pauses. */
     tenure->longest_pause = request->cut_short ? tenure->length / 2 : TENURE_IDLE;
     tenure->start = tenure->last_use = now;
@@ -142,6 +144,21 @@ static bool grant_is_pending(const struct lock *lock, const struct lock_set *mem
     return false;
 }
 
+/* Those used lately, unless a rival now comes for a second lot of them while this node has left the
+ * lock alone since the first. Then the work has moved there, and the rest would follow one by one.
+ */
+static struct lock_set members_in_use(struct lock *lock, const struct lock_set *needed,
+                                      uint64_t now)
+{
+    struct lock_set used = recent_members(&lock->used, now);
+
+    if (!lock_set_overlaps(&used, needed))
+        return used;
+    bool abandoned = lock->used_at + MOMENT <= lock->followed_at;
+    lock->followed_at = now;
+    return abandoned ? (struct lock_set){0} : used;
+}
+
 /* Returns false if the rival has to wait on. */
 static bool give_way(struct lock *lock, const struct table_request *rival,
                      const struct lock_set *needed)
@@ -159,7 +176,7 @@ static bool give_way(struct lock *lock, const struct table_request *rival,
         return false;
     }
 
-    struct lock_set members = rival->wish, used = recent_members(&lock->used, now);
+    struct lock_set members = rival->wish, used = members_in_use(lock, needed, now);
     lock_set_intersect(&members, holding_above(&lock->held, keep));
     lock_set_subtract(&members, &used);
     lock_set_subtract(&members, &pins.all);

@@ -261,7 +261,7 @@ struct fs_write {
 
     /* Progress; starts at 0. If it is not 0 after an error, that much was written. */
     size_t written;
-    bool mode_changed;
+    bool mode_changed, overwrites;
 };
 
 int fs_write(struct txn *txn, struct fs_ref ref, struct fs_write *write);

@@ -4,9 +4,14 @@
 #include "fs/volume.h"
 #include "fs/xattr.h"
 
+/* What lies past the old end of the file survives no crash before the next commit, whenever it is
+ * written. So it is only sent off: the kernel gives us such writes one at a time. */
 static int await_disk(struct inode *inode, const struct fs_write *write)
 {
     TRY(file_write_back(inode));
+    if (!write->overwrites)
+        return 0;
+
     const struct file *file = file_find(inode->fs, inode->ino);
     uint64_t end = div_round_up(write->offset + write->length, BLOCK_BYTES);
 
@@ -48,6 +53,7 @@ static int write_step(struct inode *inode, struct fs_write *write)
         edit_apply(inode, &gap, size);
     edit_apply(inode, &edit, MAX(size, edit.offset + edit.length));
     write->written += edit.length;
+    write->overwrites |= edit.offset < size;
     write->mode_changed |= mode_changed;
     return 0;
 }
