@@ -17,6 +17,9 @@ used. It needs root. The mount's type is *fuse.shoal*, and all users have access
 to it under the ordinary permission checks. A mount on _DIR_ whose daemon has
 died or failed is replaced.
 
+It waits up to 30 s for quorum. If every slot is taken, it waits up to 30 s for
+one whose node has died or is unmounting.
+
 # OPTIONS
 
 *-r*, *-w*
@@ -48,7 +51,8 @@ died or failed is replaced.
 	3600. The default is 5.
 
 *cache=*_SIZE_
-	The daemon's cache of metadata and data, from 16M. The default is 256M.
+	The daemon's cache of metadata and data, from 16M to 1T. The default is
+	256M.
 
 *fence=auto*|*manual*|*agent:*_PATH_
 	How a failed node is cut off from the disk; see _devices.md_. The default is
@@ -63,7 +67,9 @@ died or failed is replaced.
 
 *alloc=*_POLICY_
 	Placement, for experiments: *default*, *emptiest* or *spread*, and then any
-	+_MECHANISM_ or -_MECHANISM_.
+	+_MECHANISM_ or -_MECHANISM_: *dirgroup*, *global*, *lastgroup*,
+	*freegroups*, *reserve*, *orlov*, *streams* or *readahead*. *default* has
+	them all; see _placement.md_.
 
 *log=*_FILE_
 	Append the log to a file, instead of sending it to syslog.

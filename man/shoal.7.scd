@@ -29,11 +29,25 @@ front, of the other programs:
 
 _devices.md_ has their defaults and the file's format.
 
+# ENVIRONMENT
+
+*SHOAL\_CREDENTIALS*
+	The file of CHAP secrets, unless *credentials=* names one.
+
+*SHOAL\_CHAP\_USERNAME*, *SHOAL\_CHAP\_PASSWORD*
+	The secrets, if no file is named.
+
+*SHOAL\_CHAP\_TARGET\_USERNAME*, *SHOAL\_CHAP\_TARGET\_PASSWORD*
+	The same of the target, for mutual CHAP.
+
 # FILES
 
 _/run/shoal_
 	A record of each daemon, by which the other programs find it from any
 	network namespace.
+
+_/run/shoal-posts_
+	The locks of mounts with *fence=agent*, which prove an earlier mount over.
 
 _/usr/lib/systemd/system/shoal.service_
 	Puts mounts with *\_netdev* after corosync and the iSCSI initiator, and at

@@ -11,9 +11,10 @@ shoalctl - look at a shoal volume, or steer it
 # DESCRIPTION
 
 _DIR_ is where the volume is mounted, or any file in it. _DEVICE_ is as in
-*shoal*(7), with *--initiator* and *--credentials* for a URL. Every command takes *--help*, and *--json* to print one JSON object
-instead of text. In a name or a label, a backslash and any byte that is not
-printable UTF-8 appear as \\x_NN_.
+*shoal*(7), with *--initiator* and *--credentials* for a URL. Every command
+takes *--help*, and *--json* to print one JSON object instead of text. In a name
+or a label, a backslash and any byte that is not printable UTF-8 appear as
+\\x_NN_.
 
 Only root may change anything. Commands that other users may run say so, and
 show them inode numbers in place of paths.
@@ -85,8 +86,8 @@ is to be made or freed; *bitmap*, a piece of the free space; *slot*; and
 ## top [--interval SECONDS] [--count N] DIR
 
 Shows this mount's disk commands, lock traffic and operations in each interval,
-by default of 1 s, and the 16 oldest requests under way. It goes on until it is
-interrupted if its output is a terminal, and otherwise reports once. With
+of 1 s (the default) to 3600 s, and the 16 oldest requests under way. It makes
+_N_ reports: by default one, or on a terminal until it is interrupted. With
 *--json*, each report is one line. Any user may run it.
 
 *seconds*
@@ -158,13 +159,16 @@ the label *mount*. Any user may run it.
 	FUSE requests, in all and by opcode. *other* has those that shoal does not
 	know.
 
+*process.cpu\_microseconds*, *peak\_bytes*
+	The daemon's processor time, and the most memory that it has had resident.
+
 ## layout [--all] [--svg] DIR|DEVICE [PATH]
 
 Shows how the tree at _PATH_, or all of it, lies on the disk: the inode groups
 of each directory and the extents of each file, with the ten worst of both, or
-with *--all* every one. *--svg* draws a map of the disk instead.
-Any user may run it on what they can
-read; only root also sees the slots and the free space.
+with *--all* every one. *--svg* draws a map of the disk instead. Any user may run
+it on what they can read; on a mount, only root also sees the slots and the free
+space. _layout.md_ has the JSON keys.
 
 # MAINTENANCE
 
@@ -208,13 +212,16 @@ _failures.md_ says when these are needed.
 ## evict NODE [DIR]
 
 Fences and recovers another node's mount, which loses what it has not committed.
-_NODE_ is its id or its host name. _DIR_ may be left out if only
-one cluster volume is mounted here.
+_NODE_ is its id or its host name. _DIR_ may be left out if only one cluster
+volume is mounted here. It needs quorum. If the recovery meets an error, needs
+*fence --confirm* or takes over 60 s, the command fails and the recovery goes
+on. The JSON has the node's id as *evicted*.
 
 ## fence --confirm DIR
 
 With *fence=manual*: vouches that the node being fenced can no longer write to
-the disk, so that its recovery goes ahead.
+the disk, so that its recovery goes ahead. Run it on the node that does the
+recovery, which *status* names. The JSON has *confirmed*.
 
 # EXIT STATUS
 
