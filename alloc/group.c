@@ -13,11 +13,6 @@ uint64_t group_blocks(const struct geometry *geometry, const struct disk_group *
     return group_room_start(geometry, 0, get16(group->records)) + get16(group->room);
 }
 
-uint64_t full_group_blocks(const struct geometry *geometry)
-{
-    return group_room_start(geometry, 0, GROUP_RECORDS) + GROUP_ROOM_BLOCKS;
-}
-
 uint64_t least_group_blocks(const struct geometry *geometry)
 {
     return div_round_up(2 * (uint64_t)geometry->inode_size, BLOCK_BYTES);
@@ -169,7 +164,7 @@ int group_format(struct txn *txn, struct run run, struct record **header)
     struct lock *lock = lock_of(txn, LOCK_GROUP, run.start);
     struct lock_set all = lock_set_range(0, LOCK_MEMBERS);
     struct record_id id = group_id(run.start);
-    uint64_t room = run.blocks * GROUP_ROOM_BLOCKS / full_group_blocks(geometry);
+    uint64_t room = run.blocks * FULL_GROUP_ROOM / full_group_blocks(geometry);
     uint64_t records = (run.blocks - room) * BLOCK_BYTES / geometry->inode_size;
 
     assert(records >= 2 && records <= GROUP_RECORDS);

@@ -6,11 +6,7 @@
 #pragma once
 
 #include "alloc/alloc.h"
-
-/* The room of a full-size group. */
-enum {
-    GROUP_ROOM_BLOCKS = 64
-};
+#include "disk/blank.h"
 
 /* How the caller came by a group or an inode. */
 enum evidence {
@@ -36,7 +32,6 @@ static inline uint64_t group_start(const struct record *header)
 }
 
 uint64_t group_blocks(const struct geometry *geometry, const struct disk_group *group);
-uint64_t full_group_blocks(const struct geometry *geometry);
 uint64_t least_group_blocks(const struct geometry *geometry);
 
 /* The class that the group's bitmap calls for. */

@@ -1,4 +1,4 @@
-/* A group is read with one command and owned with one lock, so the aim is few groups for each
+/* A group is read with two commands and owned with one lock, so the aim is few groups for each
  * tree. The sources are tried in this order:
  *
  *   1. the group where this slot last put a child of the same directory

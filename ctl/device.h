@@ -10,5 +10,7 @@
     {"credentials", "FILE", "for a URL: CHAP secrets (default: from the environment)"}
 // clang-format on
 
+struct device_options operand_options(const struct invocation *invocation, bool read_only);
+
 /* Opens the first operand. offline_close follows a success. */
 int open_operand(const struct invocation *invocation, bool read_only, struct offline_host *host);

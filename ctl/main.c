@@ -89,7 +89,7 @@ static bool operands_fit(const char *names, int count)
         most++;
         name += strcspn(name, " ");
     }
-    return count >= least && (count <= most || strstr(names, "..."));
+    return count >= least && count <= most;
 }
 
 static int parse(struct invocation *invocation, int argc, char **argv)

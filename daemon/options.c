@@ -173,7 +173,8 @@ static int take_option(struct mount_options *options, char *value, bool sloppy)
     return err;
 }
 
-int mount_options_parse(struct mount_options *options, char *text, bool sloppy)
+/* Cuts `text` up, and points into it. `sloppy` ignores unknown options. */
+static int mount_options_parse(struct mount_options *options, char *text, bool sloppy)
 {
     *options = (struct mount_options){
         .commit_interval = 5 * SECOND,

@@ -31,6 +31,3 @@ struct mount_command {
  * wrong, and exits after --help or --version. */
 int mount_command_parse(struct mount_command *command, int argc, char **argv, const char *usage);
 void mount_command_free(struct mount_command *command);
-
-/* Cuts `text` up, and points into it. `sloppy` ignores unknown options. */
-int mount_options_parse(struct mount_options *options, char *text, bool sloppy);

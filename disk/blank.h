@@ -9,6 +9,11 @@ enum {
     FULL_GROUP_ROOM = 64
 };
 
+static inline uint64_t full_group_blocks(const struct geometry *geometry)
+{
+    return group_room_start(geometry, 0, GROUP_RECORDS) + FULL_GROUP_ROOM;
+}
+
 /* The first allocatable block from `block` on, and where the allocatable run that holds it ends.
  * Either is the volume's size if there is none. */
 uint64_t allocatable_from(const struct geometry *geometry, uint64_t block);

@@ -430,6 +430,12 @@ enum inode_flag {
     INODE_TRIMMING = 2, /* a file whose extents past its size are left from a truncation */
 };
 
+/* Up to so many entries, a search in order costs about what the index would, and takes half the
+ * blocks. This is policy: a directory of any size is valid with or without one. */
+enum {
+    MOST_UNINDEXED = 256
+};
+
 enum inode_time {
     TIME_ACCESS,
     TIME_MODIFY,

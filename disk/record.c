@@ -10,7 +10,8 @@ uint32_t checksum(uint32_t seed, const void *bytes, size_t length)
     return ~crc32_iscsi((unsigned char *)bytes, (int)length, ~seed);
 }
 
-void super_clear_unused(struct disk_super *super)
+/* Zeroes what a superblock's checksum takes as zero. */
+static void super_clear_unused(struct disk_super *super)
 {
     for (uint32_t slot = get32(super->slot_count); slot < MAX_SLOTS; slot++)
         super->slot_start[slot] = to_le64(0);

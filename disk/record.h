@@ -26,9 +26,6 @@ uint32_t record_size(const struct geometry *geometry, enum record_magic magic);
 void record_init(const struct geometry *geometry, void *record, const struct record_id *id);
 void record_seal(const struct geometry *geometry, void *record, uint32_t seed);
 
-/* Zeroes what a superblock's checksum takes as zero. */
-void super_clear_unused(struct disk_super *super);
-
 /* Returns NULL, or which check failed. Code may trust the lengths, counts and block numbers of
  * a record that has passed, each taken alone. */
 const char *record_verify(const struct geometry *geometry, const void *record,

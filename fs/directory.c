@@ -6,11 +6,6 @@
 
 #include "fs/volume.h"
 
-/* Up to here a search in order costs about what the index would, and takes half the blocks. */
-enum {
-    MOST_UNINDEXED = 256
-};
-
 /* What one transaction can index. Only repair leaves a larger directory without an index. */
 enum {
     MOST_TO_INDEX = 8 * MOST_UNINDEXED

@@ -38,7 +38,7 @@ static void file_free(struct fs *fs, struct file *file)
     free(file);
 }
 
-void file_free_if_unused(struct fs *fs, struct file *file)
+static void file_free_if_unused(struct fs *fs, struct file *file)
 {
     if (!file->pages.count && !file->detached_reads && !file->detached_writes)
         file_free(fs, file);

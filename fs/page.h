@@ -118,7 +118,6 @@ struct file *file_find(const struct fs *fs, uint64_t ino);
 /* Forgets a file's pages from index `from` up to `to`, dirty ones too. May free the file. */
 void file_drop_pages(struct fs *fs, struct file *file, uint64_t from, uint64_t to);
 void file_discard(struct fs *fs, struct file *file);
-void file_free_if_unused(struct fs *fs, struct file *file);
 
 /* ---- Pages */
 

@@ -4,10 +4,6 @@
 
 #include "fsck/check.h"
 
-enum {
-    MAX_UNINDEXED_ENTRIES = 256 /* of a directory that repair rebuilds */
-};
-
 struct hashed {
     uint64_t hash;
     struct item *entry;
@@ -187,7 +183,7 @@ void finish_directory(struct check *check, struct object *directory)
             tree->items[i].key = make_key(KEY_ENTRY, FIRST_COOKIE + count++);
     flat_tidy(tree);
 
-    bool indexed = count > MAX_UNINDEXED_ENTRIES && make_index(check, tree, &index);
+    bool indexed = count > MOST_UNINDEXED && make_index(check, tree, &index);
     for (size_t i = 0; indexed && i < index.count; i++)
         flat_append(tree, index.items[i].key, index.items[i].value, index.items[i].length);
     flat_destroy(&index);

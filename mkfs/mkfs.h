@@ -44,7 +44,3 @@ int mkfs_inspect(struct offline *offline, bool force, struct survey *survey);
  * A crash leaves the old volume, no volume or the new one. */
 int mkfs_write(struct offline *offline, const struct mkfs_plan *plan, struct survey *survey,
                struct disk_super *super);
-
-/* All three. */
-int mkfs_format(struct offline *offline, const struct mkfs_options *options,
-                struct disk_super *super);

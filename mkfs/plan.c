@@ -104,7 +104,7 @@ static bool place_slot(struct mkfs_plan *plan, unsigned number, uint64_t *cursor
         slot->journal[i] = take_some(geometry, cursor, wanted);
         wanted -= slot->journal[i].blocks;
     }
-    uint64_t group_blocks = group_room_start(geometry, 0, GROUP_RECORDS) + FULL_GROUP_ROOM;
+    uint64_t group_blocks = full_group_blocks(geometry);
     if (wanted || (!number && !take_whole(geometry, cursor, group_blocks, &plan->root_group)))
         return false;
     slot->group_goal = MIN(*cursor, geometry->blocks - 1);

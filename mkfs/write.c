@@ -222,14 +222,3 @@ int mkfs_write(struct offline *offline, const struct mkfs_plan *plan, struct sur
     int withdrawal = offline_withdraw(offline);
     return err ? err : withdrawal;
 }
-
-int mkfs_format(struct offline *offline, const struct mkfs_options *options,
-                struct disk_super *super)
-{
-    struct mkfs_plan plan;
-    struct survey survey;
-
-    TRY(mkfs_plan(options, offline->device, &plan));
-    TRY(mkfs_inspect(offline, options->force, &survey));
-    return mkfs_write(offline, &plan, &survey, super);
-}

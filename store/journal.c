@@ -161,7 +161,7 @@ static void start_what_is_wanted(struct timer *timer)
     }
 }
 
-void journal_commit(struct store *store)
+static void journal_commit(struct store *store)
 {
     store->journal.want_commit = true;
     timer_start_within(store->clock, &store->journal.start_timer, 0);

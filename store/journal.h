@@ -64,7 +64,6 @@ void journal_destroy(struct store *store);
 void journal_open(struct store *store, struct disk_journal *header);
 
 /* Asks for one, soon. */
-void journal_commit(struct store *store);
 void journal_checkpoint(struct store *store);
 
 /* The last commit, begun or not, that holds a change made so far. */

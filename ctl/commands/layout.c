@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "ctl/command.h"
+#include "ctl/device.h"
 #include "ctl/layout/survey.h"
 
 enum {
@@ -116,9 +117,7 @@ static int report_on(const struct invocation *invocation, struct source *source,
 static int run(const struct invocation *invocation)
 {
     const char *where = invocation->operands[0], *path = invocation->operands[1];
-    struct device_options options = {.read_only = true,
-                                     .initiator = option_value(invocation, "initiator"),
-                                     .credentials = option_value(invocation, "credentials")};
+    struct device_options options = operand_options(invocation, true);
     struct object top = BLANK_OBJECT;
     struct source *source;
     struct stat status;
@@ -145,8 +144,7 @@ const struct command layout_command = {
     .summary = "how inodes, file data and free space lie on the disk",
     .options = {{"svg", NULL, "draw a map of the disk"},
                 {"all", NULL, "list every directory and file, not only the ten worst"},
-                {"initiator", "IQN", "for a URL: the iSCSI name to log in with"},
-                {"credentials", "FILE", "for a URL: CHAP secrets"}},
+                DEVICE_OPTIONS},
     .for_anyone = true,
     .run = run,
 };

@@ -1,4 +1,4 @@
-/* Measuring a layout. The results are JSON objects, which docs/placement.md describes; names in
+/* Measuring a layout. The results are JSON objects, which docs/layout.md describes; names in
  * them are as text_escape gives them. Each function also adds what it finds to the map.
  *
  * What cannot be read is logged and passed over, and the first such error is returned. */

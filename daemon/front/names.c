@@ -3,7 +3,7 @@
 
 #include "daemon/front/request.h"
 
-struct request *request_begin_name(fuse_req_t req, const char *name)
+static struct request *request_begin_name(fuse_req_t req, const char *name)
 {
     struct request *request = request_begin(req, NULL);
 

@@ -144,8 +144,7 @@ int run_getattr(struct request *request, struct txn *txn);
 bool caller_in_group(const struct fs_caller *caller, gid_t group);
 int check_sticky(struct request *request, struct txn *txn, struct kernel_name name);
 
-/* names.c: begins a request for a name, or for one to be made. */
-struct request *request_begin_name(fuse_req_t req, const char *name);
+/* names.c: begins a request for a name to be made. */
 struct request *request_begin_new(fuse_req_t req, const char *name, mode_t mode);
 int run_lookup(struct request *request, struct txn *txn);
 int run_create(struct request *request, struct txn *txn);

@@ -44,6 +44,17 @@ uint64_t sim_offline_writes(const struct sim_offline *sim)
     return writes;
 }
 
+int mkfs_format(struct offline *offline, const struct mkfs_options *options,
+                struct disk_super *super)
+{
+    struct mkfs_plan plan;
+    struct survey survey;
+
+    TRY(mkfs_plan(options, offline->device, &plan));
+    TRY(mkfs_inspect(offline, options->force, &survey));
+    return mkfs_write(offline, &plan, &survey, super);
+}
+
 int sim_mkfs(struct sim_time *time, struct sim_disk *disk, const struct mkfs_options *options,
              struct disk_super *super)
 {

@@ -20,7 +20,9 @@ void sim_offline_close(struct sim_offline *sim);
 void sim_offline_fail_after(struct sim_offline *sim, int commands);
 uint64_t sim_offline_writes(const struct sim_offline *sim);
 
-/* `super` receives the new superblock. */
+/* Each step of mkfs in turn. `super` receives the new superblock. */
+int mkfs_format(struct offline *offline, const struct mkfs_options *options,
+                struct disk_super *super);
 int sim_mkfs(struct sim_time *time, struct sim_disk *disk, const struct mkfs_options *options,
              struct disk_super *super);
 
