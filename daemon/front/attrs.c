@@ -51,7 +51,7 @@ static int run_getattr_file(struct request *request, struct txn *txn)
     TRY(run_getattr(request, txn));
 
     uint64_t size = request->attr.st.st_size;
-    if (!request->handle || size <= request->handle->file->known_size)
+    if (!request->handle || !size_wants_repair(request->handle->file, size))
         return 0;
     *read = (struct fs_read){.offset = size - 1, .length = 1, .flags = FS_IO_NOATIME};
     int result = fs_read(txn, request->ref, read);

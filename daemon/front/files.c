@@ -108,11 +108,19 @@ bool front_dropping_pages(const struct front *front)
 void size_described(struct open_file *file, uint64_t size)
 {
     file->known_size = file->updaters ? size : MIN(file->known_size, size);
+    file->likely_size = size;
 }
 
 void size_reached(struct open_file *file, uint64_t end)
 {
     file->known_size = MAX(file->known_size, end);
+    file->likely_size = MAX(file->likely_size, end);
+}
+
+/* A repair cannot shrink the size, and makes the kernel ignore the answer that would. */
+bool size_wants_repair(const struct open_file *file, uint64_t size)
+{
+    return size > file->known_size && size >= file->likely_size;
 }
 
 /* The byte may be out of date by the time that it is stored, so its page is dropped again. */

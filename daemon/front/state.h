@@ -274,6 +274,7 @@ struct open_file {
     unsigned readers, updaters; /* handles that are not O_WRONLY; those that are O_RDWR */
     unsigned blocked;           /* requests that wait for a cluster lock */
     uint64_t known_size;        /* the kernel is taken to know that it is this long */
+    uint64_t likely_size;       /* as the kernel has it, if it has ignored no answer */
 
     struct job drop;
     bool dropping, drop_again;
@@ -317,6 +318,7 @@ bool pages_wait(struct open_file *file, struct waiter *waiter);
 /* A reply tells the kernel the size, if it listens; or it will see the file reach `end`. */
 void size_described(struct open_file *file, uint64_t size);
 void size_reached(struct open_file *file, uint64_t end);
+bool size_wants_repair(const struct open_file *file, uint64_t size);
 
 /* Makes the kernel see that the file is `size` long. The waiter always waits. */
 void size_repair(struct open_file *file, uint64_t size, char last_byte, struct waiter *waiter);

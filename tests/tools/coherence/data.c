@@ -71,6 +71,17 @@ static void growth_and_shrinking(void)
     }
 }
 
+/* The size comes to lie between two that the kernel has had. */
+static void shrinking_halfway(void)
+{
+    int writer = open_at(a, "file", O_WRONLY | O_CREAT), reader = open_at(b, "file", O_RDONLY);
+
+    MUST(ftruncate(writer, 5000));
+    EXPECT_EQUAL(status_of(b, "file").st_size, 5000);
+    MUST(ftruncate(writer, 70));
+    EXPECT_EQUAL(lseek(reader, 0, SEEK_END), 70);
+}
+
 /* The writer never pauses, so invalidations overtake the reader's requests. */
 static void reader_follows_writer(void)
 {
@@ -209,6 +220,7 @@ static void modes_and_access_lists(void)
 const struct scenario data_scenarios[] = {
     SCENARIO(appends),
     SCENARIO(growth_and_shrinking),
+    SCENARIO(shrinking_halfway),
     SCENARIO(reader_follows_writer),
     SCENARIO(asynchronous_reads),
     SCENARIO(overwrites),
