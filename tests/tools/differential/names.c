@@ -2,6 +2,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <libgen.h>
 #include <string.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
@@ -76,7 +77,13 @@ static void call_rename(struct call *call)
     unsigned flags = DRAW_FROM(call, choices);
 
     note(call, "flags %u", flags);
-    outcome(call, renameat2(AT_FDCWD, call->path, AT_FDCWD, call->new_path, flags));
+    int result = renameat2(AT_FDCWD, call->path, AT_FDCWD, call->new_path, flags);
+    bool undone = result && errno == ENOTEMPTY && flags == RENAME_WHITEOUT;
+    outcome(call, result);
+
+    /* ext4 touches the directory when it takes back the whiteout of a rename that has failed. */
+    if (undone)
+        outcome(call, utimensat(AT_FDCWD, dirname(call->path), NULL, 0));
 }
 
 /* Makes or removes a run of names, so that directories outgrow their inodes and shrink again. */
