@@ -121,9 +121,10 @@ list_one() {
     report files "$(grep -c '^-' "$SCRATCH/list")"
 }
 
+# tar would go on to fail at every further file; its second complaint ends it.
 extract_for_ever() {
     copy=1
-    while extract "$1/$copy"; do
+    until extract "$1/$copy" 2>&1 | grep -m 1 . >&2; do
         copy=$((copy + 1))
     done
     return 1
