@@ -104,7 +104,7 @@ remove_each() {
 # until_full COMMAND...: it must fail, and for lack of space.
 until_full() {
     ! "$@" 2>"$SCRATCH/errors" || return
-    grep -q 'No space left on device' "$SCRATCH/errors" || {
+    grep -Eq 'No space left on device|^tar: .*: Wrote only' "$SCRATCH/errors" || {
         head "$SCRATCH/errors"
         return 1
     }

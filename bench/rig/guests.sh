@@ -93,7 +93,7 @@ power_on() {
 }
 
 await_boot() {
-    await 900 grep -qaE 'rig: ready|Kernel panic|mergency' "$state/console$1.log" || true
+    await 900 grep -qaE 'rig: (ready|failed)|Kernel panic|mergency' "$state/console$1.log" || true
     cmd_run "$1" sh -c 'systemctl is-system-running --wait >/dev/null; true' </dev/null ||
         die "guest $1 did not boot: $(tail -n 30 "$state/console$1.log")"
 }
