@@ -1,4 +1,6 @@
 /* Requests about an inode's attributes, and the volume's. */
+#include <linux/capability.h>
+
 #include "daemon/front/request.h"
 
 int run_getattr(struct request *request, struct txn *txn)
@@ -92,9 +94,26 @@ static void on_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *inf
 
 /* ---- SETATTR */
 
+static bool sets_chosen_time(const struct fs_change *change)
+{
+    return (change->fields & FS_SET_ATIME && change->atime.tv_nsec != UTIME_NOW) ||
+           (change->fields & FS_SET_MTIME && change->mtime.tv_nsec != UTIME_NOW);
+}
+
 static int run_setattr(struct request *request, struct txn *txn)
 {
-    return fs_setattr(txn, request->ref, &request->change, &request->attr);
+    struct fs_change *change = &request->change;
+
+    if (change->fields & (FS_SET_UID | FS_SET_GID))
+        TRY(check_owner(request, txn, CAP_CHOWN));
+    if (change->fields & FS_SET_MODE || sets_chosen_time(change))
+        TRY(check_owner(request, txn, CAP_FOWNER));
+
+    /* The group, too, may not be the one that the kernel knows. */
+    if (change->fields & FS_SET_MODE && change->mode & S_ISGID && request_header(request)->uid &&
+        !caller_in_group(&request->caller, request->attr.st.st_gid))
+        change->mode &= ~S_ISGID;
+    return fs_setattr(txn, request->ref, change, &request->attr);
 }
 
 /* An empty SETATTR is the kernel's way to ask that set-id bits be cleared, before a write or for

@@ -71,3 +71,14 @@ int check_sticky(struct request *request, struct txn *txn, struct kernel_name na
         return MAX(result, 0); /* an error is the removal's to report */
     return attr.st.st_uid == user || is_capable(request, CAP_FOWNER) ? 0 : -EPERM;
 }
+
+/* The kernel has checked against the owner that it last saw, without asking again. */
+int check_owner(struct request *request, struct txn *txn, unsigned capability)
+{
+    uid_t user = request_header(request)->uid;
+
+    if (!user)
+        return 0;
+    TRY(run_getattr(request, txn));
+    return request->attr.st.st_uid == user || is_capable(request, capability) ? 0 : -EPERM;
+}

@@ -144,6 +144,10 @@ int run_getattr(struct request *request, struct txn *txn);
 bool caller_in_group(const struct fs_caller *caller, gid_t group);
 int check_sticky(struct request *request, struct txn *txn, struct kernel_name name);
 
+/* -EPERM unless the caller is root, has that capability or owns the inode. Unless it is root, this
+ * fills in `attr`. */
+int check_owner(struct request *request, struct txn *txn, unsigned capability);
+
 /* names.c: begins a request for a name to be made. */
 struct request *request_begin_new(fuse_req_t req, const char *name, mode_t mode);
 int run_lookup(struct request *request, struct txn *txn);

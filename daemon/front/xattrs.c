@@ -1,4 +1,5 @@
 /* Requests about extended attributes, POSIX ACLs among them. */
+#include <linux/capability.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -99,6 +100,8 @@ static int run_setxattr(struct request *request, struct txn *txn)
 {
     const char *name = request->xattr.name;
 
+    if (is_acl(name))
+        TRY(check_owner(request, txn, CAP_FOWNER));
     return fs_setxattr(txn, request->ref, name, name + strlen(name) + 1, request->xattr.size,
                        request->xattr.flags);
 }
@@ -120,6 +123,8 @@ static void on_setxattr(fuse_req_t req, fuse_ino_t id, const char *name, const c
 
 static int run_removexattr(struct request *request, struct txn *txn)
 {
+    if (is_acl(request->xattr.name))
+        TRY(check_owner(request, txn, CAP_FOWNER));
     return fs_removexattr(txn, request->ref, request->xattr.name);
 }
 

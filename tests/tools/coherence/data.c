@@ -217,6 +217,25 @@ static void modes_and_access_lists(void)
     }
 }
 
+/* None of these calls makes the kernel ask for the attributes first. */
+static void former_owner(void)
+{
+    const struct timespec times[] = {{1000, 0}, {1000, 0}};
+    int admin = open_at(a, "file", O_RDONLY | O_CREAT);
+
+    MUST(fchown(admin, USER, USER));
+    int fd = open_at(b, "file", O_RDONLY);
+    MUST(fchown(admin, 0, 0));
+    IN_CHILD {
+        become(USER, USER);
+        EXPECT_ERRNO(fchmod(fd, 04777), EPERM);
+        EXPECT_ERRNO(fchown(fd, -1, USER), EPERM);
+        EXPECT_ERRNO(futimens(fd, times), EPERM);
+        EXPECT_ERRNO(fremovexattr(fd, "system.posix_acl_access"), EPERM);
+    }
+    await_children();
+}
+
 const struct scenario data_scenarios[] = {
     SCENARIO(appends),
     SCENARIO(growth_and_shrinking),
@@ -227,5 +246,6 @@ const struct scenario data_scenarios[] = {
     SCENARIO(stores_to_a_mapping),
     SCENARIO(writers_share_a_page),
     SCENARIO(modes_and_access_lists),
+    SCENARIO(former_owner),
     {0},
 };

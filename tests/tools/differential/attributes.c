@@ -49,19 +49,32 @@ static void call_access(struct call *call)
     outcome(call, faccessat(AT_FDCWD, call->path, wanted, AT_EACCESS));
 }
 
+/* The kernel would refuse an owner that it has not heard of. */
+static void learn_owner(const char *path)
+{
+    struct stat status;
+
+    if (geteuid() && !lstat(path, &status) && S_ISLNK(status.st_mode))
+        stat(path, &status);
+}
+
 static void call_chmod(struct call *call)
 {
     mode_t mode = draw_mode(call);
 
     note(call, "%o", mode);
+    learn_owner(call->path);
     outcome(call, chmod(call->path, mode));
 }
 
 static void call_fchmod(struct call *call)
 {
     mode_t mode = draw_mode(call);
+    struct stat status;
 
     note(call, "%o", mode);
+    if (geteuid())
+        fstat(call->slot->fd, &status); /* as learn_owner does */
     outcome(call, fchmod(call->slot->fd, mode));
 }
 
@@ -76,6 +89,7 @@ static void call_chown(struct call *call)
         status.st_mode & (S_ISUID | S_ISGID) && geteuid() && geteuid() != status.st_uid)
         return;
     note(call, "%d:%d", (int)user, (int)group);
+    learn_owner(call->path);
     outcome(call, lchown(call->path, user, group));
 }
 
@@ -100,6 +114,7 @@ static void call_utimens(struct call *call)
     times[1] = draw_time(call);
     note(call, "%ld.%ld %ld.%ld", times[0].tv_sec, times[0].tv_nsec, times[1].tv_sec,
          times[1].tv_nsec);
+    learn_owner(call->path);
     if (outcome(call, utimensat(AT_FDCWD, call->path, times, AT_SYMLINK_NOFOLLOW)) &&
         times[0].tv_nsec != UTIME_OMIT && outcome(call, lstat(call->path, &status)))
         note_time(call, status.st_atim);
@@ -144,6 +159,7 @@ static void call_removexattr(struct call *call)
     const char *name = DRAW_FROM(call, xattr_names);
 
     note(call, "%s", name);
+    learn_owner(call->path);
     outcome(call, lremovexattr(call->path, name));
 }
 
@@ -181,6 +197,7 @@ static void call_setacl(struct call *call)
     if (acl.count > 2 || one_in(call, 2))
         add_entry(call, &acl, ACL_MASK, ACL_UNDEFINED_ID);
     add_entry(call, &acl, ACL_OTHER, ACL_UNDEFINED_ID);
+    learn_owner(call->path);
     outcome(call, lsetxattr(call->path, name, &acl,
                             sizeof(acl.header) + acl.count * sizeof(acl.entries[0]), 0));
 }
