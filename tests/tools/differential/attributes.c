@@ -49,8 +49,7 @@ static void call_access(struct call *call)
     outcome(call, faccessat(AT_FDCWD, call->path, wanted, AT_EACCESS));
 }
 
-/* The kernel would refuse an owner that it has not heard of. */
-static void learn_owner(const char *path)
+void learn_owner(const char *path)
 {
     struct stat status;
 

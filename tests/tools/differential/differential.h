@@ -101,7 +101,10 @@ void note_contents(struct call *call, int fd);
 void note_xattr_names(struct call *call, const char *path);
 void note_tree(struct call *call, const char *path); /* all that can be seen from there down */
 
-/* ---- names.c and data.c */
+/* ---- attributes.c, names.c and data.c */
+
+/* Comes before a call for which the kernel would refuse an owner that it has not heard of. */
+void learn_owner(const char *path);
 
 void call_audit(struct call *call);
 void descriptor_close(struct descriptor *slot);

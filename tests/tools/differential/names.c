@@ -48,6 +48,7 @@ static void call_readlink(struct call *call)
 
 static void call_link(struct call *call)
 {
+    learn_owner(call->path);
     outcome(call, link(call->path, call->new_path));
 }
 
@@ -57,6 +58,7 @@ static void call_flink(struct call *call)
     char path[32];
 
     snprintf(path, sizeof(path), "/proc/self/fd/%d", call->slot->fd);
+    learn_owner(path);
     outcome(call, linkat(AT_FDCWD, path, AT_FDCWD, call->new_path, AT_SYMLINK_FOLLOW));
 }
 
