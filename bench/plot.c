@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/text.h"
 #include "bench/results.h"
@@ -139,12 +140,17 @@ static void print_commands(FILE *out, const struct axes *axes, const json_t *poi
     fputs("'/>\n", out);
 }
 
+enum {
+    TITLE_LETTERS = 44 /* that fit above a panel at full size */
+};
+
 static void print_panel(FILE *out, const struct axes *axes, const struct plot *plot)
 {
     char *title = text_for_markup(plot->title);
 
-    fprintf(out, "<text x='%d' y='18' fill='#222' font-size='13' font-weight='bold'>%s</text>\n",
-            LEFT, title);
+    size_t font_size = clamp(13 * TITLE_LETTERS / MAX(strlen(plot->title), 1), 8, 13);
+    fprintf(out, "<text x='%d' y='18' fill='#222' font-size='%zu' font-weight='bold'>%s</text>\n",
+            LEFT, font_size, title);
     fprintf(out, "<text x='%d' y='34'>%.0f commands, %.0f seeks, %s of travel</text>\n", LEFT,
             figure_get(plot->phase, "commands", "median"),
             figure_get(plot->phase, "seeks", "median"),

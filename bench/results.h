@@ -1,4 +1,4 @@
-/* The results are one JSON document, which docs/benchmarks.md describes. The table and the report
+/* The results are one JSON document, which docs/measuring.md describes. The table and the report
  * are drawn from it, so users' text is made valid once, on its way in. */
 #pragma once
 

@@ -16,7 +16,7 @@ lock traffic. It needs root on the nodes. Outside a lab of its own, it formats
 nothing unless *--format* is given.
 
 *shoal-bench --help* lists the options, and
-_/usr/share/doc/shoal/docs/benchmarks.md_ has the method and the JSON.
+_/usr/share/doc/shoal/docs/measuring.md_ has the method and the JSON.
 
 # EXAMPLES
 

@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154 # rig sets state and build
 # The same work on each filesystem, in the same guests, counted from outside them.
-# guest/step does the work; docs/benchmarks.md has the method.
+# guest/step does the work; docs/measuring.md has the method.
 
 # on_first COUNT STEP: on that many guests at once.
 on_first() {
