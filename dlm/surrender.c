@@ -15,7 +15,7 @@
 #define TENURE_FACTOR 5
 #define BUSY_TENURE_FACTOR 20 /* one who has much to do also has much to read again */
 #define TENURE_MIN (4 * MILLISECOND)
-#define TENURE_MAX (200 * MILLISECOND)
+#define TENURE_MAX (150 * MILLISECOND) /* three rivals' turns come to under half a second */
 #define TENURE_IDLE (2 * MILLISECOND)
 
 /* ---- What happened lately */
