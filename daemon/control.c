@@ -143,15 +143,17 @@ static int32_t admit(qb_ipcs_connection_t *connection, uid_t uid, gid_t gid)
 
 static int32_t answer_request(qb_ipcs_connection_t *connection, void *message, size_t size)
 {
-    const struct qb_ipc_request_header *request = message;
+    struct qb_ipc_request_header request = {0};
     struct client *client = qb_ipcs_context_get(connection);
 
-    if (!client && request->id == CONTROL_START && size >= sizeof(*request)) {
-        client = client_start((const char *)(request + 1), size - sizeof(*request));
+    /* libqb's ring aligns a message less strictly than its own header needs. */
+    memcpy(&request, message, MIN(size, sizeof(request)));
+    if (!client && request.id == CONTROL_START && size >= sizeof(request)) {
+        client = client_start((const char *)message + sizeof(request), size - sizeof(request));
         qb_ipcs_context_set(connection, client);
     }
 
-    struct qb_ipc_response_header header = {.id = request->id, .error = client ? 0 : -EPROTO};
+    struct qb_ipc_response_header header = {.id = request.id, .error = client ? 0 : -EPROTO};
     struct iovec parts[] = {{&header, sizeof(header)},
                             client ? next_piece(client) : (struct iovec){0}};
 
