@@ -33,7 +33,9 @@ endif()
 if(SHOAL_SANITIZE)
     add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all
                         -fno-omit-frame-pointer)
-    add_link_options(-fsanitize=address,undefined)
+    # With GCC's two shared runtimes, one of them ignores log_path.
+    add_link_options(-fsanitize=address,undefined
+                     "$<$<C_COMPILER_ID:GNU>:-static-libasan;-static-libubsan>")
 endif()
 if(SHOAL_FUZZ)
     add_compile_options(-fsanitize=fuzzer-no-link)
