@@ -1,5 +1,6 @@
 #!/bin/bash
 # One node extracts the whole kernel tree, verifies it, lists it cold and removes it, twice.
+# Too slow for CI.
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
 

@@ -1,6 +1,5 @@
 #!/bin/bash
 # What one node has done, the next call on another sees.
-# Also runs under sanitizers.
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
 

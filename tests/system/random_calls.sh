@@ -3,6 +3,7 @@
 #
 #     SHOAL_SEED=$RANDOM SHOAL_SECONDS=1800 TEST_SECONDS=4000 tests/system/random_calls.sh
 #
+# Also runs under sanitizers.
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
 
