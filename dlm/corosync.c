@@ -17,6 +17,7 @@ enum {
     DISPATCH_BATCH = 64, /* events in one turn of the loop */
     OPEN_ATTEMPTS = 500, /* corosync turns callers away while a ring forms */
     OPEN_RETRY_MICROSECONDS = 20000,
+    QUORUM_PATIENCE_SECONDS = 15,
 };
 
 struct ring {
@@ -310,6 +311,22 @@ static int take_step(struct corosync *corosync, cs_error_t (*step)(struct corosy
     }
 }
 
+/* A corosync that has just started, as at boot, is alone until its links come up. */
+static int await_quorum(struct corosync *corosync)
+{
+    struct clock *clock = &corosync->loop->clock;
+    uint64_t deadline = clock_now(clock) + QUORUM_PATIENCE_SECONDS * SECOND;
+
+    for (;;) {
+        TRY(take_step(corosync, read_quorum));
+        if (corosync->quorum_ring_quorate)
+            return 0;
+        if (clock_now(clock) >= deadline)
+            return fail(-ENOLINK, "the cluster has no quorum: see corosync-quorumtool");
+        usleep(OPEN_RETRY_MICROSECONDS);
+    }
+}
+
 static int open_corosync(struct corosync *corosync, const uint8_t volume_uuid[16])
 {
     struct cpg_name group = {0};
@@ -318,9 +335,7 @@ static int open_corosync(struct corosync *corosync, const uint8_t volume_uuid[16
     TRY(take_step(corosync, read_node_id));
     TRY(take_step(corosync, read_cluster_name));
     TRY(take_step(corosync, connect_quorum));
-    TRY(take_step(corosync, read_quorum));
-    if (!corosync->quorum_ring_quorate)
-        return fail(-ENOLINK, "the cluster has no quorum: see corosync-quorumtool");
+    TRY(await_quorum(corosync));
     TRY(take_step(corosync, track_quorum));
 
     group.length = sprintf(group.value, "shoal:");

@@ -17,7 +17,7 @@ used. It needs root. The mount's type is *fuse.shoal*, and all users have access
 to it under the ordinary permission checks. A mount on _DIR_ whose daemon has
 died or failed is replaced.
 
-It waits up to 30 s for quorum. If every slot is taken, it waits up to 30 s for
+It waits up to 15 s for quorum. If every slot is taken, it waits up to 30 s for
 one whose node has died or is unmounting.
 
 # OPTIONS

@@ -57,6 +57,15 @@ lab start 3
 eventually 30 is_quorate 3
 assert_equal "$(fingerprint)" "$untouched" "the LUN's checksum"
 
+step "a quorum that is about to form is waited for"
+lab partition 3
+eventually 30 not is_quorate 3
+lab mount 3 &
+sleep 2
+lab heal
+wait_all $!
+lab umount 3
+
 step "no free slot, until one is given up"
 lab mount 1,2
 cp precious "${mnt[1]}"
