@@ -126,9 +126,21 @@ static int report_bad(const struct store *store, const struct record_id *id)
 
     if (!bad || !bad->reported)
         report(id->magic, id->address, id->owner, bad ? bad->fault : "something else is there");
-    if (bad)
+    if (bad) {
         bad->reported = true;
+        cache_find(store, id->address)->tick = store->cache.tick;
+    }
     return -EUCLEAN;
+}
+
+/* Whether this step has gone on past damage there. To read the place as something else would forget
+ * the damage, and the next step would read it again: the two would take turns for ever. */
+static bool has_passed_damage(const struct store *store, uint64_t address)
+{
+    struct record *record = cache_find(store, address);
+
+    return record && record->state == RECORD_BAD && record->tick == store->cache.tick &&
+           ((const struct bad_record *)record_data(record))->reported;
 }
 
 int txn_probe(struct txn *txn, struct lock *lock, unsigned member, const struct record_id *id,
@@ -142,7 +154,7 @@ int txn_probe(struct txn *txn, struct lock *lock, unsigned member, const struct 
     const struct bad_record *bad = known_bad(txn->store, id);
     if (bad)
         return bad->displaced ? -ESTALE : report_bad(txn->store, id);
-    if (!evict_former_use(txn, id->address))
+    if (has_passed_damage(txn->store, id->address) || !evict_former_use(txn, id->address))
         return -ESTALE;
     txn->op->reading_tick = txn->store->cache.tick;
     return txn_wait(txn, &fetch_start(txn->store, lock, member, id, ahead)->waiters);

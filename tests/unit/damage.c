@@ -42,27 +42,35 @@ static struct specimen *specimen(void)
     return &original;
 }
 
-/* Mounts a copy of the specimen in which that record has come to harm. */
-static int mount_harmed(struct record_id id, enum harm harm)
+static void copy_specimen(struct record_id id)
 {
-    struct sim_cluster *copy =
-        sim_cluster_create(&(struct sim_cluster_options){.base = specimen()->disk});
-    struct sample sample = sample_take(specimen(), id);
-
+    node = sim_cluster_create(&(struct sim_cluster_options){.base = specimen()->disk})->nodes;
     victim = id;
     mentions = 0;
     log_set_sink(count_mentions);
+}
+
+static int mount_copy(int (*fault)(void *context, const struct io *io))
+{
+    CHECK_EQUAL(sim_mount_begin(node), 0);
+    node->port->fault = fault;
+    CHECK(sim_time_await(&node->cluster->time, &node->settled, 60 * SECOND));
+    return node->failure;
+}
+
+/* Mounts a copy of the specimen in which that record has come to harm. */
+static int mount_harmed(struct record_id id, enum harm harm)
+{
+    struct sample sample = sample_take(specimen(), id);
+
+    copy_specimen(id);
     if (harm == HARM_FLIPPED_BIT)
         sample.bytes[300] ^= 4;
     else if (harm == HARM_WIPED)
         memset(sample.bytes, 0, sizeof(sample.bytes));
-    sim_disk_poke(copy->disk, id.address, sample.bytes, record_size(&original.geometry, id.magic));
-
-    node = copy->nodes;
-    CHECK_EQUAL(sim_mount_begin(node), 0);
-    node->port->fault = harm == HARM_UNREADABLE ? fail_victims_reads : NULL;
-    CHECK(sim_time_await(&copy->time, &node->settled, 60 * SECOND));
-    return node->failure;
+    sim_disk_poke(node->cluster->disk, id.address, sample.bytes,
+                  record_size(&original.geometry, id.magic));
+    return mount_copy(harm == HARM_UNREADABLE ? fail_victims_reads : NULL);
 }
 
 static int find(const char *path, struct fs_ref *ref)
@@ -169,6 +177,33 @@ static void group_header(void)
     }
 }
 
+/* One entry's group is said to start where a later entry's inode is. */
+static void two_records_in_one_place(void)
+{
+    static struct fs_dirent entries[100];
+    struct call list = {CALL_READDIR, .listing = {.cookie = FIRST_COOKIE - 1,
+                                                  .with_attrs = true,
+                                                  .entries = entries,
+                                                  .capacity = ARRAY_SIZE(entries)}};
+    uint64_t block = inode_at("/many/20").id.address / BLOCK_BYTES;
+    unsigned index;
+    struct sample leaf = sample_leaf(specimen(), inode_at("/many"), make_key(KEY_ENTRY, 0), &index);
+    le64 was = to_le64(specimen_lookup(specimen(), "/many/0"));
+    le64 astray = to_le64(block * GROUP_RECORDS + 1);
+    struct sample sound = leaf;
+
+    memcpy(memmem(leaf.bytes, sizeof(leaf.bytes), &was, sizeof(was)), &astray, sizeof(astray));
+    sample_return(specimen(), &leaf);
+    copy_specimen(group_id(block));
+    CHECK_EQUAL(mount_copy(NULL), 0);
+    CHECK_EQUAL(find("/many", &list.ref), 0);
+    CHECK_EQUAL(call_run(node, &list), 0);
+    CHECK_EQUAL(list.listing.count, ARRAY_SIZE(entries));
+    CHECK(!entries[0].has_attr && entries[ARRAY_SIZE(entries) - 1].has_attr);
+    finish();
+    sample_return(specimen(), &sound);
+}
+
 /* Space comes from the other chunks. */
 static void bitmap(void)
 {
@@ -241,5 +276,5 @@ static void mount_is_refused(void)
 }
 
 UNIT_MAIN(TEST(inode), TEST(directory), TEST(node_of_extents), TEST(node_of_entries),
-          TEST(group_header), TEST(bitmap), TEST(slot_records), TEST(free_log),
-          TEST(mount_is_refused))
+          TEST(group_header), TEST(two_records_in_one_place), TEST(bitmap), TEST(slot_records),
+          TEST(free_log), TEST(mount_is_refused))
