@@ -42,8 +42,8 @@ add_link() {
 link add $2$1 type veth peer name $2 netns $(namespace "$1")
 link set $2$1 master $2 up
 END
+    [[ ! -e /proc/net/if_inet6 ]] || configure "$1" <<<"link set $2 addrgenmode none"
     configure "$1" <<END
-link set $2 addrgenmode none
 address add $3.$1/24 dev $2
 link set $2 up
 END
