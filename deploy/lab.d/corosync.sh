@@ -8,7 +8,8 @@ corosync_configure() {
     describe_cluster "$lab" "${chosen[@]}" >"$state/corosync.conf"
 }
 
-# describe_cluster NAME NODE...
+# describe_cluster NAME NODE...: the nodes have no names, because each corosync would take itself
+# for the one that is named like this host.
 describe_cluster() {
     local node
     cat <<END
@@ -37,7 +38,7 @@ quorum {
 }
 nodelist {
 $(for node in "${@:2}"; do
-        printf '    node {\n        nodeid: %s\n        name: node%s\n' "$node" "$node"
+        printf '    node {\n        nodeid: %s\n' "$node"
         printf '        ring0_addr: %s\n    }\n' "$RING_NET.$node"
     done)
 }
