@@ -155,8 +155,8 @@ static void overwrites(void)
 static void stores_to_a_mapping(void)
 {
     put_text(b, "file", "old");
-    int reader = open_at(a, "file", O_RDONLY);
-    char *map = mmap(NULL, 3, PROT_READ | PROT_WRITE, MAP_SHARED, open_at(b, "file", O_RDWR), 0);
+    int reader = open_at(a, "file", O_RDONLY), writer = open_at(b, "file", O_RDWR);
+    char *map = mmap(NULL, 3, PROT_READ | PROT_WRITE, MAP_SHARED, writer, 0);
 
     EXPECT(map != MAP_FAILED && reads_as(reader, 0, "old"));
     memset(map, 'n', 3);
@@ -167,6 +167,7 @@ static void stores_to_a_mapping(void)
     map[0] = 'N';
     MUST(fchmod(reader, 0600));
     MUST(munmap(map, 3));
+    MUST(close(writer)); /* Linux 6.1's munmap does not wait for the write that it starts */
     EXPECT(reads_as(reader, 0, "Nnn"));
 }
 
