@@ -195,6 +195,10 @@ void epoch_receive(struct dlm *dlm, struct address sender, enum message_kind kin
     struct member *member = roster_find_present(&dlm->roster, sender);
     bool ordered = id && id == dlm->epoch.id && member && receive_batch(dlm, member, reader);
 
-    if (kind == MESSAGE_HEARTBEAT && address_equal(sender, dlm->config.transport->self))
+    if (kind != MESSAGE_HEARTBEAT)
+        return;
+    if (address_equal(sender, dlm->config.transport->self))
         pulse_returned(dlm, ordered ? dlm->epoch.position : 0);
+    else if (ordered)
+        pulse_fall_in(dlm);
 }

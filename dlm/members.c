@@ -2,9 +2,7 @@
 
 #include "dlm/node.h"
 
-enum {
-    NOTABLE_SILENCE = 4 /* heartbeats */
-};
+#define NOTABLE_SILENCE (2 * SECOND)
 
 static_assert((int)SEATS == DLM_MOST_MEMBERS, "a roster fits");
 

@@ -56,7 +56,7 @@ enum change {
 /* A process in the transport's view, whether or not it is a member. */
 struct peer {
     struct address address;
-    unsigned silence; /* our heartbeats that have come back since its last message */
+    uint64_t silence; /* since its last message, as our heartbeats have measured it */
     bool accused;     /* we have asked to go on without it */
     bool shunned;     /* this view goes on without it */
     bool heard;       /* in this round */
@@ -89,7 +89,7 @@ struct beat {
 struct pulse {
     struct timer timer;
     bool due, in_flight;
-    uint64_t sent_at, resumed_at;
+    uint64_t sent_at, resumed_at, counted_at;
     struct beat beats[BEATS_REMEMBERED]; /* of this epoch, latest first */
     uint64_t lease_end;
 };
@@ -194,6 +194,7 @@ void pulse_resume(struct dlm *dlm);
 
 /* Our heartbeat has come back, at `position` or, with 0, outside the epoch. */
 void pulse_returned(struct dlm *dlm, uint64_t position);
+void pulse_fall_in(struct dlm *dlm); /* another's has come: ours follows, if it is half due */
 bool pulse_is_silent(const struct peer *peer);
 bool pulse_lease_short(const struct dlm *dlm);
 void pulse_settle(struct dlm *dlm);

@@ -8,19 +8,19 @@
  * we wait for it. Only if that drags on, and the disk has not turned us away, does the majority
  * count again.
  *
- * They also expose a frozen daemon, which corosync never notices. Silence is counted in our own
- * heartbeats that have come back, one at a time, so neither a stalled network nor a stall of our
- * own is held against anybody.
+ * They also expose a frozen daemon, which corosync never notices. Silence grows only when a
+ * heartbeat of our own comes back, and by an interval at most, so neither a stalled network nor a
+ * stall of our own is held against anybody.
+ *
+ * After any message, corosync passes its token round some thirty times before it rests. So the
+ * members fall into step, and all their heartbeats cost what one does.
  */
 #include <string.h>
 
 #include "dlm/node.h"
 
 #define FENCING_PATIENCE (5 * SECOND)
-
-enum {
-    SILENCE_LIMIT = 16 /* heartbeats */
-};
+#define SILENCE_LIMIT (8 * SECOND)
 
 static void on_interval(struct timer *timer)
 {
@@ -69,12 +69,15 @@ bool pulse_is_silent(const struct peer *peer)
 
 static void count_silence(struct dlm *dlm)
 {
+    uint64_t now = dlm_now(dlm), passed = MIN(now - dlm->pulse.counted_at, HEARTBEAT_INTERVAL);
+
+    dlm->pulse.counted_at = now;
     for (size_t i = 0; i < dlm->round.peer_count; i++) {
         struct peer *peer = &dlm->round.peers[i];
-        peer->silence = MIN(peer->silence + 1, SILENCE_LIMIT);
+        peer->silence = MIN(peer->silence + passed, SILENCE_LIMIT);
         if (pulse_is_silent(peer) && !peer->accused) {
             log_warning("the daemon on node %u has been silent for %" PRIu64 " s: putting it out",
-                        peer->address.node, SILENCE_LIMIT * HEARTBEAT_INTERVAL / SECOND);
+                        peer->address.node, SILENCE_LIMIT / SECOND);
             round_demand(dlm, peer);
         }
     }
@@ -103,6 +106,17 @@ void pulse_returned(struct dlm *dlm, uint64_t position)
     }
     count_silence(dlm);
     recovery_explain_stall(dlm);
+}
+
+void pulse_fall_in(struct dlm *dlm)
+{
+    struct pulse *pulse = &dlm->pulse;
+
+    if (timer_armed(&pulse->timer) &&
+        pulse->timer.deadline <= dlm_now(dlm) + HEARTBEAT_INTERVAL / 2) {
+        timer_stop(&pulse->timer);
+        pulse->due = true;
+    }
 }
 
 static bool is_confirmed(const struct dlm *dlm, const struct beat *beat)

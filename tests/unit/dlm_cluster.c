@@ -442,6 +442,30 @@ static void recovery_outlives_the_recoverer(void)
     }
 }
 
+static void heartbeats_fall_into_step(void)
+{
+    start_with((struct sim_network_config){.nodes = 5}, 0);
+    for (uint32_t node = 1; node <= 5; node++) {
+        mount_node(node);
+        run(HEARTBEAT_INTERVAL / 5);
+    }
+    run(2 * SECOND);
+
+    uint64_t before = dlm_stats(users[1]->dlm).heartbeats_sent;
+    unsigned busy_moments = 0;
+    for (uint64_t moment = 0, sent = 0; moment <= 200; moment++) {
+        uint64_t sent_before = sent;
+        run(HEARTBEAT_INTERVAL / 20);
+        sent = 0;
+        for (uint32_t node = 1; node <= 5; node++)
+            sent += dlm_stats(users[node]->dlm).heartbeats_sent;
+        busy_moments += moment && sent != sent_before;
+    }
+    CHECK(dlm_stats(users[1]->dlm).heartbeats_sent - before <= 11);
+    CHECK(busy_moments >= 9 && busy_moments <= 20); /* ten bursts, which may straddle two */
+    stop();
+}
+
 /* Quorum can rest on nodes that have no mount, and so pass to mounts that have been fenced. */
 static void a_fenced_majority_gets_no_lease(void)
 {
@@ -470,4 +494,4 @@ UNIT_MAIN(TEST(a_grant_costs_one_message_from_each), TEST(neighbours_settle_to_n
           TEST(stalls_put_nobody_out), TEST(the_quorate_side_recovers_the_other),
           TEST(an_even_split_waits_and_heals_in_steps), TEST(of_two_nodes_exactly_one_wins),
           TEST(held_locks_serve_while_fencing_fails), TEST(recovery_outlives_the_recoverer),
-          TEST(a_fenced_majority_gets_no_lease))
+          TEST(heartbeats_fall_into_step), TEST(a_fenced_majority_gets_no_lease))
