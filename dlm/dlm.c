@@ -175,12 +175,12 @@ static void on_message(void *context, struct address sender, const void *data, s
         return;
     }
 
-    enum message_kind kind = take_number(&reader, MESSAGE_HEARTBEAT);
+    enum message_kind kind = take_number(&reader, MESSAGE_ECHO);
     peer->silence = 0;
-    dlm->stats.messages_received += kind != MESSAGE_HEARTBEAT;
-    dlm->table.now = dlm->filetable.now = dlm_now(dlm);
-    if (kind == MESSAGE_BATCH || kind == MESSAGE_HEARTBEAT)
-        epoch_receive(dlm, sender, kind, &reader);
+    dlm->stats.messages_received += kind < MESSAGE_HEARTBEAT;
+    peer->counted_at = dlm->table.now = dlm->filetable.now = dlm_now(dlm);
+    if (kind >= MESSAGE_BATCH)
+        epoch_receive(dlm, peer, kind, &reader);
     else if (kind != MESSAGE_REMARK)
         round_receive(dlm, peer, kind, &reader);
     else if (dlm->heard && dlm->phase == PHASE_JOINED)

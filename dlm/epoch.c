@@ -57,12 +57,12 @@ static void send_batch(struct dlm *dlm, enum message_kind kind)
         put_number(&batch, dlm->note);
         put_bytes(&batch, epoch->changes.data, epoch->changes.length);
     }
-    if (kind == MESSAGE_HEARTBEAT)
-        dlm->stats.heartbeats_sent++;
-    else
+    if (kind == MESSAGE_BATCH)
         dlm->stats.messages_sent++;
+    else
+        dlm->stats.heartbeats_sent++;
     epoch->changes.length = 0;
-    epoch->owes_acknowledgement = false;
+    epoch->owes_acknowledgement = dlm->pulse.owes_echo = false;
     message_send(dlm, &batch);
 }
 
@@ -92,6 +92,8 @@ void epoch_settle(struct dlm *dlm)
         dlm->pulse.sent_at = dlm_now(dlm);
         send_batch(dlm, MESSAGE_HEARTBEAT);
     }
+    if (epoch->id && dlm->pulse.owes_echo)
+        send_batch(dlm, MESSAGE_ECHO);
 }
 
 /* ---- Receiving */
@@ -188,17 +190,18 @@ static bool receive_batch(struct dlm *dlm, struct member *sender, struct reader 
     return true;
 }
 
-void epoch_receive(struct dlm *dlm, struct address sender, enum message_kind kind,
+void epoch_receive(struct dlm *dlm, struct peer *sender, enum message_kind kind,
                    struct reader *reader)
 {
     uint64_t id = take_number(reader, UINT64_MAX);
-    struct member *member = roster_find_present(&dlm->roster, sender);
+    struct member *member = roster_find_present(&dlm->roster, sender->address);
     bool ordered = id && id == dlm->epoch.id && member && receive_batch(dlm, member, reader);
 
+    if (ordered)
+        pulse_fall_in(dlm);
     if (kind != MESSAGE_HEARTBEAT)
         return;
-    if (address_equal(sender, dlm->config.transport->self))
+    pulse_heard(dlm, sender);
+    if (address_equal(sender->address, dlm->config.transport->self))
         pulse_returned(dlm, ordered ? dlm->epoch.position : 0);
-    else if (ordered)
-        pulse_fall_in(dlm);
 }

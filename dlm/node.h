@@ -28,7 +28,7 @@ enum {
     BEATS_REMEMBERED = 4,
 };
 
-#define HEARTBEAT_INTERVAL (500 * MILLISECOND)
+#define HEARTBEAT_INTERVAL SECOND
 #define LEASE (2500 * MILLISECOND)
 
 enum message_kind {
@@ -36,8 +36,9 @@ enum message_kind {
     MESSAGE_RESTART,
     MESSAGE_SNAPSHOT,
     MESSAGE_REMARK,
-    MESSAGE_BATCH,
-    MESSAGE_HEARTBEAT, /* a batch too */
+    MESSAGE_BATCH, /* as are the next two */
+    MESSAGE_HEARTBEAT,
+    MESSAGE_ECHO, /* acknowledges everybody's heartbeats */
 };
 
 /* What a batch is made of. */
@@ -56,10 +57,12 @@ enum change {
 /* A process in the transport's view, whether or not it is a member. */
 struct peer {
     struct address address;
-    uint64_t silence; /* since its last message, as our heartbeats have measured it */
-    bool accused;     /* we have asked to go on without it */
-    bool shunned;     /* this view goes on without it */
-    bool heard;       /* in this round */
+    uint64_t silence;       /* since its last message, as our heartbeats have measured it */
+    uint64_t counted_at;    /* when `silence` was last brought up to date */
+    uint64_t in_step_until; /* its last heartbeat counts among those of the moment */
+    bool accused;           /* we have asked to go on without it */
+    bool shunned;           /* this view goes on without it */
+    bool heard;             /* in this round */
 };
 
 struct round {
@@ -88,8 +91,8 @@ struct beat {
 
 struct pulse {
     struct timer timer;
-    bool due, in_flight;
-    uint64_t sent_at, resumed_at, counted_at;
+    bool due, in_flight, owes_echo;
+    uint64_t sent_at, resumed_at;
     struct beat beats[BEATS_REMEMBERED]; /* of this epoch, latest first */
     uint64_t lease_end;
 };
@@ -177,7 +180,7 @@ void round_clear(struct round *round);
 
 void epoch_begin(struct dlm *dlm, uint64_t id, unsigned seat);
 void epoch_end(struct dlm *dlm);
-void epoch_receive(struct dlm *dlm, struct address sender, enum message_kind kind,
+void epoch_receive(struct dlm *dlm, struct peer *sender, enum message_kind kind,
                    struct reader *reader);
 
 /* Where to write the change. During a round it is lost, and dlm_resume has to make up for it. */
@@ -194,7 +197,8 @@ void pulse_resume(struct dlm *dlm);
 
 /* Our heartbeat has come back, at `position` or, with 0, outside the epoch. */
 void pulse_returned(struct dlm *dlm, uint64_t position);
-void pulse_fall_in(struct dlm *dlm); /* another's has come: ours follows, if it is half due */
+void pulse_heard(struct dlm *dlm, struct peer *sender); /* anybody's heartbeat */
+void pulse_fall_in(struct dlm *dlm); /* the token is moving: send ours, if it is half due */
 bool pulse_is_silent(const struct peer *peer);
 bool pulse_lease_short(const struct dlm *dlm);
 void pulse_settle(struct dlm *dlm);

@@ -13,7 +13,8 @@
  * stall of our own is held against anybody.
  *
  * After any message, corosync passes its token round some thirty times before it rests. So the
- * members fall into step, and all their heartbeats cost what one does.
+ * members fall into step, with each other and with their lock messages, and once all have been
+ * heard, each acknowledges the lot with one echo. All that costs about what one message does.
  */
 #include <string.h>
 
@@ -41,7 +42,7 @@ void pulse_init(struct dlm *dlm)
 
 bool pulse_lease_short(const struct dlm *dlm)
 {
-    return dlm->pulse.lease_end < dlm_now(dlm) + 2 * HEARTBEAT_INTERVAL;
+    return dlm->pulse.lease_end < dlm_now(dlm) + LEASE / 2;
 }
 
 bool dlm_lease_valid(struct dlm *dlm)
@@ -69,12 +70,13 @@ bool pulse_is_silent(const struct peer *peer)
 
 static void count_silence(struct dlm *dlm)
 {
-    uint64_t now = dlm_now(dlm), passed = MIN(now - dlm->pulse.counted_at, HEARTBEAT_INTERVAL);
+    uint64_t now = dlm_now(dlm);
 
-    dlm->pulse.counted_at = now;
     for (size_t i = 0; i < dlm->round.peer_count; i++) {
         struct peer *peer = &dlm->round.peers[i];
+        uint64_t passed = MIN(now - peer->counted_at, HEARTBEAT_INTERVAL);
         peer->silence = MIN(peer->silence + passed, SILENCE_LIMIT);
+        peer->counted_at = now;
         if (pulse_is_silent(peer) && !peer->accused) {
             log_warning("the daemon on node %u has been silent for %" PRIu64 " s: putting it out",
                         peer->address.node, SILENCE_LIMIT / SECOND);
@@ -106,6 +108,18 @@ void pulse_returned(struct dlm *dlm, uint64_t position)
     }
     count_silence(dlm);
     recovery_explain_stall(dlm);
+}
+
+/* Should one stay away, leases run short, and heartbeats ask to be acknowledged singly. */
+void pulse_heard(struct dlm *dlm, struct peer *sender)
+{
+    uint64_t now = dlm_now(dlm);
+
+    sender->in_step_until = now + HEARTBEAT_INTERVAL / 2;
+    for (size_t i = 0; i < dlm->round.peer_count; i++)
+        if (!dlm->round.peers[i].shunned && dlm->round.peers[i].in_step_until <= now)
+            return;
+    dlm->pulse.owes_echo = dlm->round.peer_count > 1;
 }
 
 void pulse_fall_in(struct dlm *dlm)

@@ -19,8 +19,8 @@
 #define LEASE_MARGIN (100 * MILLISECOND)
 
 enum {
-    FIRST_EXPLANATION = 3, /* heartbeats into a stall */
-    EXPLANATION_INTERVAL = 60,
+    FIRST_EXPLANATION = 2, /* heartbeats into a stall */
+    EXPLANATION_INTERVAL = 30,
 };
 
 static bool learn_fate(struct dlm *dlm, struct member *member, enum fate fate)

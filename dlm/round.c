@@ -100,6 +100,7 @@ void round_view(struct dlm *dlm, const struct view *view)
         if (!old || has_departed(view, old->address))
             continue;
         peers[i].silence = old->silence;
+        peers[i].counted_at = old->counted_at;
         if (pulse_is_silent(old))
             round_demand(dlm, &peers[i]);
     }

@@ -35,7 +35,7 @@ static struct world {
 
     const struct transport_events *true_events;
     struct transport_events events;
-    unsigned patches[MESSAGE_HEARTBEAT + 1]; /* for the next message of each kind */
+    unsigned patches[MESSAGE_ECHO + 1]; /* for the next message of each kind */
 } world;
 
 /* ---- The users */
@@ -187,7 +187,7 @@ static void make_up_message(const struct user *sender, enum message_kind kind)
     struct writer message = message_begin(kind);
     uint8_t body[64];
 
-    if (kind == MESSAGE_BATCH || kind == MESSAGE_HEARTBEAT) {
+    if (kind >= MESSAGE_BATCH) {
         put_number(&message, epoch->id);
         put_number(&message, epoch->position);
         put_number(&message, epoch->digests[epoch->position % HISTORY]);

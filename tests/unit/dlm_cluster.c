@@ -460,8 +460,10 @@ static void heartbeats_fall_into_step(void)
         for (uint32_t node = 1; node <= 5; node++)
             sent += dlm_stats(users[node]->dlm).heartbeats_sent;
         busy_moments += moment && sent != sent_before;
+        for (uint32_t node = 1; node <= 5; node++)
+            CHECK(!pulse_lease_short(users[node]->dlm));
     }
-    CHECK(dlm_stats(users[1]->dlm).heartbeats_sent - before <= 11);
+    CHECK(dlm_stats(users[1]->dlm).heartbeats_sent - before <= 22); /* with the echoes */
     CHECK(busy_moments >= 9 && busy_moments <= 20); /* ten bursts, which may straddle two */
     stop();
 }
