@@ -16,7 +16,7 @@
 /* A program's next request mostly comes sooner than a sleeping thread wakes. */
 #define POLL_TIME (50 * MICROSECOND)
 
-/* The longest that requests keep the loop from its other work. */
+/* The longest that requests keep the loop from its other work, but for LEAST_RUN. */
 #define TIME_SLICE (200 * MICROSECOND)
 
 /* A yield that lasts this long shows that others want the core, and a sleeper would have been
@@ -27,6 +27,7 @@
 
 enum {
     BACK_OFF_FACTOR = 20,
+    LEAST_RUN = 8, /* of requests that need no waiting, so that a slow machine shares a turn too */
     MOST_BACKGROUND_REQUESTS = 128,
     LONGEST_QUEUE = 4096, /* past so many requests, they are coming as fast as they go */
     MOST_WORKERS = 32,    /* of each kind */
@@ -146,7 +147,7 @@ static void device_ready(struct watch *watch, uint32_t events)
     struct front *front = container_of(watch, struct front, device);
     uint64_t now = front_now(front), end = now + TIME_SLICE;
 
-    do {
+    for (unsigned run = 1;; run++) {
         bool served = serve_one(front, now);
         if (!served &&
             (!front->connected || !list_empty(&front->active_requests) || !front_poll(front)))
@@ -154,7 +155,10 @@ static void device_ready(struct watch *watch, uint32_t events)
         now = front_now(front);
         if (served)
             front->poll_until = now + POLL_TIME;
-    } while (now < MIN(end, clock_next_deadline(&front->loop->clock)));
+        if (now >= clock_next_deadline(&front->loop->clock) ||
+            (now >= end && (run >= LEAST_RUN || !list_empty(&front->active_requests))))
+            return;
+    }
 }
 
 /* A close returns once its RELEASE is queued, and that may free a lock. */
