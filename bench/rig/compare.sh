@@ -31,11 +31,22 @@ measure() {
     on_first "$nodes" "$1"
     on_first "$nodes" umount
     after=$(counters | xargs)
-    awk -v title="$filesystem | $nodes | $1" '{
+    awk -v title="$filesystem $nodes $1" '{
         for (i = 1; i <= 6; i++) grown[i] = $(i + 6) - $i
-        printf "| %s | %.1f | %d | %d | %.1f | %d | %.1f | %d |\n", title, grown[1],
-            grown[2] + grown[4], grown[2], grown[3] / 2^20, grown[4], grown[5] / 2^20, grown[6]
-    }' <<<"$before $after"
+        printf "%s %.1f %d %d %.1f %d %.1f %d\n", title, grown[1], grown[2] + grown[4], grown[2],
+            grown[3] / 2^20, grown[4], grown[5] / 2^20, grown[6]
+    }' <<<"$before $after" | tee -a "$state/runs" >&2
+}
+
+print_medians() {
+    echo "| filesystem | nodes | phase | emulated seconds | commands | reads | MiB | writes | MiB | packets |"
+    echo "|---|--:|---|--:|--:|--:|--:|--:|--:|--:|"
+    jq -Rrn '
+        def median: sort | (.[length / 2 | floor] + .[(length - 1) / 2 | floor]) * 5 | round / 10;
+        reduce (inputs | split(" ")) as $run ({};
+            .[$run[:3] | join(" | ")] += [$run[3:] | map(tonumber)])
+        | to_entries[] | "| \(.key) | \(.value | transpose | map(median) | join(" | ")) |"
+    ' "$state/runs"
 }
 
 measure_filesystem() {
@@ -50,10 +61,11 @@ measure_filesystem() {
 }
 
 cmd_compare() {
-    local counts=(1 2) tree=() filesystems=() filesystem nodes most
+    local counts=(1 2) tree=() filesystems=() repeats=3 filesystem nodes most
     while (($#)); do
         case $1:${2+given} in
         --nodes:given) IFS=, read -ra counts <<<"$2" && shift ;;
+        --repeat:given) repeats=$2 && shift ;;
         --tree:given | --generate:given) tree=("$1" "$2") && shift ;;
         shoal:* | ocfs2:* | gfs2:*) filesystems+=("$1") ;;
         *) die "compare does not take '$1' so: see --help" ;;
@@ -62,6 +74,7 @@ cmd_compare() {
     done
     ((${#filesystems[@]})) || filesystems=(shoal ocfs2 gfs2)
     [[ "${counts[*]} " =~ ^([1-9] )+$ ]] || die "--nodes takes numbers, as in 1,2"
+    [[ $repeats =~ ^[1-9][0-9]?$ ]] || die "--repeat takes a number from 1 to 99"
     most=$(printf '%s\n' "${counts[@]}" | sort -n | tail -n 1)
 
     cmd_up "$most"
@@ -70,11 +83,12 @@ cmd_compare() {
     filesystem=shoal nodes=$most
     on_first "$most" prepare
 
-    echo "| filesystem | nodes | phase | emulated seconds | commands | reads | MiB | writes | MiB | packets |"
-    echo "|---|--:|---|--:|--:|--:|--:|--:|--:|--:|"
     for nodes in "${counts[@]}"; do
-        for filesystem in "${filesystems[@]}"; do
-            measure_filesystem
+        for _ in $(seq "$repeats"); do
+            for filesystem in "${filesystems[@]}"; do
+                measure_filesystem
+            done
         done
     done
+    print_medians
 }
