@@ -3,7 +3,7 @@
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
 
-declare -A most_commands=([tar]=1000 [ls]=300 [rm]=500)
+declare -A most_commands=([tar]=500 [ls]=100 [rm]=200)
 
 lab_up 1
 shoal-bench --lab "$SHOAL_LAB" --repeat 1 --json --report report.html >result.json
@@ -12,9 +12,11 @@ jq -r '.series[0].phases[] | [.name, .round, .files, .commands.max, .lock_reques
 assert_equal "$(wc -l <phases)" 6 "the number of phases"
 while read -r name round files commands requests; do
     assert_at_most "$commands" "${most_commands[$name]}" "disk commands of $name $round"
-    assert_at_most "$requests" $((files / 50)) "lock requests of $name $round"
+    assert_at_most "$requests" $((files / 100)) "lock requests of $name $round"
 done <phases
 assert jq -e '.series[0].phases[0].bytes_written.min >= .tree.bytes' result.json
+assert_at_most "$(jq '[.series[0].phases[].bytes_written.max] | max' result.json)" \
+    $((175 * 1024 * 1024)) "bytes written by tar"
 assert xmllint --noout report.html
 
 step "the daemon's counts, on which the budgets rest, are the target's"
