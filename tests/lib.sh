@@ -41,6 +41,11 @@ mount_image() {
     within 60 mount.shoal "$1" "$2" -o "log=$scratch/daemon.log${3:+,$3}"
 }
 
+# Of the latest mount_image.
+daemon_pid() {
+    sed -n 's/.*shoald\[\([0-9]*\)\].* mounted .*/\1/p' "$scratch/daemon.log" | tail --lines 1
+}
+
 # unmount [--stats] DIRECTORY
 unmount() {
     unmount_everywhere within 120 umount.shoal "$@"

@@ -4,10 +4,6 @@
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
 
-daemon_pid() {
-    sed -n 's/.*shoald\[\([0-9]*\)\].* mounted .*/\1/p' daemon.log | tail --lines 1
-}
-
 has_exited() {
     [[ ! -e /proc/$1/ns/net ]]
 }
