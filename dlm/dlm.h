@@ -113,7 +113,7 @@ void dlm_recovered(struct dlm *dlm, uint64_t incarnation);
 
 struct dlm_stats {
     uint64_t requests, revocations; /* made by this node; surrenders that others caused */
-    uint64_t messages_sent, messages_received, heartbeats_sent; /* the last counted apart */
+    uint64_t messages_sent, messages_received, heartbeats_sent; /* the last apart, with echoes */
     uint64_t waits, waited; /* granted requests that queued behind another node; their time */
     uint64_t cached_locks, members;
 };

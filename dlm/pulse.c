@@ -110,16 +110,23 @@ void pulse_returned(struct dlm *dlm, uint64_t position)
     recovery_explain_stall(dlm);
 }
 
-/* Should one stay away, leases run short, and heartbeats ask to be acknowledged singly. */
+static bool is_awaited(const struct peer *peer, uint64_t now)
+{
+    return !peer->shunned && peer->silence <= HEARTBEAT_INTERVAL && peer->in_step_until <= now;
+}
+
 void pulse_heard(struct dlm *dlm, struct peer *sender)
 {
+    struct round *round = &dlm->round;
     uint64_t now = dlm_now(dlm);
 
     sender->in_step_until = now + HEARTBEAT_INTERVAL / 2;
-    for (size_t i = 0; i < dlm->round.peer_count; i++)
-        if (!dlm->round.peers[i].shunned && dlm->round.peers[i].in_step_until <= now)
+    for (size_t i = 0; i < round->peer_count; i++)
+        if (is_awaited(&round->peers[i], now))
             return;
-    dlm->pulse.owes_echo = dlm->round.peer_count > 1;
+    for (size_t i = 0; i < round->peer_count; i++)
+        round->peers[i].in_step_until = 0;
+    dlm->pulse.owes_echo = round->peer_count > 1;
 }
 
 void pulse_fall_in(struct dlm *dlm)
@@ -150,12 +157,10 @@ static bool is_confirmed(const struct dlm *dlm, const struct beat *beat)
     return 2 * votes > voters;
 }
 
-void pulse_settle(struct dlm *dlm)
+static void renew_lease(struct dlm *dlm)
 {
     struct pulse *pulse = &dlm->pulse;
 
-    if (!dlm->epoch.id || !dlm->quorate)
-        return;
     for (size_t i = 0; i < BEATS_REMEMBERED && pulse->beats[i].position; i++) {
         uint64_t end = pulse->beats[i].sent_at + LEASE;
         if (end <= pulse->lease_end || !is_confirmed(dlm, &pulse->beats[i]))
@@ -168,4 +173,28 @@ void pulse_settle(struct dlm *dlm)
             dlm->config.events->lease_renewed(dlm->config.context);
         return;
     }
+}
+
+/* An echo may fail to come. A heartbeat that is sent on a short lease is acknowledged at once. */
+static void hurry_when_short(struct dlm *dlm)
+{
+    struct pulse *pulse = &dlm->pulse;
+
+    if (pulse->in_flight || pulse->lease_end == NEVER ||
+        pulse->lease_end < pulse->sent_at + LEASE / 2)
+        return;
+    if (pulse_lease_short(dlm)) {
+        timer_stop(&pulse->timer);
+        pulse->due = true;
+    } else {
+        dlm_settle_at(dlm, pulse->lease_end - LEASE / 2 + 1);
+    }
+}
+
+void pulse_settle(struct dlm *dlm)
+{
+    if (!dlm->epoch.id || !dlm->quorate)
+        return;
+    renew_lease(dlm);
+    hurry_when_short(dlm);
 }

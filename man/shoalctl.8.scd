@@ -132,7 +132,8 @@ the label *mount*. Any user may run it.
 	Requests that had to wait for another node, and their total time.
 
 *locks.messages\_sent*, *messages\_received*, *heartbeats\_sent*
-	To and from the cluster. Heartbeats are counted apart.
+	To and from the cluster. Heartbeats, with their acknowledgements, are
+	counted apart.
 
 *locks.cached*, *members*
 	Locks held now, and nodes that have the volume mounted.

@@ -468,6 +468,19 @@ static void heartbeats_fall_into_step(void)
     stop();
 }
 
+static void a_frozen_daemon_leaves_the_others_leases_long(void)
+{
+    start(5);
+    run(2 * SECOND);
+    user_freeze(users[5], true);
+    for (unsigned moment = 0; moment < 140; moment++) {
+        run(50 * MILLISECOND);
+        for (uint32_t node = 1; node <= 4; node++)
+            CHECK(users[node]->dlm->pulse.lease_end > cluster.time.now + SECOND);
+    }
+    stop();
+}
+
 /* Quorum can rest on nodes that have no mount, and so pass to mounts that have been fenced. */
 static void a_fenced_majority_gets_no_lease(void)
 {
@@ -496,4 +509,5 @@ UNIT_MAIN(TEST(a_grant_costs_one_message_from_each), TEST(neighbours_settle_to_n
           TEST(stalls_put_nobody_out), TEST(the_quorate_side_recovers_the_other),
           TEST(an_even_split_waits_and_heals_in_steps), TEST(of_two_nodes_exactly_one_wins),
           TEST(held_locks_serve_while_fencing_fails), TEST(recovery_outlives_the_recoverer),
-          TEST(heartbeats_fall_into_step), TEST(a_fenced_majority_gets_no_lease))
+          TEST(heartbeats_fall_into_step), TEST(a_frozen_daemon_leaves_the_others_leases_long),
+          TEST(a_fenced_majority_gets_no_lease))
