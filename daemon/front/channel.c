@@ -147,7 +147,7 @@ static void device_ready(struct watch *watch, uint32_t events)
     struct front *front = container_of(watch, struct front, device);
     uint64_t now = front_now(front), end = now + TIME_SLICE;
 
-    for (unsigned run = 1;; run++) {
+    for (unsigned run = 0;;) {
         bool served = serve_one(front, now);
         if (!served &&
             (!front->connected || !list_empty(&front->active_requests) || !front_poll(front)))
@@ -155,6 +155,7 @@ static void device_ready(struct watch *watch, uint32_t events)
         now = front_now(front);
         if (served)
             front->poll_until = now + POLL_TIME;
+        run += served;
         if (now >= clock_next_deadline(&front->loop->clock) ||
             (now >= end && (run >= LEAST_RUN || !list_empty(&front->active_requests))))
             return;
