@@ -13,7 +13,7 @@
 #define FUSE_DIRECT_IO_ALLOW_MMAP (UINT64_C(1) << 36) /* since Linux 6.6 */
 #endif
 
-/* A program's next request mostly comes sooner than a sleeping thread wakes. */
+/* A program's next request mostly comes sooner than a sleeping thread wakes on another core. */
 #define POLL_TIME (50 * MICROSECOND)
 
 /* The longest that requests keep the loop from its other work, but for LEAST_RUN. */
@@ -154,7 +154,7 @@ static void device_ready(struct watch *watch, uint32_t events)
             return;
         now = front_now(front);
         if (served)
-            front->poll_until = now + POLL_TIME;
+            front->poll_until = now + front->poll_time;
         run += served;
         if (now >= clock_next_deadline(&front->loop->clock) ||
             (now >= end && (run >= LEAST_RUN || !list_empty(&front->active_requests))))
@@ -250,6 +250,7 @@ int front_create(struct loop *loop, front_asked *asked, void *context, struct fr
     front->loop = loop;
     front->asked = asked;
     front->asked_context = context;
+    front->poll_time = sysconf(_SC_NPROCESSORS_ONLN) == 1 ? 0 : POLL_TIME;
     front->lease_seed = clock_random(&loop->clock);
     list_init(&front->active_requests);
     list_init(&front->spare_requests);

@@ -97,7 +97,7 @@ struct front {
     struct watch device;
     bool connected;
     uint64_t init_flags; /* to be added to the answer to INIT */
-    uint64_t poll_until, in_debt_until;
+    uint64_t poll_time, poll_until, in_debt_until;
 
     /* request.c */
     struct request *incoming; /* the next message goes here */
