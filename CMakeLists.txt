@@ -41,6 +41,13 @@ if(SHOAL_FUZZ)
     add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 
+# A request passes through every layer, so shoald gains from being optimised as a whole. The other
+# programs would only link slowly, and use the ordinary code in the same objects.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND NOT SHOAL_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
+    add_compile_options(-flto -ffat-lto-objects -fno-plt)
+    add_link_options($<IF:$<STREQUAL:$<TARGET_PROPERTY:NAME>,shoald>,-flto=auto,-fno-lto>)
+endif()
+
 # shoal_library(NAME DEPENDENCY...): every C file of the current folder, as shoal_NAME.
 function(shoal_library name)
     file(GLOB sources CONFIGURE_DEPENDS *.c)
