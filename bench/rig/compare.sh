@@ -55,17 +55,19 @@ measure_filesystem() {
     on_first 1 mkfs
     for phase in tar ls rm; do
         measure "$phase"
+        [[ $phase != "$last_phase" ]] || break
     done
     on_first 1 fsck
     on_first "$nodes" stop
 }
 
 cmd_compare() {
-    local counts=(1 2) tree=() filesystems=() repeats=3 filesystem nodes most
+    local counts=(1 2) tree=() filesystems=() repeats=3 last_phase=rm filesystem nodes most
     while (($#)); do
         case $1:${2+given} in
         --nodes:given) IFS=, read -ra counts <<<"$2" && shift ;;
         --repeat:given) repeats=$2 && shift ;;
+        --until:given) last_phase=$2 && shift ;;
         --tree:given | --generate:given) tree=("$1" "$2") && shift ;;
         shoal:* | ocfs2:* | gfs2:*) filesystems+=("$1") ;;
         *) die "compare does not take '$1' so: see --help" ;;
@@ -75,6 +77,7 @@ cmd_compare() {
     ((${#filesystems[@]})) || filesystems=(shoal ocfs2 gfs2)
     [[ "${counts[*]} " =~ ^([1-9] )+$ ]] || die "--nodes takes numbers, as in 1,2"
     [[ $repeats =~ ^[1-9][0-9]?$ ]] || die "--repeat takes a number from 1 to 99"
+    [[ $last_phase =~ ^(tar|ls|rm)$ ]] || die "--until takes tar, ls or rm"
     most=$(printf '%s\n' "${counts[@]}" | sort -n | tail -n 1)
 
     cmd_up "$most"
