@@ -32,7 +32,16 @@ int loop_init(struct loop *loop)
 
     *loop = (struct loop){.epoll_fd = epoll_create1(EPOLL_CLOEXEC)};
     clock_init(&loop->clock, &ops);
-    return loop->epoll_fd < 0 ? -errno : 0;
+    if (loop->epoll_fd < 0)
+        return -errno;
+
+    /* An old kernel or a system call filter may refuse it, and the loop would spin for ever. */
+    if (epoll_pwait2(loop->epoll_fd, loop->events, 1, &(struct timespec){0}, NULL) < 0) {
+        int err = -errno;
+        loop_destroy(loop);
+        return err;
+    }
+    return 0;
 }
 
 void loop_destroy(struct loop *loop)
