@@ -56,6 +56,7 @@ struct allocator {
     int drain_error; /* of the last one: a damaged log will not make room */
     struct list drain_waiters;
 
+    uint64_t groups_made;        /* from the global bitmap, by this mount */
     uint64_t directories_in_row; /* made since the last file */
     uint64_t spread_chunk;
 

@@ -6,9 +6,9 @@
 
 #define LAST_START ((UINT64_C(1) << GROUP_CLASS_SHIFT) - 1)
 
-/* Groups that one search looks at and passes over before it gives up. */
 enum {
-    SEARCH_PATIENCE = 8
+    SEARCH_PATIENCE = 8, /* groups that one search looks at and passes over before it gives up */
+    MOST_LOCKS_AHEAD = 15,
 };
 
 static int list_group(struct tree *list, const struct record *header)
@@ -35,12 +35,28 @@ static int relist_group(struct tree *list, struct record *header)
     return list_group(list, header);
 }
 
+/* A mount that has made many groups will make more, from the rest of this free run. If it has to
+ * ask for this one's lock, the same message asks for theirs. */
+static void ask_ahead(struct txn *txn, struct run free)
+{
+    uint64_t full = full_group_blocks(&txn->store->geometry);
+    uint64_t most = MIN(allocator_of(txn)->groups_made, MOST_LOCKS_AHEAD);
+
+    if (lock_set_has(lock_usable(lock_of(txn, LOCK_GROUP, free.start), LOCK_EXCLUSIVE), 0))
+        return;
+    for (uint64_t i = 1; i <= most && (i + 1) * full <= free.blocks; i++)
+        lock_prefetch(lock_of(txn, LOCK_GROUP, free.start + i * full), 0, LOCK_EXCLUSIVE);
+}
+
 static int take_from_bitmap(struct txn *txn, uint64_t goal, uint64_t least, struct run *run)
 {
+    struct allocator *alloc = allocator_of(txn);
     struct disk_slot_state *state;
     struct record *bitmap;
 
     TRY(bitmap_find(txn, goal, (struct bitmap_search){.least = least}, &bitmap, run));
+    ask_ahead(txn, *run);
+    txn_assign(txn, &alloc->groups_made, alloc->groups_made + 1);
     run->blocks = MIN(run->blocks, full_group_blocks(&txn->store->geometry));
     TRY(txn_modify(txn, bitmap));
     bitmap_mark(record_data(bitmap), *run, false);

@@ -180,4 +180,23 @@ static void cost_for_each_file_is_flat(void)
     }
 }
 
-UNIT_MAIN(TEST(cost_for_each_file_is_flat))
+static void new_groups_share_their_lock_messages(void)
+{
+    const unsigned groups = 15;
+    struct sim_cluster *cluster =
+        sim_cluster_create(&(struct sim_cluster_options){.nodes = 1, .disk_bytes = 16 * GIB});
+    struct sim_node *node = cluster->nodes;
+
+    CHECK_EQUAL(sim_mount(node), 0);
+    struct fs_ref top = sim_mkdir(node, fs_root(node->fs), "top");
+    struct dlm_stats before = dlm_stats(fs_dlm(node->fs));
+    for (unsigned i = 0; i < groups * GROUP_RECORDS; i++)
+        sim_create(node, top, numbered(i).name);
+
+    struct dlm_stats after = dlm_stats(fs_dlm(node->fs));
+    CHECK(after.messages_sent - before.messages_sent <= groups / 2);
+    CHECK(after.requests - before.requests <= 2 * groups);
+    sim_cluster_finish(cluster);
+}
+
+UNIT_MAIN(TEST(cost_for_each_file_is_flat), TEST(new_groups_share_their_lock_messages))
