@@ -91,7 +91,7 @@ find_image() {
     mkdir -p "$cache"
     (
         flock 9
-        "$here/../../deploy/install-packages" "$here/packages"
+        "$here/../../deploy/install-packages" "$here/packages" >&2
         [[ ! -d $image ]] || exit 0
         echo "Building the guests' image; the log is $image.log" >&2
         build_image "$image" &>"$image.log"
