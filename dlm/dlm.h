@@ -126,6 +126,9 @@ bool dlm_is_standalone(const struct dlm *dlm); /* no other node can ever join */
 void dlm_fenced(struct dlm *dlm, uint64_t incarnation);
 void dlm_recovered(struct dlm *dlm, uint64_t incarnation);
 
+/* From when a dead member can no longer answer from its caches; 0 for a mount that is no member. */
+uint64_t dlm_caches_expire(struct dlm *dlm, uint64_t incarnation);
+
 struct dlm_stats {
     uint64_t requests, revocations;            /* made by this node; demotions that others caused */
     uint64_t messages_sent, messages_received; /* without heartbeats and their acks */

@@ -109,6 +109,18 @@ void dlm_recovered(struct dlm *dlm, uint64_t incarnation)
     settle_soon(dlm->endpoint);
 }
 
+static uint64_t caches_expire(const struct failover *failover, const struct member *member)
+{
+    uint64_t renewed_until = MAX(member->dead_since, failover->quorate_since);
+    return renewed_until + LEASE + DLM_CACHE_GRACE + LEASE_MARGIN;
+}
+
+uint64_t dlm_caches_expire(struct dlm *dlm, uint64_t incarnation)
+{
+    const struct member *member = find_member(dlm->failover, incarnation);
+    return member ? caches_expire(dlm->failover, member) : 0;
+}
+
 /* The absent member in the earliest state, which is the one that holds up the most. */
 static const struct member *most_pressing(const struct failover *failover)
 {
@@ -125,8 +137,7 @@ static const struct member *most_pressing(const struct failover *failover)
 static void remove_recovered(struct failover *failover)
 {
     membership_for_each (member, &failover->epoch->membership) {
-        uint64_t renewed_until = MAX(member->dead_since, failover->quorate_since);
-        uint64_t due = renewed_until + LEASE + DLM_CACHE_GRACE + LEASE_MARGIN;
+        uint64_t due = caches_expire(failover, member);
         if (member->present || member->removing)
             continue;
         if (endpoint_now(failover->endpoint) < due) {

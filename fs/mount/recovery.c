@@ -15,7 +15,7 @@
 
 /* The steps, in order. A mount that died before it took a slot has only its intent to clear. */
 static task_step read_slots, fence, read_slots_again, drain, read_journal, apply_journal,
-    read_slot_state, free_slot, slot_was_freed;
+    outwait_caches, read_slot_state, free_slot, slot_was_freed;
 static task_step clear_intent, intent_was_cleared;
 
 /* ---- Fencing */
@@ -195,7 +195,17 @@ static int read_journal(struct task *task, struct txn *txn)
 static int apply_journal(struct task *task, struct txn *txn)
 {
     replay_apply(&fs_of(txn)->recovery->replay, replay_answered);
-    return task_after_call(task, read_slot_state);
+    return task_after_call(task, outwait_caches);
+}
+
+/* If every member dies now, only the taken slot makes a new cluster wait for the dead mount's
+ * lease. A foreign mount has been watched for longer than that. */
+static int outwait_caches(struct task *task, struct txn *txn)
+{
+    uint64_t due = dlm_caches_expire(txn->store->dlm, fs_of(txn)->recovery->current->incarnation);
+    uint64_t now = clock_now(txn->store->clock);
+
+    return task_after_pause(task, due > now ? due - now : 0, read_slot_state);
 }
 
 static struct record_id state_id(const struct fs *fs)

@@ -173,6 +173,31 @@ static void unmount_keeps_its_slot_through_a_recovery(void)
     sim_cluster_finish(cluster);
 }
 
+/* Only its slot can tell a new cluster that a fenced node may still answer from its caches. */
+static void lease_outlives_the_coordinator(void)
+{
+    cluster = sim_cluster_create(&(struct sim_cluster_options){.nodes = 2, .same_host = true});
+    first = &cluster->nodes[0];
+    second = &cluster->nodes[1];
+    CHECK_EQUAL(sim_mount(first), 0);
+    CHECK_EQUAL(sim_mount(second), 0);
+    struct fs_ref file = make_synced(first, "file");
+    uint64_t trusted_until = fs_lease_end(first->fs) + DLM_CACHE_GRACE;
+    sim_create(first, fs_root(first->fs), "unsynced");
+    first->port->fault = fail_everything;
+    journal_checkpoint(fs_store(first->fs));
+
+    sim_time_run(&cluster->time, 200 * MILLISECOND);
+    CHECK_EQUAL(first->failure, -EIO);
+    sim_kill(second);
+    CHECK_EQUAL(sim_mount(second), 0);
+    CHECK_EQUAL(sim_fill(second, file, 0, 100), 0);
+    CHECK(cluster->time.now >= trusted_until);
+    sim_kill(first);
+    sim_cluster_finish(cluster);
+}
+
 UNIT_MAIN(TEST(only_one_side_recovers_from_an_outage), TEST(mount_frozen_in_a_replay_is_fenced),
           TEST(unmount_keeps_its_slot_through_a_recovery), TEST(write_back_needs_no_group_header),
-          TEST(failed_write_back_stops_the_mount), TEST(lost_disk_is_not_a_full_one))
+          TEST(failed_write_back_stops_the_mount), TEST(lost_disk_is_not_a_full_one),
+          TEST(lease_outlives_the_coordinator))

@@ -324,6 +324,9 @@ static bool crash_once(struct fs_tuning tuning, enum sim_mishap mishap, unsigned
     check_copy_is_not_behind(cluster);
     CHECK(!memcmp(&fs_super(a->fs)->revision, &fs_super(b->fs)->revision, sizeof(le64)));
     outcomes[get64(fs_super(a->fs)->revision) > 1] += crashed;
+
+    /* New blocks come into use with the heartbeat that shows the dead mount's slot free. */
+    sim_time_run(&cluster->time, HEARTBEAT_SECONDS * SECOND);
     uint64_t set_aside = tuning.slots ? SLOT_BLOCKS : 0;
     CHECK(unreachable_blocks(b, a, "as it is") < NEAR_ZERO + set_aside);
 
