@@ -25,6 +25,9 @@ static const char help[] =
     "  commit=SECONDS      the longest that a change waits for the disk, 1 to 3600 (default: 5)\n"
     "  syncfs              make sync(2) and syncfs(2) durable on Linux 6.18 to 7.3\n"
     "  watchdog=SECONDS    end the mount if its daemon is stuck so long; 0: never (default: 60)\n"
+    "  grace=SECONDS       how long the cluster may be away with nothing lost (default: 30)\n"
+    "  rejoin=yes|no       whether the mount comes back after a fence or a crash (default: yes)\n"
+    "  wait=SECONDS        keep trying so long if the disk or the cluster is not there yet\n"
     "  cache=SIZE          the daemon's cache, from 16M (default: 256M)\n"
     "  initiator=IQN       for a URL: the iSCSI name to log in with\n"
     "  credentials=FILE    for a URL: CHAP secrets (default: from the environment)\n"
@@ -129,6 +132,14 @@ static int take_fence(struct mount_options *options, const char *value)
     return 0;
 }
 
+static int take_rejoin(struct mount_options *options, const char *value)
+{
+    options->rejoin = !strcasecmp(value, "yes");
+    if (!options->rejoin && strcasecmp(value, "no") != 0)
+        return fail(-EINVAL, "bad value '%s' for rejoin: give yes or no", value);
+    return 0;
+}
+
 static int take_text(const char **option, const char *name, const char *value)
 {
     *option = value;
@@ -147,6 +158,12 @@ static int take_setting(struct mount_options *options, const char *name, const c
                             DAY_SECONDS);
     if (!strcmp(name, "watchdog"))
         return take_seconds(&options->watchdog, "watchdog timeout", value, 0, DAY_SECONDS);
+    if (!strcmp(name, "grace"))
+        return take_seconds(&options->grace, "grace time", value, 0, 3600);
+    if (!strcmp(name, "rejoin"))
+        return take_rejoin(options, value);
+    if (!strcmp(name, "wait"))
+        return take_seconds(&options->wait, "time to wait", value, 0, DAY_SECONDS);
     if (!strcmp(name, "drain"))
         return take_seconds(&options->drain, "drain time", value, 1, 240);
     if (!strcmp(name, "fence"))
@@ -206,6 +223,8 @@ static int mount_options_parse(struct mount_options *options, char *text, bool s
         .cache_bytes = 256 * MIB,
         .mechanisms = ALLOC_DEFAULT,
         .watchdog = 60,
+        .grace = 30,
+        .rejoin = true,
         .fence = "auto",
     };
     while (text && *(text += strspn(text, ","))) {

@@ -18,7 +18,8 @@ struct mount_options {
     unsigned disk_timeout; /* seconds; 0 if not given */
     unsigned watchdog;     /* seconds; 0 for never */
     unsigned drain;        /* seconds; 0 if not given */
-    bool syncfs, lun_reset;
+    unsigned grace, wait;  /* seconds */
+    bool syncfs, lun_reset, rejoin;
     const char *fence;
     const char *initiator, *credentials, *log, *trace; /* NULL if not given */
 };

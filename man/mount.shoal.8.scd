@@ -66,6 +66,20 @@ Options are separated by commas. A value in double quotes may contain commas.
 	86400; see *shoald*(8). Use 0 to turn that off, for example under a
 	debugger. The default is 60.
 
+*grace=*_SECONDS_
+	How long corosync or the cluster network may be away without this node
+	losing its file locks, up to 3600; see _failures.md_. The default is 30.
+
+*rejoin=yes*|*no*
+	Whether the mount comes back by itself after its node was fenced or its
+	daemon died; see _failures.md_. With *no*, its calls fail from then on. The
+	default is *yes*.
+
+*wait=*_SECONDS_
+	Keep trying for so long, up to 86400, while the disk cannot be reached,
+	corosync is not running or the cluster has no quorum. By default the mount
+	is tried once.
+
 *cache=*_SIZE_
 	The size of the daemon's cache of metadata and data, from 16M to 1T. The
 	default is 256M.

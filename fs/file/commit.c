@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "fs/durable.h"
 #include "fs/file/writeback.h"
 
 struct periodic_commit {
@@ -9,6 +10,10 @@ struct periodic_commit {
     struct timer timer;
     struct op op;
     uint64_t ticket;
+
+    /* The data up to `submitted.data` is durable once the commit `submitted.metadata` is. */
+    struct fs_mark submitted;
+    uint64_t durable_data;
 };
 
 static int run(struct op *op, struct txn *txn)
@@ -38,6 +43,32 @@ void commit_later(struct fs *fs)
 {
     if (!timer_armed(&fs->commit->timer))
         timer_start(fs->config.clock, &fs->commit->timer, fs->config.commit_interval);
+}
+
+struct fs_mark fs_mark_changes(struct fs *fs)
+{
+    return (struct fs_mark){fs->page_cache->dirtyings, journal_last_change(fs_store(fs))};
+}
+
+struct fs_mark fs_mark_durable(struct fs *fs)
+{
+    struct periodic_commit *commit = fs->commit;
+    const struct file *oldest = list_first(&fs->page_cache->dirty_files, struct file, dirty_link);
+    uint64_t durable = fs_store(fs)->journal.durable_sequence - 1;
+    uint64_t submitted = fs->page_cache->dirtyings;
+
+    if (oldest) /* a file that has jumped the queue has lost its turn, and is 0 */
+        submitted = oldest->dirtied ? oldest->dirtied - 1 : commit->submitted.data;
+    if (commit->submitted.metadata <= durable)
+        commit->durable_data = commit->submitted.data;
+
+    /* Later data may join a commit that is being waited for, but must not put the wait off. */
+    uint64_t last = journal_last_change(fs_store(fs));
+    if (commit->submitted.metadata <= durable || commit->submitted.metadata == last)
+        commit->submitted = (struct fs_mark){submitted, last};
+    if (commit->submitted.metadata <= durable)
+        commit->durable_data = commit->submitted.data;
+    return (struct fs_mark){commit->durable_data, durable};
 }
 
 void periodic_commit_init(struct fs *fs)

@@ -1,4 +1,5 @@
 /* fsync() and syncfs(). */
+#include "fs/durable.h"
 #include "fs/file/errseq.h"
 #include "fs/file/writeback.h"
 
@@ -41,4 +42,17 @@ int fs_sync(struct txn *txn, struct fs_ref ref, struct fs_sync *sync)
 uint64_t fs_error_cursor(const struct fs *fs)
 {
     return fs->errors->next_number;
+}
+
+void fs_visit_write_errors(struct fs *fs, uint64_t cursor,
+                           void (*visit)(struct fs_ref ref, void *context), void *context)
+{
+    const struct list *errors = &fs->errors->by_age;
+
+    for (const struct list *link = errors->prev; link != errors; link = link->prev) {
+        const struct write_error *error = container_of(link, struct write_error, link);
+        if (error->number < cursor)
+            return;
+        visit((struct fs_ref){error->by_ino.key, error->generation}, context);
+    }
 }

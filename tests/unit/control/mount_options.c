@@ -65,5 +65,14 @@ static void quotes_count_only_around_a_value(void)
     CHECK(!strcmp(command.options.log, "/a\"b") && !strcmp(command.options.trace, "/a\"c=d"));
 }
 
-UNIT_MAIN(TEST(generic_options_apply_in_order), TEST(sloppy_skips_only_unknown_options),
+static void a_mount_outlives_trouble_unless_told_otherwise(void)
+{
+    CHECK(!parse("-o", "") && command.options.rejoin && command.options.grace == 30);
+    CHECK(!parse("-o", "rejoin=No,grace=0,wait=600") && !command.options.rejoin);
+    CHECK(!command.options.grace && command.options.wait == 600);
+    CHECK(parse("-o", "rejoin") && parse("-o", "rejoin=1") && parse("-o", "grace=3601"));
+}
+
+UNIT_MAIN(TEST(a_mount_outlives_trouble_unless_told_otherwise),
+          TEST(generic_options_apply_in_order), TEST(sloppy_skips_only_unknown_options),
           TEST(quotes_count_only_around_a_value))
