@@ -1,0 +1,311 @@
+#include "control/bulk.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "control/mounts.h"
+
+enum {
+    BUFFER_BYTES = sizeof(struct bulk_cursor) + BULK_MAX_BYTES,
+
+    /* Batches of this size stay in the processor's caches, and let the two sides start early. */
+    USUAL_BYTES = 1 << 20,
+    USUAL_METADATA_BYTES = 256 << 10,
+};
+
+/* Two buffers in a memfd, and the call that is under way on one of them. */
+struct channel {
+    char *memory;
+    bool usable;
+
+    unsigned long command;
+    struct bulk_call call;
+    int err;
+    pthread_t thread;
+    bool threaded;
+};
+
+/* A memfd is subject to the limit on the size of files, and passing that would raise a signal. */
+static int create_memfd(int directory, size_t bytes)
+{
+    struct stat st;
+    struct rlimit limit;
+
+    if (fstat(directory, &st) || !mounts_of(st.st_dev) || getrlimit(RLIMIT_FSIZE, &limit) ||
+        limit.rlim_cur < bytes)
+        return -1;
+    int fd = memfd_create("shoal-batch", MFD_CLOEXEC);
+    if (fd >= 0 && ftruncate(fd, (off_t)bytes)) {
+        close(fd);
+        return -1;
+    }
+    return fd;
+}
+
+static void channel_open(struct channel *channel, int directory, unsigned long command)
+{
+    size_t bytes = 2 * (size_t)BUFFER_BYTES;
+    int fd = create_memfd(directory, bytes);
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+    *channel = (struct channel){
+        .memory = memory == MAP_FAILED ? xalloc_raw(bytes) : memory,
+        .usable = memory != MAP_FAILED,
+        .command = command,
+        .call = {.directory = directory, .memfd = memory == MAP_FAILED ? -1 : fd},
+    };
+    if (!channel->usable && fd >= 0)
+        close(fd);
+}
+
+static void *make_call(void *context)
+{
+    struct channel *channel = context;
+
+    channel->err = ioctl(channel->call.directory, channel->command, &channel->call) ? -errno : 0;
+    return NULL;
+}
+
+/* Signals go to the caller's threads, since they would not interrupt the call anyway. */
+static void channel_start(struct channel *channel, size_t offset, size_t bytes, bool in_background)
+{
+    sigset_t all, former;
+
+    channel->call.offset = offset;
+    channel->call.bytes = bytes;
+    if (in_background) {
+        sigfillset(&all);
+        pthread_sigmask(SIG_SETMASK, &all, &former);
+        channel->threaded = !pthread_create(&channel->thread, NULL, make_call, channel);
+        pthread_sigmask(SIG_SETMASK, &former, NULL);
+    }
+    if (!channel->threaded)
+        make_call(channel);
+}
+
+static int channel_wait(struct channel *channel)
+{
+    if (channel->threaded)
+        pthread_join(channel->thread, NULL);
+    channel->threaded = false;
+    return channel->err;
+}
+
+static void channel_close(struct channel *channel)
+{
+    channel_wait(channel);
+    if (channel->call.memfd < 0) {
+        free(channel->memory);
+        return;
+    }
+    munmap(channel->memory, 2 * (size_t)BUFFER_BYTES);
+    close(channel->call.memfd);
+}
+
+static size_t other_buffer(size_t offset)
+{
+    return offset < BUFFER_BYTES ? BUFFER_BYTES : 0;
+}
+
+/* ---- Walking */
+
+struct bulk_walk {
+    struct channel channel;
+    size_t next, end; /* the entries at hand */
+    bool ended;       /* no batch follows them */
+};
+
+/* Takes the entries of the batch that is under way, and starts the next. */
+static int walk_advance(struct bulk_walk *walk)
+{
+    struct channel *channel = &walk->channel;
+
+    walk->ended = true;
+    TRY(channel_wait(channel));
+
+    const struct bulk_cursor *cursor = (void *)(channel->memory + channel->call.offset);
+    size_t other = other_buffer(channel->call.offset);
+
+    walk->next = channel->call.offset + sizeof(*cursor);
+    walk->end = walk->next + channel->call.done_bytes;
+    walk->ended = cursor->ended;
+    if (!walk->ended) {
+        memcpy(channel->memory + other, cursor, sizeof(*cursor));
+        channel_start(channel, other, channel->call.bytes, true);
+    }
+    return 0;
+}
+
+struct bulk_walk *bulk_walk_open(int directory, unsigned flags)
+{
+    struct bulk_walk *walk = xalloc(sizeof(*walk));
+    size_t room = flags & BULK_WITH_DATA ? USUAL_BYTES : USUAL_METADATA_BYTES;
+
+    channel_open(&walk->channel, directory, BULK_WALK_IOCTL);
+    if (walk->channel.usable) {
+        walk->channel.call.walk_flags = flags;
+        channel_start(&walk->channel, 0, sizeof(struct bulk_cursor) + room, false);
+        if (!walk_advance(walk))
+            return walk;
+    }
+    bulk_walk_close(walk);
+    return NULL;
+}
+
+int bulk_walk_next(struct bulk_walk *walk, const struct bulk_entry **entry)
+{
+    *entry = NULL;
+    while (walk->next == walk->end && !walk->ended)
+        TRY(walk_advance(walk));
+    if (walk->next < walk->end) {
+        *entry = (const void *)(walk->channel.memory + walk->next);
+        walk->next += bulk_entry_bytes(*entry);
+    }
+    return 0;
+}
+
+void bulk_walk_close(struct bulk_walk *walk)
+{
+    channel_close(&walk->channel);
+    free(walk);
+}
+
+/* ---- Changing */
+
+struct bulk_queue {
+    struct channel channel;
+    bulk_fallback *fallback;
+    void *context;
+
+    size_t start, end;      /* the entries that are being queued */
+    size_t next, sent_end;  /* those of the other buffer that have yet to be made */
+    size_t window;          /* so many bytes are sent at once, but at least one entry */
+    size_t entries, skips;  /* how many are queued; how many are not even offered to the daemon */
+    size_t declined_in_row; /* batches that achieved nothing */
+};
+
+static struct bulk_entry *entry_at(const struct bulk_queue *queue, size_t offset)
+{
+    return (void *)(queue->channel.memory + offset);
+}
+
+static void fall_back(struct bulk_queue *queue, bool begun)
+{
+    const struct bulk_entry *entry = entry_at(queue, queue->next);
+
+    queue->next += bulk_entry_bytes(entry);
+    queue->fallback(entry, begun, queue->context);
+}
+
+/* Leaves a batch under way, unless no sent entry is left. */
+static void offer(struct bulk_queue *queue, bool in_background)
+{
+    while (queue->next < queue->sent_end && (queue->skips || !queue->channel.usable)) {
+        queue->skips -= queue->skips > 0;
+        fall_back(queue, false);
+    }
+
+    size_t end = queue->next;
+    while (end < queue->sent_end && end - queue->next <= queue->window)
+        end += bulk_entry_bytes(entry_at(queue, end));
+    if (end > queue->next)
+        channel_start(&queue->channel, queue->next, end - queue->next, in_background);
+}
+
+/* The daemon copies all that it is offered. So the offers shrink after a decline, and become rare
+ * while they achieve nothing, which keeps their cost below that of the ordinary calls. */
+static void take_result(struct bulk_queue *queue)
+{
+    enum {
+        FREE_DECLINES = 2,
+        MOST_DOUBLINGS = 8
+    };
+    const struct bulk_call *call = &queue->channel.call;
+
+    if (channel_wait(&queue->channel)) {
+        queue->channel.usable = false;
+        return;
+    }
+    queue->next += call->done_bytes;
+    queue->declined_in_row = call->done_bytes ? 0 : queue->declined_in_row + 1;
+    queue->window = call->error ? 2 * (size_t)call->done_bytes + 16 * KIB
+                                : MIN(2 * queue->window, BULK_MAX_BYTES);
+    if (queue->declined_in_row > FREE_DECLINES)
+        queue->skips = (size_t)1 << MIN(queue->declined_in_row - FREE_DECLINES, MOST_DOUBLINGS);
+    if (call->error)
+        fall_back(queue, call->begun);
+}
+
+static void finish_sent(struct bulk_queue *queue)
+{
+    while (queue->next < queue->sent_end) {
+        take_result(queue);
+        offer(queue, false);
+    }
+}
+
+static void send_queued(struct bulk_queue *queue, bool in_background)
+{
+    finish_sent(queue);
+    queue->next = queue->start;
+    queue->sent_end = queue->end;
+    queue->start = queue->end = other_buffer(queue->start);
+    queue->entries = 0;
+    offer(queue, in_background);
+}
+
+struct bulk_queue *bulk_queue_open(int directory, bulk_fallback *fallback, void *context)
+{
+    struct bulk_queue *queue = xalloc(sizeof(*queue));
+
+    *queue =
+        (struct bulk_queue){.fallback = fallback, .context = context, .window = BULK_MAX_BYTES};
+    channel_open(&queue->channel, directory, BULK_CHANGE_IOCTL);
+    return queue;
+}
+
+struct bulk_entry *bulk_queue_reserve(struct bulk_queue *queue, const struct bulk_entry *head,
+                                      const char *path)
+{
+    enum {
+        USUAL_ENTRIES = 1024
+    };
+    struct bulk_entry whole = *head;
+    size_t path_bytes = strlen(path) + 1;
+
+    whole.path_bytes = MIN(path_bytes, BULK_MAX_BYTES);
+    size_t bytes = bulk_entry_bytes(&whole);
+    if (bytes > BULK_MAX_BYTES)
+        return NULL;
+    if (queue->entries == USUAL_ENTRIES ||
+        (queue->entries && queue->end - queue->start + bytes > USUAL_BYTES))
+        send_queued(queue, true);
+
+    struct bulk_entry *entry = entry_at(queue, queue->end);
+    *entry = whole;
+    memcpy(bulk_path(entry), path, path_bytes);
+    return entry;
+}
+
+void bulk_queue_commit(struct bulk_queue *queue)
+{
+    queue->end += bulk_entry_bytes(entry_at(queue, queue->end));
+    queue->entries++;
+}
+
+void bulk_queue_flush(struct bulk_queue *queue)
+{
+    send_queued(queue, false);
+    finish_sent(queue);
+}
+
+void bulk_queue_close(struct bulk_queue *queue)
+{
+    channel_close(&queue->channel);
+    free(queue);
+}
