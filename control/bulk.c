@@ -11,11 +11,11 @@
 #include "control/mounts.h"
 
 enum {
-    BUFFER_BYTES = sizeof(struct bulk_cursor) + BULK_MAX_BYTES,
+    MEMFD_BYTES = 2 * BULK_MAX_BYTES,
 
-    /* Batches of this size stay in the processor's caches, and let the two sides start early. */
-    USUAL_BYTES = 1 << 20,
-    USUAL_METADATA_BYTES = 256 << 10,
+    /* Batches without data are kept short, so that the two sides soon work side by side. */
+    METADATA_WALK_BYTES = 256 << 10,
+    MOST_CHANGES = 1024,
 };
 
 /* Two buffers in a memfd, and the call that is under way on one of them. */
@@ -31,16 +31,16 @@ struct channel {
 };
 
 /* A memfd is subject to the limit on the size of files, and passing that would raise a signal. */
-static int create_memfd(int directory, size_t bytes)
+static int create_memfd(int directory)
 {
     struct stat st;
     struct rlimit limit;
 
     if (fstat(directory, &st) || !mounts_of(st.st_dev) || getrlimit(RLIMIT_FSIZE, &limit) ||
-        limit.rlim_cur < bytes)
+        limit.rlim_cur < MEMFD_BYTES)
         return -1;
     int fd = memfd_create("shoal-batch", MFD_CLOEXEC);
-    if (fd >= 0 && ftruncate(fd, (off_t)bytes)) {
+    if (fd >= 0 && ftruncate(fd, MEMFD_BYTES)) {
         close(fd);
         return -1;
     }
@@ -49,12 +49,11 @@ static int create_memfd(int directory, size_t bytes)
 
 static void channel_open(struct channel *channel, int directory, unsigned long command)
 {
-    size_t bytes = 2 * (size_t)BUFFER_BYTES;
-    int fd = create_memfd(directory, bytes);
-    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    int fd = create_memfd(directory);
+    void *memory = mmap(NULL, MEMFD_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 
     *channel = (struct channel){
-        .memory = memory == MAP_FAILED ? xalloc_raw(bytes) : memory,
+        .memory = memory == MAP_FAILED ? xalloc_raw(MEMFD_BYTES) : memory,
         .usable = memory != MAP_FAILED,
         .command = command,
         .call = {.directory = directory, .memfd = memory == MAP_FAILED ? -1 : fd},
@@ -103,13 +102,13 @@ static void channel_close(struct channel *channel)
         free(channel->memory);
         return;
     }
-    munmap(channel->memory, 2 * (size_t)BUFFER_BYTES);
+    munmap(channel->memory, MEMFD_BYTES);
     close(channel->call.memfd);
 }
 
 static size_t other_buffer(size_t offset)
 {
-    return offset < BUFFER_BYTES ? BUFFER_BYTES : 0;
+    return offset < BULK_MAX_BYTES ? BULK_MAX_BYTES : 0;
 }
 
 /* ---- Walking */
@@ -144,12 +143,12 @@ static int walk_advance(struct bulk_walk *walk)
 struct bulk_walk *bulk_walk_open(int directory, unsigned flags)
 {
     struct bulk_walk *walk = xalloc(sizeof(*walk));
-    size_t room = flags & BULK_WITH_DATA ? USUAL_BYTES : USUAL_METADATA_BYTES;
+    size_t room = flags & BULK_WITH_DATA ? BULK_MAX_BYTES : METADATA_WALK_BYTES;
 
     channel_open(&walk->channel, directory, BULK_WALK_IOCTL);
     if (walk->channel.usable) {
         walk->channel.call.walk_flags = flags;
-        channel_start(&walk->channel, 0, sizeof(struct bulk_cursor) + room, false);
+        channel_start(&walk->channel, 0, room, false);
         if (!walk_advance(walk))
             return walk;
     }
@@ -272,9 +271,6 @@ struct bulk_queue *bulk_queue_open(int directory, bulk_fallback *fallback, void 
 struct bulk_entry *bulk_queue_reserve(struct bulk_queue *queue, const struct bulk_entry *head,
                                       const char *path)
 {
-    enum {
-        USUAL_ENTRIES = 1024
-    };
     struct bulk_entry whole = *head;
     size_t path_bytes = strlen(path) + 1;
 
@@ -282,8 +278,7 @@ struct bulk_entry *bulk_queue_reserve(struct bulk_queue *queue, const struct bul
     size_t bytes = bulk_entry_bytes(&whole);
     if (bytes > BULK_MAX_BYTES)
         return NULL;
-    if (queue->entries == USUAL_ENTRIES ||
-        (queue->entries && queue->end - queue->start + bytes > USUAL_BYTES))
+    if (queue->entries == MOST_CHANGES || queue->end - queue->start + bytes > BULK_MAX_BYTES)
         send_queued(queue, true);
 
     struct bulk_entry *entry = entry_at(queue, queue->end);

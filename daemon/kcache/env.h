@@ -43,6 +43,7 @@ struct kcache_env {
     void *context;
 
     int fd; /* of the FUSE device */
+    dev_t dev; /* of the mount */
     bool connected;
 
     struct fs *fs; /* NULL once the volume has gone */

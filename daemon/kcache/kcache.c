@@ -64,6 +64,7 @@ int kcache_connect(struct kcache *kcache, struct loop *loop, int fd, dev_t dev)
     TRY(open_locks_start(&kcache->open_locks, loop, dev));
     inodes_add_root(kcache);
     kcache->env.fd = fd;
+    kcache->env.dev = dev;
     kcache->env.connected = true;
     return 0;
 }

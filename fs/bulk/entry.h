@@ -14,7 +14,7 @@
 #include "base/util.h"
 
 enum {
-    BULK_MAX_BYTES = 4 << 20, /* of a batch's entries together */
+    BULK_MAX_BYTES = 1 << 20, /* of a batch's entries together, with a walk's cursor */
     BULK_MAX_DEPTH = 64,      /* components of a path */
     BULK_MAX_XATTRS = 64,     /* of an entry, and their bytes: */
     BULK_MAX_XATTR_BYTES = 32 << 10,

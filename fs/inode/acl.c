@@ -8,7 +8,6 @@
 #include "fs/inode/xattr.h"
 
 enum {
-    ACL_VERSION = 2,
     CLASS_BITS = 3,
     CLASS_MASK = 7,
 };
@@ -16,10 +15,7 @@ enum {
 /* The kernel's form, as an attribute's value. */
 struct stored_acl {
     le32 version;
-    struct acl_entry {
-        le16 tag, permissions;
-        le32 id;
-    } entries[];
+    struct acl_entry entries[];
 };
 
 struct acl {

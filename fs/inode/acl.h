@@ -4,6 +4,16 @@
 
 #include "fs/inode/inode.h"
 
+enum {
+    ACL_VERSION = 2
+};
+
+/* An attribute's value is the version as an le32, and then these. */
+struct acl_entry {
+    le16 tag, permissions;
+    le32 id;
+};
+
 bool acl_is_named(const char *xattr_name);
 
 int acl_set(struct inode *inode, const char *name, const void *value, size_t size,

@@ -11,11 +11,7 @@ enum {
     UID_FIELDS = 4, /* real, effective, saved and filesystem */
 };
 
-struct proc_path {
-    char text[48];
-};
-
-static struct proc_path proc_path(pid_t thread, const char *name)
+struct proc_path proc_path(pid_t thread, const char *name)
 {
     struct proc_path path;
 

@@ -5,6 +5,13 @@
 
 #include "base/util.h"
 
+struct proc_path {
+    char text[48];
+};
+
+/* "/proc/THREAD/name" */
+struct proc_path proc_path(pid_t thread, const char *name);
+
 /* Reads a hexadecimal field of /proc/THREAD/status. False if there is none. */
 bool thread_status(pid_t thread, const char *field, uint64_t *bits);
 

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "daemon/fuse/bulk/batches.h"
 #include "daemon/fuse/handlers/handlers.h"
 #include "daemon/fuse/request/permissions.h"
 
@@ -55,6 +56,8 @@ void on_ioctl(struct request *request)
 
     if (command == CONTROL_SYNC_IOCTL)
         request_sync_all(request, send_payload);
+    else if (request_is_batch(request))
+        on_batch(request);
     else if (command == LAYOUT_PEEK && !caller_is_administrator(request))
         request_fail(request, -EPERM);
     else if (run && arguments->in_size == _IOC_SIZE(command) &&

@@ -99,6 +99,7 @@ struct request {
             int whence;
             uint64_t offset;
         } seek;
+        struct batch_request *batch; /* NULL while it waits for its turn */
         struct fs_change change;
         struct fs_listing listing;
         struct fs_fallocate fallocate;
