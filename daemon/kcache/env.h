@@ -42,7 +42,7 @@ struct kcache_env {
     const struct kcache_events *events;
     void *context;
 
-    int fd; /* of the FUSE device */
+    int fd;    /* of the FUSE device */
     dev_t dev; /* of the mount */
     bool connected;
 
