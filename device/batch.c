@@ -34,6 +34,7 @@ static void command_done(struct io *io, int err)
         batch->err = err;
     if (--batch->pending)
         return;
+    batch->device->batches_running--;
     batch_abandon(batch);
     batch->done(batch, batch->err);
 }
@@ -119,6 +120,7 @@ void batch_run(struct batch *batch, batch_done *done)
     assert(!batch_running(batch));
     batch->done = done;
     batch->err = 0;
+    batch->device->batches_running += !list_empty(&batch->commands);
     list_for_each (command, &batch->commands, struct batch_command, link) {
         batch->pending++;
         device_submit(batch->device, &command->io);

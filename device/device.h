@@ -94,6 +94,8 @@ struct device {
     struct io_counts counts[IO_PURPOSES];
     uint64_t position;
 
+    unsigned batches_running; /* see batch.h */
+
     /* If set, sees each command but IO_MEASURE as it is submitted. */
     void (*trace)(void *context, const struct io *io);
     void *trace_context;

@@ -137,6 +137,8 @@ enum slot_flag {
     SLOT_GROWING = 8,       /* asks every mount to measure the device again */
     SLOT_CONFINED = 16,     /* knows of new blocks, but not yet that every other mount does */
     SLOT_FENCED = 32,       /* free because its mount was fenced, which may yet try to write */
+    SLOT_PARKED = 64,       /* mounted, but its journal is empty and its mount writes no more */
+    SLOT_BANNED = 128,      /* free because an administrator has evicted its mount */
 };
 
 enum fence_method {
@@ -162,17 +164,21 @@ struct disk_slot_entry {
     le64 revision;              /* of the superblock that the mount knows */
     le64 device_blocks;         /* as the mount last measured them */
     le32 discard_drain;         /* during a trim: seconds for which a discard may outlive fencing */
-    le32 unused;
+    le32 grace; /* seconds for which it keeps its file locks once parked; 0 if it does not park */
 
     /* What the mount supports. Release 0.1.0 leaves these zero. */
     le64 features;    /* incompat bits */
     le32 protocol;    /* the newest version of the lock protocol */
     char release[20]; /* NUL-terminated */
+
+    uint8_t asked_to_park[MAX_SLOTS / 8]; /* a bit for each slot whose mount this one is evicting */
+    uint8_t locked_files[128];            /* once parked: a filter of the files that it has locked */
 };
 
 enum {
     HEARTBEAT_SECONDS = 1,
     MAX_DISCARD_DRAIN = 3600,
+    MAX_GRACE = 3600,
 };
 
 /* ---- Slot area: blocks counted from slot_start. Owner of each record: slot */
@@ -488,7 +494,7 @@ struct disk_inode {
 
 static_assert(sizeof(struct record_header) == 32, "disk format changed");
 static_assert(offsetof(struct disk_super, slot_start) == 512, "disk format changed");
-static_assert(sizeof(struct disk_slot_entry) == 288, "disk format changed");
+static_assert(sizeof(struct disk_slot_entry) == 432, "disk format changed");
 static_assert(sizeof(struct disk_journal) == 448, "disk format changed");
 static_assert(sizeof(struct disk_commit) == 56, "disk format changed");
 static_assert(sizeof(struct disk_slot_state) == 480, "disk format changed");

@@ -273,6 +273,8 @@ static const char *verify_slot_entry(const struct disk_slot_entry *entry)
     REQUIRE(TERMINATED(entry->host) && TERMINATED(entry->cluster), "unterminated name");
     REQUIRE(TERMINATED(entry->release), "unterminated release");
     REQUIRE(get32(entry->discard_drain) <= MAX_DISCARD_DRAIN, "impossible drain time");
+    REQUIRE(get32(entry->grace) <= MAX_GRACE, "impossible grace time");
+    REQUIRE(!(get32(entry->flags) & SLOT_PARKED) || get32(entry->grace), "parked without a grace");
     return NULL;
 }
 

@@ -48,6 +48,28 @@ struct fs_events {
     /* Whether the inode must outlive its last name. After a yes, the front end calls fs_unused
      * once that has changed. */
     bool (*in_use)(void *context, uint64_t ino);
+
+    /* Optional. The mount is about to fail, or to park unasked, and its lease is over. Operations
+     * and file lock requests are still intact, but only leaseless operations run from now on. */
+    void (*stopping)(void *context);
+
+    /* Optional. Polled after `stopping`, for a limited time, while the front end needs to read the
+     * inodes that this node holds. */
+    bool (*may_park)(void *context);
+
+    /* Needed only with a `grace`, or for fs_park. See fs/park.h. */
+    void (*parked)(void *context);
+};
+
+/* An earlier mount of this front end, which has parked or failed. See fs/park.h. */
+struct fs_predecessor {
+    uint64_t incarnation; /* 0: there is none */
+
+    /* Both arrays last until the mount has reported its outcome. */
+    const struct fs_held_lock *locks;
+    size_t lock_count;
+    const uint64_t *inodes; /* that may be in use; `in_use` is asked about each */
+    size_t inode_count;
 };
 
 struct fs_config {
@@ -65,11 +87,21 @@ struct fs_config {
     unsigned mechanisms;      /* alloc/policy.h */
     unsigned protocol;        /* the newest lock protocol to speak; 0 for DLM_PROTOCOL_NEWEST */
 
+    /* For how long other nodes keep this mount's file locks after it has parked, in nanoseconds. A
+     * mount with 0 parks only for fs_park. */
+    uint64_t grace;
+    struct fs_predecessor predecessor;
+
+    /* After how long this mount evicts a member whose heartbeat does not reach the disk, while its
+     * own does. 0 for FS_DEFAULT_STALL_TIMEOUT. */
+    uint64_t stall_timeout;
+
     const struct fs_events *events;
     void *context;
 };
 
 #define FS_MIN_CACHE_BYTES (16 * MIB)
+#define FS_DEFAULT_STALL_TIMEOUT (20 * SECOND)
 
 /* Joins the cluster, recovers what crashed mounts left, and takes a slot. */
 struct fs *fs_mount(const struct fs_config *config);
@@ -78,7 +110,8 @@ struct fs *fs_mount(const struct fs_config *config);
  * that has taken its slot succeeds all the same. */
 void fs_interrupt_mount(struct fs *fs);
 
-/* Call this once no operation is under way and no inode is in use. */
+/* Call this once no operation is under way and no inode is in use. If the cluster does not answer,
+ * the unmount still ends, and leaves the slot for another mount to clean up. */
 void fs_unmount(struct fs *fs);
 
 /* May be called at any time; before `unmounted`, it is a crash. The caller closes the fence and the

@@ -11,8 +11,9 @@ enum fs_phase {
     FS_MOUNTING,
     FS_MOUNTED,
     FS_UNMOUNTING,
+    FS_PARKING,   /* makes everything durable without the cluster's help */
     FS_DEPARTING, /* has no slot, or no longer, and is leaving the cluster */
-    FS_ENDED,     /* `unmounted` or `failed` has been reported */
+    FS_ENDED,     /* `unmounted`, `parked` or `failed` has been reported */
 };
 
 struct fs {
@@ -20,6 +21,8 @@ struct fs {
     struct fs_config config;
     uint64_t incarnation;
     enum fs_phase phase;
+    bool has_mounted, has_stopped; /* `mounted` and `stopping` have been reported */
+    uint64_t unfenced_at; /* when its latest heartbeat that has reached the disk was submitted */
 
     struct recent_write *recent_writes;
 
@@ -39,6 +42,10 @@ struct fs {
     struct mmp *mmp;
     struct demotions *demotions;
     struct unmount *unmount;
+    struct parking *parking;
+    struct grace *grace;
+    struct reclaim *reclaim;
+    struct evictions *evictions;
     struct mount *mount;
 
     struct peek *peek;
@@ -65,12 +72,24 @@ static inline struct dlm *dlm_of(const struct fs *fs)
     return fs->alloc.store.dlm;
 }
 
+/* Ends the lease for good, and tells the front end. Not within a run. */
+static inline void fs_stop_serving(struct fs *fs)
+{
+    if (fs->has_stopped)
+        return;
+    fs->has_stopped = true;
+    store_renew_disk_lease(fs_store(fs), 0);
+    if (fs->config.events->stopping)
+        fs->config.events->stopping(fs->config.context);
+}
+
 /* Stops the mount for good, as if it had crashed. The cause has been logged. Not within a run. */
 static inline void fs_fail(struct fs *fs, int err)
 {
     if (fs->phase == FS_ENDED)
         return;
     fs->phase = FS_ENDED;
+    fs_stop_serving(fs);
     store_stop(fs_store(fs));
     if (dlm_of(fs))
         dlm_abandon(dlm_of(fs));

@@ -117,7 +117,8 @@ static void name_fence_lock(struct volume *volume, const uint8_t uuid[16])
 int volume_open(struct volume *volume, struct loop *loop, struct front *front, const char *device,
                 const struct mount_options *options)
 {
-    static const struct fs_events events = {mounted, unmounted, failed, invalidate, in_use};
+    static const struct fs_events events = {mounted, unmounted, failed, invalidate,
+                                            .in_use = in_use};
     struct fs_config config = {
         .clock = &loop->clock,
         .host = volume->host,

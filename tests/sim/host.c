@@ -226,8 +226,8 @@ void hosts_init(struct world *world)
 {
     struct sim_cluster *cluster = world->cluster;
 
-    world->events =
-        (struct fs_events){mounted, unmounted, failed, invalidate, cluster->config.events->in_use};
+    world->events = (struct fs_events){mounted, unmounted, failed, invalidate,
+                                       .in_use = cluster->config.events->in_use};
     cluster->config.events = &world->events;
     sim_disk_observe(cluster->disk, write_landed, world);
     for (unsigned i = 0; i < world->host_count; i++) {

@@ -64,7 +64,7 @@ static void log_errors_only(int level, const char *line)
 
 struct sim_cluster *sim_cluster_create(const struct sim_cluster_options *options)
 {
-    static const struct fs_events events = {settled, settled, failed, invalidate, in_use};
+    static const struct fs_events events = {settled, settled, failed, invalidate, .in_use = in_use};
     struct sim_cluster *cluster = xalloc(sizeof(*cluster));
     uint64_t seed = options->seed ? options->seed : unit_seed();
 
