@@ -50,6 +50,7 @@ struct allocator {
     uint64_t spread_chunk;
 
     struct space_search *search;
+    uint64_t shortages; /* searches that have ended in ENOSPC */
 };
 
 static inline struct allocator *allocator_of(const struct txn *txn)

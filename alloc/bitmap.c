@@ -20,6 +20,7 @@ struct hint {
 struct region_hints {
     uint64_t fresh_until; /* 0: there are none */
     struct hint chunks[REGION_CHUNKS];
+    uint8_t freed[REGION_CHUNKS / 8];
 };
 
 struct region_read {
@@ -155,6 +156,24 @@ void bitmap_forget_hints(struct allocator *alloc)
         alloc->regions[region].fresh_until = 0;
     list_for_each (read, &alloc->region_reads, struct region_read, link)
         read->outdated = true;
+}
+
+void bitmap_set_freed(struct allocator *alloc, uint64_t chunk, bool freed)
+{
+    bit_assign(alloc->regions[chunk / REGION_CHUNKS].freed, chunk % REGION_CHUNKS, freed);
+}
+
+uint64_t bitmap_next_freed(const struct allocator *alloc, uint64_t chunk)
+{
+    uint64_t from = chunk % REGION_CHUNKS;
+
+    for (uint64_t region = chunk / REGION_CHUNKS; region < region_count(alloc);
+         region++, from = 0) {
+        uint64_t index = bits_find(alloc->regions[region].freed, from, REGION_CHUNKS, true);
+        if (index < REGION_CHUNKS)
+            return region * REGION_CHUNKS + index;
+    }
+    return NO_CHUNK;
 }
 
 void bitmap_cover_volume(struct allocator *alloc)

@@ -54,6 +54,12 @@ int bitmap_emptiest(struct txn *txn, uint64_t near, uint64_t *block);
  * and none of it is marked, since something else may own the rest. */
 int bitmap_give(struct txn *txn, struct run run);
 
+#define NO_CHUNK UINT64_MAX
+
+/* A mark on each chunk that has got freed blocks from this node, as a hint for discarding. */
+void bitmap_set_freed(struct allocator *alloc, uint64_t chunk, bool freed);
+uint64_t bitmap_next_freed(const struct allocator *alloc, uint64_t chunk); /* or NO_CHUNK */
+
 /* Reads a bitmap that will not be changed. */
 int bitmap_read_shared(struct txn *txn, uint64_t chunk, struct record **record);
 

@@ -105,7 +105,11 @@ static int give_first(struct txn *txn, struct record *ring, struct record *block
         TRY(txn_modify(txn, ring));
         add64(&((struct disk_free_ring *)record_data(ring))->head, 1);
     }
-    return run.blocks ? bitmap_give(txn, run) : 0;
+    if (!run.blocks)
+        return 0;
+    TRY(bitmap_give(txn, run));
+    bitmap_set_freed(allocator_of(txn), run.start / CHUNK_BLOCKS, true);
+    return 0;
 }
 
 int freelog_drain(struct txn *txn, unsigned slot)

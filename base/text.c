@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -23,6 +24,16 @@ bool has_prefix(const char *text, const char *prefix)
     return !strncmp(text, prefix, strlen(prefix));
 }
 
+char *text_unquote(char *text)
+{
+    size_t length = strlen(text);
+
+    if (length < 2 || (*text != '"' && *text != '\'') || text[length - 1] != *text)
+        return text;
+    text[length - 1] = '\0';
+    return text + 1;
+}
+
 bool parse_number(const char *text, uint64_t least, uint64_t most, uint64_t *number)
 {
     return take_digits(&text, number) && !*text && *number >= least && *number <= most;
@@ -34,7 +45,8 @@ static uint64_t parse_unit(const char *text)
     if (!*text || !strcasecmp(text, "B"))
         return 1;
     const char *unit = strchr(units, toupper((unsigned char)*text++));
-    if (!unit || (*text && strcasecmp(text, "B") != 0 && strcasecmp(text, "iB") != 0))
+    text += tolower((unsigned char)*text) == 'i';
+    if (!unit || (*text && strcasecmp(text, "B") != 0))
         return 0;
     return KIB << 10 * (unit - units);
 }
@@ -126,6 +138,30 @@ char *text_escape(const char *text)
         in += MAX(length, 1);
     }
     return escaped;
+}
+
+/* Returns 0 unless the text starts with two hexadecimal digits. */
+static char hexadecimal_byte(const char *text)
+{
+    if (!isxdigit((unsigned char)text[0]) || !isxdigit((unsigned char)text[1]))
+        return 0;
+    return (char)strtoul((char[]){text[0], text[1], '\0'}, NULL, 16);
+}
+
+char *text_unescape(char *text, const char *prefix)
+{
+    char *out = text;
+
+    for (const char *in = text; *in; out++) {
+        if (has_prefix(in, prefix) && hexadecimal_byte(in + strlen(prefix))) {
+            *out = hexadecimal_byte(in + strlen(prefix));
+            in += strlen(prefix) + 2;
+        } else {
+            *out = *in++;
+        }
+    }
+    *out = '\0';
+    return text;
 }
 
 char *text_for_markup(const char *text)

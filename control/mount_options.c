@@ -5,11 +5,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "alloc/policy.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "control/mounts.h"
+#include "device/tags.h"
 #include "fs/fs.h"
 
 static const char help[] =
@@ -19,9 +21,13 @@ static const char help[] =
     "  -n, -t TYPE  accepted for mount(8)\n"
     "      --help, --version\n"
     "\n"
-    "DEVICE is a block device, an image file or iscsi://HOST[:PORT]/IQN/LUN. OPTIONS are:\n"
-    "  ro, rw\n"
-    "  relatime, noatime   whether reading updates access times (default: relatime)\n"
+    "DEVICE is a block device, LABEL=..., UUID=..., an image or iscsi://HOST[:PORT]/IQN/LUN.\n"
+    "OPTIONS are:\n"
+    "  ro, rw, remount\n"
+    "  relatime, noatime, strictatime  when reading updates access times (default: relatime)\n"
+    "  sync, dirsync       make every change, or every change of a name, durable at once\n"
+    "  discard, nodiscard  whether to trim freed blocks in the background (default: nodiscard)\n"
+    "  errors=ACTION       on damage: continue or remount-ro (default: continue)\n"
     "  commit=SECONDS      the longest that a change waits for the disk, 1 to 3600 (default: 5)\n"
     "  syncfs              make sync(2) and syncfs(2) durable on Linux 6.18 to 7.3\n"
     "  watchdog=SECONDS    end the mount if its daemon is stuck so long; 0: never (default: 60)\n"
@@ -43,16 +49,21 @@ static const char help[] =
     "  nosuid, nodev, noexec, _netdev, nofail and fstab's other usual options\n";
 
 enum {
+    DEFAULT_COMMIT = 5,
     LOGIN_SECONDS = 2,
     SHORTEST_DISK_TIMEOUT = 5, /* outlasts a login and the default drain time after it */
     DAY_SECONDS = 86400,
 
     /* The generic flags: those that the kernel is given, those that change nothing here, and those
      * that shoal could not honour. */
-    PASSED_FLAGS =
-        MS_RDONLY | MS_NOATIME | MS_NODIRATIME | MS_NOSUID | MS_NODEV | MS_NOEXEC | MS_NOSYMFOLLOW,
+    ATIME_FLAGS = MS_NOATIME | MS_STRICTATIME,
+    PASSED_FLAGS = MS_RDONLY | ATIME_FLAGS | MS_NODIRATIME | MS_NOSUID | MS_NODEV | MS_NOEXEC |
+                   MS_NOSYMFOLLOW | MS_SYNCHRONOUS | MS_DIRSYNC,
     IGNORED_FLAGS = MS_RELATIME | MS_SILENT | MS_LAZYTIME,
-    REFUSED_FLAGS = MS_REMOUNT | MS_SYNCHRONOUS | MS_DIRSYNC | MS_STRICTATIME | MS_MANDLOCK,
+    REFUSED_FLAGS = MS_MANDLOCK,
+
+    /* As for any filesystem, a remount that does not mention these keeps them. */
+    LASTING_FLAGS = ATIME_FLAGS | MS_NODIRATIME | MS_DIRSYNC,
 
     /* The options that mean something only to mount(8) and its callers. */
     FSTAB_FLAGS = MNT_MS_NOAUTO | MNT_MS_NETDEV | MNT_MS_NOFAIL | MNT_MS_USER | MNT_MS_COMMENT |
@@ -60,6 +71,9 @@ enum {
 };
 
 #define LARGEST_CACHE (1024 * GIB)
+
+static const char *const selinux_options[SELINUX_OPTIONS] = {"context", "fscontext", "defcontext",
+                                                             "rootcontext"};
 
 /* ---- The options that every filesystem has */
 
@@ -81,6 +95,33 @@ static int refuse_value(const char *name, const char *value)
     return value ? fail(-EINVAL, "option '%s' takes no value", name) : 0;
 }
 
+/* Options that ask for what shoal does anyway. Among them are those that the mount table shows. */
+static bool is_always_so(const char *name, const char *value)
+{
+    static const char *const options[][2] = {
+        {"defaults"},
+        {"acl"},
+        {"user_xattr"},
+        {"barrier"},
+        {"barrier", "1"},
+        {"data", "ordered"},
+        {"noquota"},
+        {"seclabel"},
+        {"user_id", "0"},
+        {"group_id", "0"},
+        {"default_permissions"},
+        {"allow_other"},
+        {"blksize", "512"},
+        {"blksize", "4096"},
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(options); i++)
+        if (!strcmp(name, options[i][0]) &&
+            !strcmp(value ? value : "", options[i][1] ? options[i][1] : ""))
+            return true;
+    return false;
+}
+
 /* Returns -ENOENT, without logging, for an unknown option. */
 static int take_generic(struct mount_options *options, const char *name, const char *value)
 {
@@ -89,17 +130,17 @@ static int take_generic(struct mount_options *options, const char *name, const c
 
     if (kernel.set & REFUSED_FLAGS)
         return fail(-EINVAL, "option '%s' is not supported", name);
-    if (kernel.set & MS_RELATIME)
-        kernel.clear |= MS_NOATIME;
+    if (kernel.set & (ATIME_FLAGS | MS_RELATIME))
+        kernel.clear |= ATIME_FLAGS & ~kernel.set;
+    options->remount |= kernel.set & MS_REMOUNT;
+    options->nofail |= fstab.set & MNT_MS_NOFAIL;
     options->flags = (options->flags | (kernel.set & PASSED_FLAGS)) & ~kernel.clear;
     if ((kernel.set | kernel.clear) & PASSED_FLAGS)
         return refuse_value(name, value);
 
-    bool harmless = (kernel.set | kernel.clear) & (IGNORED_FLAGS | REFUSED_FLAGS) ||
+    bool harmless = (kernel.set | kernel.clear) & (IGNORED_FLAGS | REFUSED_FLAGS | MS_REMOUNT) ||
                     (fstab.set | fstab.clear) & FSTAB_FLAGS;
-    bool always_so =
-        !strcmp(name, "defaults") || !strcmp(name, "acl") || !strcmp(name, "user_xattr");
-    return harmless || always_so ? 0 : -ENOENT;
+    return harmless || is_always_so(name, value) ? 0 : -ENOENT;
 }
 
 /* ---- shoal's own options */
@@ -124,12 +165,36 @@ static int take_cache(struct mount_options *options, const char *value)
     return 0;
 }
 
+/* As for ext4, 0 stands for the default. */
+static int take_commit(struct mount_options *options, const char *value)
+{
+    TRY(take_seconds(&options->commit, "commit interval", value, 0, 3600));
+    if (!options->commit)
+        options->commit = DEFAULT_COMMIT;
+    return 0;
+}
+
+static int take_errors(struct mount_options *options, const char *value)
+{
+    options->errors_read_only = !strcasecmp(value, "remount-ro");
+    if (!options->errors_read_only && strcasecmp(value, "continue") != 0)
+        return fail(-EINVAL, "bad value '%s' for errors: give continue or remount-ro", value);
+    return 0;
+}
+
+/* The same text leaves the pointer as it is, so that a remount can tell what changes. */
+static int take_text(const char **option, const char *name, const char *value)
+{
+    if (!*option || strcmp(*option, value) != 0)
+        *option = value;
+    return *value ? 0 : fail(-EINVAL, "option '%s' needs a value", name);
+}
+
 static int take_fence(struct mount_options *options, const char *value)
 {
     if (strcmp(value, "auto") != 0 && strcmp(value, "manual") != 0 && !has_prefix(value, "agent:/"))
         return fail(-EINVAL, "bad fencing method '%s': give auto, manual or agent:/PATH", value);
-    options->fence = value;
-    return 0;
+    return take_text(&options->fence, "fence", value);
 }
 
 static int take_rejoin(struct mount_options *options, const char *value)
@@ -140,17 +205,13 @@ static int take_rejoin(struct mount_options *options, const char *value)
     return 0;
 }
 
-static int take_text(const char **option, const char *name, const char *value)
-{
-    *option = value;
-    return *value ? 0 : fail(-EINVAL, "option '%s' needs a value", name);
-}
-
 /* Returns -ENOENT, without logging, for an unknown option. */
 static int take_setting(struct mount_options *options, const char *name, const char *value)
 {
     if (!strcmp(name, "commit"))
-        return take_seconds(&options->commit, "commit interval", value, 1, 3600);
+        return take_commit(options, value);
+    if (!strcmp(name, "errors"))
+        return take_errors(options, value);
     if (!strcmp(name, "cache"))
         return take_cache(options, value);
     if (!strcmp(name, "disk_timeout"))
@@ -178,6 +239,9 @@ static int take_setting(struct mount_options *options, const char *name, const c
         return take_text(&options->log, name, value);
     if (!strcmp(name, "trace"))
         return take_text(&options->trace, name, value);
+    for (size_t i = 0; i < SELINUX_OPTIONS; i++)
+        if (!strcmp(name, selinux_options[i]))
+            return take_text(&options->contexts[i], name, value);
     return -ENOENT;
 }
 
@@ -186,6 +250,10 @@ static int take_option(struct mount_options *options, const char *name, const ch
 {
     if (!strcmp(name, "syncfs") || !strcmp(name, "lun_reset")) {
         *(!strcmp(name, "syncfs") ? &options->syncfs : &options->lun_reset) = true;
+        return refuse_value(name, value);
+    }
+    if (!strcmp(name, "discard") || !strcmp(name, "nodiscard")) {
+        options->discard = *name == 'd';
         return refuse_value(name, value);
     }
 
@@ -198,16 +266,21 @@ static int take_option(struct mount_options *options, const char *name, const ch
 }
 
 /* Cuts the next option off `text`, and returns its name. A value in double quotes may hold commas,
- * as for mount(8). Any other quote is part of a path: libmount would drop the options after it. */
+ * as for mount(8). A quote within a value is part of a path: libmount would drop the options after
+ * it. Returns NULL at the end. */
 static char *next_option(char **text, char **value)
 {
+    if (!*text || !*(*text += strspn(*text, ", \t")))
+        return NULL;
+
     char *rest = *text, *name;
     size_t name_length, length;
-
     if (mnt_optstr_next_option(&rest, &name, &name_length, value, &length) || length < 2 ||
         **value != '"' || (*value)[length - 1] != '"') {
         *value = strsep(text, ",");
-        return strsep(value, "=");
+        name = strsep(value, "=");
+        *value = *value ? text_unquote(*value) : NULL;
+        return name;
     }
     name[name_length] = (*value)[length - 1] = '\0';
     ++*value;
@@ -219,7 +292,7 @@ static char *next_option(char **text, char **value)
 static int mount_options_parse(struct mount_options *options, char *text, bool sloppy)
 {
     *options = (struct mount_options){
-        .commit = 5,
+        .commit = DEFAULT_COMMIT,
         .cache_bytes = 256 * MIB,
         .mechanisms = ALLOC_DEFAULT,
         .watchdog = 60,
@@ -227,14 +300,57 @@ static int mount_options_parse(struct mount_options *options, char *text, bool s
         .rejoin = true,
         .fence = "auto",
     };
-    while (text && *(text += strspn(text, ","))) {
-        char *value, *name = next_option(&text, &value);
+    for (char *name, *value; (name = next_option(&text, &value));)
         TRY(take_option(options, name, value, sloppy));
-    }
     if (options->disk_timeout && options->disk_timeout < options->drain + LOGIN_SECONDS)
         return fail(-EINVAL, "disk_timeout must be at least %d seconds longer than drain",
                     LOGIN_SECONDS);
     return 0;
+}
+
+/* The kernel cannot change dirsync. */
+static bool needs_new_mount(const struct mount_options *before, const struct mount_options *after)
+{
+    struct mount_options rest;
+
+    memcpy(&rest, after, sizeof(rest)); /* with its padding */
+    rest.flags = (before->flags & ~MS_DIRSYNC) | (after->flags & MS_DIRSYNC);
+    rest.commit = before->commit;
+    rest.wait = before->wait;
+    rest.discard = before->discard;
+    rest.errors_read_only = before->errors_read_only;
+    rest.remount = before->remount;
+    rest.nofail = before->nofail;
+    // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): both are copies of one struct
+    return memcmp(&rest, before, sizeof(rest)) != 0;
+}
+
+int mount_options_change(struct mount_options *options, char *text, bool sloppy)
+{
+    options->flags &= LASTING_FLAGS;
+    for (char *name, *value; (name = next_option(&text, &value));) {
+        struct mount_options before;
+        memcpy(&before, options, sizeof(before));
+        TRY(take_option(options, name, value, sloppy));
+        if (needs_new_mount(&before, options))
+            return fail(-EINVAL, "a remount cannot change '%s': unmount, and mount again", name);
+    }
+    return 0;
+}
+
+/* Without SELinux the kernel would refuse its options, so they are dropped, as mount(8) does. */
+char *mount_options_for_kernel(const struct mount_options *options)
+{
+    char *text = xstrdup("");
+
+    for (size_t i = 0; i < SELINUX_OPTIONS; i++) {
+        if (!options->contexts[i] || access("/sys/fs/selinux/enforce", F_OK))
+            continue;
+        char *longer = xformat("%s,%s=\"%s\"", text, selinux_options[i], options->contexts[i]);
+        free(text);
+        text = longer;
+    }
+    return text;
 }
 
 /* ---- The command line */
@@ -297,8 +413,9 @@ static int parse(struct mount_command *command, int argc, char **argv, const cha
         TRY(take_flag(command, flag, usage));
     if (argc - optind != 2)
         return fail(-EINVAL, "give a device and a directory");
-    command->device = argv[optind];
+    command->device = device_path_of(argv[optind]);
     command->directory = argv[optind + 1];
+    command->given = xstrdup(command->text ? command->text : "");
     return mount_options_parse(&command->options, command->text, command->sloppy);
 }
 
@@ -316,5 +433,7 @@ int mount_command_parse(struct mount_command *command, int argc, char **argv, co
 void mount_command_free(struct mount_command *command)
 {
     free(command->text);
-    command->text = NULL;
+    free(command->given);
+    free(command->device);
+    command->text = command->given = command->device = NULL;
 }

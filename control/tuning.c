@@ -5,12 +5,14 @@
 bool tuning_from_json(json_t *arguments, struct fs_tuning *tuning)
 {
     json_int_t bytes = -1, slots = 0, files = 0, file_size = 0, enable = 0, disable = 0;
+    int relative = false;
 
-    if (json_unpack(arguments, "{s?I s?I s?s s?I s?I s?I s?I !}", "bytes", &bytes, "slots", &slots,
-                    "label", &tuning->label, "expected_files", &files, "expected_file_size",
-                    &file_size, "enable", &enable, "disable", &disable))
+    if (json_unpack(arguments, "{s?I s?b s?I s?s s?I s?I s?I s?I !}", "bytes", &bytes, "relative",
+                    &relative, "slots", &slots, "label", &tuning->label, "expected_files", &files,
+                    "expected_file_size", &file_size, "enable", &enable, "disable", &disable))
         return false;
     tuning->grow = bytes >= 0;
+    tuning->relative = relative;
     tuning->bytes = MAX(bytes, 0);
     tuning->slots = slots;
     tuning->expected_files = files;

@@ -1,9 +1,11 @@
 #include "device/open.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "device/aio/aio.h"
 #include "device/iscsi/iscsi.h"
+#include "device/tags.h"
 
 bool device_is_url(const char *name)
 {
@@ -14,6 +16,11 @@ bool device_is_url(const char *name)
 int device_open(struct loop *loop, const char *name, const struct device_options *options,
                 struct device **device)
 {
-    return device_is_url(name) ? iscsi_device_open(loop, name, options, device)
-                               : aio_device_open(loop, name, options->read_only, device);
+    if (device_is_url(name))
+        return iscsi_device_open(loop, name, options, device);
+
+    char *path = device_path_of(name);
+    int err = aio_device_open(loop, path, options->read_only, device);
+    free(path);
+    return err;
 }

@@ -18,9 +18,9 @@ struct device_options {
 /* A URL may hold a secret until device_open has accepted it: show only `device->name`. */
 bool device_is_url(const char *name);
 
-/* `name` is a block device, an image file or iscsi://host[:port]/iqn/lun. Blocks until the
- * device is ready, for a bounded time. Logs the cause of a failure. A device does not survive a
- * fork, and an iSCSI one has the process ignore SIGPIPE. Commands fail with -ENOLINK once the
- * mount is fenced. */
+/* `name` is a block device, a tag (tags.h), an image file or iscsi://host[:port]/iqn/lun. Blocks
+ * until the device is ready, for a bounded time. Logs the cause of a failure. A device does not
+ * survive a fork, and an iSCSI one has the process ignore SIGPIPE. Commands fail with -ENOLINK once
+ * the mount is fenced. */
 int device_open(struct loop *loop, const char *name, const struct device_options *options,
                 struct device **device);

@@ -13,6 +13,7 @@ static const struct {
     const char *name;
 } names[] = {
     {FEATURE_LOCK_V2, "lock_v2"},
+    {FEATURE_INODE_FLAGS, "inode_flags"},
 };
 
 const char *feature_name(unsigned bit)

@@ -9,7 +9,8 @@
 
 /* Incompat features, which format/features.c names. Bits 0 and 63 stay unassigned, so that tests
  * have features that no version knows. */
-#define FEATURE_LOCK_V2 (UINT64_C(1) << 1) /* every mount speaks lock protocol 2 or later */
+#define FEATURE_LOCK_V2 (UINT64_C(1) << 1)     /* every mount speaks lock protocol 2 or later */
+#define FEATURE_INODE_FLAGS (UINT64_C(1) << 3) /* inodes may have USER_FLAGS and a project */
 
 /* These features leave nothing on the disk but their bit, so they can be turned off again. */
 #define REVERSIBLE_FEATURES FEATURE_LOCK_V2
@@ -17,7 +18,7 @@
 /* Features that this version knows. A volume with other incompat bits is refused, and one with
  * other ro-compat bits is mounted read-only or not at all. */
 #define KNOWN_RO_COMPAT UINT64_C(0)
-#define KNOWN_INCOMPAT FEATURE_LOCK_V2
+#define KNOWN_INCOMPAT (FEATURE_LOCK_V2 | FEATURE_INODE_FLAGS)
 
 #define BLOCK_BYTES UINT64_C(4096)
 #define MIN_VOLUME_BYTES (256 * MIB)
@@ -95,6 +96,16 @@ enum {
     SUPER_LOCAL = 1
 }; /* flag: mounted by one node at a time, without corosync */
 
+/* The end of the first sector looks like an empty DOS partition table. That makes programs which do
+ * not know shoal ask before they overwrite the disk, and gives them nothing to mount or assemble.
+ * shoal 0.1.0 leaves it zero, or as it is. */
+struct disk_guard {
+    char notice[32];
+    le32 disk_id;
+    uint8_t partitions[66];
+    uint8_t signature[2];
+};
+
 struct disk_super {
     struct record_header header;
     le32 version;
@@ -112,7 +123,8 @@ struct disk_super {
     le32 slot_count;
     le32 expected_file_size; /* for directory placement */
     le32 expected_files;     /* per directory */
-    uint8_t reserved[304];
+    uint8_t reserved[200];
+    struct disk_guard guard;
 
     /* First block of each slot's area. The checksum takes those past `slot_count` as zero, so the
      * next slot's start can be written ahead, and then any change is a write of the first sector
@@ -450,6 +462,15 @@ struct disk_extent {
 enum inode_flag {
     INODE_INDEXED = 1,    /* a directory with a KEY_HASH item for each entry */
     INODE_TRUNCATING = 2, /* a file whose extents past its size are left from a truncation */
+
+    /* With FEATURE_INODE_FLAGS, for files and directories. chattr(1) describes them. */
+    INODE_IMMUTABLE = 4,
+    INODE_APPEND = 8,
+    INODE_NODUMP = 16,
+    INODE_NOATIME = 32,
+    INODE_PROJECT_INHERIT = 64, /* only for a directory */
+    USER_FLAGS =
+        INODE_IMMUTABLE | INODE_APPEND | INODE_NODUMP | INODE_NOATIME | INODE_PROJECT_INHERIT,
 };
 
 /* Up to this many entries, a search in order costs about what the index would, and takes half the
@@ -487,7 +508,8 @@ struct disk_inode {
             le16 last_slot;
         } directory;
     };
-    uint8_t reserved[14];
+    uint8_t reserved[10];
+    le32 project; /* 0 without FEATURE_INODE_FLAGS */
 };
 
 #define INODE_NODE_OFFSET sizeof(struct disk_inode)

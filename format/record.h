@@ -38,6 +38,9 @@ const char *record_verify_content(const struct geometry *geometry, const void *r
 /* Whether the tree of a file with that mode may have items of that type. */
 bool file_may_hold(unsigned mode, enum key_type type);
 
+/* The flags that an inode with that mode may have. */
+unsigned inode_flags_allowed(const struct geometry *geometry, unsigned mode);
+
 /* "inode", "bitmap" and so on. */
 const char *record_kind(enum record_magic magic);
 

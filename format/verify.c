@@ -174,14 +174,24 @@ static const char *verify_node(const struct geometry *geometry, const struct rec
     return NULL;
 }
 
+unsigned inode_flags_allowed(const struct geometry *geometry, unsigned mode)
+{
+    unsigned user = geometry->features & FEATURE_INODE_FLAGS ? USER_FLAGS : 0;
+
+    if (S_ISDIR(mode))
+        return INODE_INDEXED | user;
+    return S_ISREG(mode) ? INODE_TRUNCATING | (user & ~INODE_PROJECT_INHERIT) : 0;
+}
+
 static const char *verify_inode(const struct geometry *geometry, const struct disk_inode *inode)
 {
     unsigned mode = get32(inode->mode);
-    unsigned known_flags = S_ISDIR(mode) ? INODE_INDEXED : S_ISREG(mode) ? INODE_TRUNCATING : 0;
     uint64_t size = get64(inode->size);
 
     REQUIRE(keys_of_file(mode) && !(mode & ~(S_IFMT | ALLPERMS)), "bad mode");
-    REQUIRE(!(get32(inode->flags) & ~known_flags), "unknown flags");
+    REQUIRE(!(get32(inode->flags) & ~inode_flags_allowed(geometry, mode)), "unknown flags");
+    REQUIRE(!get32(inode->project) || geometry->features & FEATURE_INODE_FLAGS,
+            "a project without the feature");
     REQUIRE(get32(inode->generation), "no generation");
     REQUIRE(get32(inode->nlink) <= MAX_LINKS, "too many links");
     REQUIRE(S_ISLNK(mode) ? size && size <= MAX_TARGET_BYTES : size <= MAX_FILE_BYTES, "bad size");

@@ -3,7 +3,9 @@
 
 #include "alloc/freelog.h"
 #include "alloc/search.h"
+#include "base/log.h"
 #include "format/superblock.h"
+#include "fs/admin/discard.h"
 #include "fs/admin/peek.h"
 #include "fs/admin/request.h"
 #include "fs/dir/orphan.h"
@@ -33,6 +35,17 @@ static void store_checkpointed(struct store *store)
         return;
     freelog_checkpointed(&fs->alloc);
     reaper_checkpointed(fs);
+    discard_later(fs);
+}
+
+static void store_damaged(struct store *store)
+{
+    struct fs *fs = fs_of_store(store);
+
+    if (!fs->options.errors_read_only || fs_is_read_only(fs))
+        return;
+    log_error("%s is read-only from now on, as errors=remount-ro asks", fs->config.device->name);
+    fs->options.read_only = true;
 }
 
 static void store_failed(struct store *store, int err)
@@ -47,7 +60,8 @@ static uint64_t start_writeback(struct txn *txn)
 
 struct fs *fs_mount(const struct fs_config *config)
 {
-    static const struct store_events events = {store_dirtied, store_checkpointed, store_failed};
+    static const struct store_events events = {store_dirtied, store_checkpointed, store_damaged,
+                                               store_failed};
     static const struct space_search_ops search_ops = {start_writeback, writeback_await,
                                                        reaper_await_idle, FS_USE_LINGERS};
     struct fs *fs = xalloc(sizeof(*fs));
@@ -71,6 +85,8 @@ struct fs *fs_mount(const struct fs_config *config)
     reaper_init(fs);
     peek_init(fs);
     list_init(&fs->admin_tasks);
+    list_init(&fs->admin_waiters);
+    discarder_init(fs);
     mount_begin(fs);
     return fs;
 }
@@ -80,6 +96,7 @@ void fs_destroy(struct fs *fs)
     fs->phase = FS_ENDED;
     store_stop(fs_store(fs));
     admin_tasks_destroy(fs);
+    discarder_destroy(fs);
     if (dlm_of(fs))
         dlm_destroy(dlm_of(fs));
     mount_destroy(fs);
@@ -144,5 +161,7 @@ struct fs_stats fs_stats(const struct fs *fs)
         .commits = store->journal.commits,
         .checkpoints = store->journal.checkpoints,
         .retries = store->retries,
+        .damage = store->damage,
+        .shortages = fs->alloc.shortages,
     };
 }

@@ -138,6 +138,8 @@ struct fs_stats {
     uint64_t metadata_bytes, data_bytes, dirty_data_bytes; /* in the cache */
     uint64_t records, cache_hits, cache_misses, evictions;
     uint64_t commits, checkpoints, retries;
+    uint64_t damage;    /* reports of a damaged record */
+    uint64_t shortages; /* calls that have been refused for lack of space */
 };
 
 struct fs_stats fs_stats(const struct fs *fs);
@@ -155,6 +157,8 @@ struct fs_ref fs_root(const struct fs *fs);
 
 struct fs_attr {
     struct stat st;
+    struct timespec birth;
+    uint32_t flags, project; /* fs/fileattr.h */
     uint32_t generation;
     uint32_t group_generation; /* for fs/merge.h */
     bool contended;            /* another node has lately taken it from this one */
@@ -365,6 +369,10 @@ int fs_sync(struct txn *txn, struct fs_ref ref, struct fs_sync *sync);
 /* Makes all that this node has changed durable. Takes no lock, and the operation may be
  * `leaseless`. */
 int fs_sync_volume(struct txn *txn, struct fs_sync *sync);
+
+/* Like fs_sync_volume, but leaves file data that has not been written back. `sequence` starts at 0.
+ */
+int fs_commit(struct txn *txn, uint64_t *sequence);
 
 /* ---- Extended attributes
  *

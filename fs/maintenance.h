@@ -20,8 +20,8 @@ const struct disk_super *fs_super(const struct fs *fs);
 /* Zero or NULL leaves a setting as it is. */
 struct fs_tuning {
     struct fs_request request;
-    bool grow;
-    uint64_t bytes; /* to grow to; 0 for the whole device */
+    bool grow, relative;
+    uint64_t bytes; /* to grow to, or by if `relative`; 0 for the whole device */
     unsigned slots;
     const char *label;
     uint32_t expected_files, expected_file_size;
@@ -36,7 +36,9 @@ void fs_tune(struct fs *fs, struct fs_tuning *tuning);
 
 struct fs_trimming {
     struct fs_request request;
-    uint64_t minimum; /* bytes; shorter free runs are passed over */
+    uint64_t minimum;  /* bytes; shorter free runs are passed over */
+    uint64_t from, to; /* in blocks; `to` is 0 for the volume's end */
+    bool only_freed;   /* only the chunks where this node has freed blocks since it last did this */
 
     uint64_t bytes, discards, damaged_bitmaps; /* results; they start at 0 */
 };

@@ -6,6 +6,7 @@
 
 #include "alloc/alloc.h"
 #include "fs/fs.h"
+#include "fs/options.h"
 
 enum fs_phase {
     FS_MOUNTING,
@@ -19,6 +20,8 @@ enum fs_phase {
 struct fs {
     struct allocator alloc; /* with the store in it */
     struct fs_config config;
+    struct fs_options options;
+    uint64_t agreed_features; /* that every mount is known to have heard of */
     uint64_t incarnation;
     enum fs_phase phase;
     bool has_mounted, has_stopped; /* `mounted` and `stopping` have been reported */
@@ -49,7 +52,8 @@ struct fs {
     struct mount *mount;
 
     struct peek *peek;
-    struct list admin_tasks;
+    struct discarder *discarder;
+    struct list admin_tasks, admin_waiters;
 };
 
 static inline struct store *fs_store(struct fs *fs)
@@ -81,6 +85,12 @@ static inline void fs_stop_serving(struct fs *fs)
     store_renew_disk_lease(fs_store(fs), 0);
     if (fs->config.events->stopping)
         fs->config.events->stopping(fs->config.context);
+}
+
+/* Whether changes are refused. Only with `config.read_only` is there no background work either. */
+static inline bool fs_is_read_only(const struct fs *fs)
+{
+    return fs->config.read_only || fs->options.read_only;
 }
 
 /* Stops the mount for good, as if it had crashed. The cause has been logged. Not within a run. */

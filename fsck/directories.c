@@ -189,5 +189,5 @@ void finish_directory(struct check *check, struct object *directory)
     flat_destroy(&index);
     inode->size = to_le64(count);
     inode->directory.next_cookie = to_le64(FIRST_COOKIE + count);
-    inode->flags = to_le32(indexed ? INODE_INDEXED : 0);
+    inode->flags = to_le32((get32(inode->flags) & ~INODE_INDEXED) | (indexed ? INODE_INDEXED : 0));
 }

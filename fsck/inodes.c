@@ -83,6 +83,9 @@ static bool fix_record(const struct check *check, struct object *object)
     /* The owner or the contents may be wrong now, so the file loses its setuid and setgid bits. */
     if (!S_ISDIR(mode_of(object)))
         inode->mode = to_le32(mode_of(object) & ~(S_ISUID | S_ISGID));
+    inode->flags = to_le32(get32(inode->flags) & inode_flags_allowed(geometry, mode_of(object)));
+    if (!(geometry->features & FEATURE_INODE_FLAGS))
+        inode->project = to_le32(0);
     if (!record_verify_content(geometry, inode))
         return true;
     memset(record_node(inode), 0, record_node_size(inode, geometry->inode_size));

@@ -11,6 +11,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "device/tags.h"
 #include "format/features.h"
 #include "mkfs/mkfs.h"
 
@@ -46,7 +47,8 @@ enum {
 struct mkfs_command {
     struct mkfs_options options;
     struct device_options device_options;
-    const char *device, *mode;
+    char *device;
+    const char *mode;
     uuid_t uuid;
     bool dry_run, quiet;
 };
@@ -128,8 +130,10 @@ static int parse(struct mkfs_command *command, int argc, char **argv)
         return fail(-EINVAL, "no device was given");
     if (argc - optind > 2)
         return fail(-EINVAL, "too many arguments");
-    command->device = argv[optind];
-    return argv[optind + 1] ? take_size(argv[optind + 1], "size", &command->options.bytes) : 0;
+    if (argv[optind + 1])
+        TRY(take_size(argv[optind + 1], "size", &command->options.bytes));
+    command->device = device_path_of(argv[optind]);
+    return 0;
 }
 
 /* `super` is NULL if nothing was written. */
@@ -230,5 +234,6 @@ int main(int argc, char **argv)
     command.options.local = command.mode ? !strcmp(command.mode, "local") : image;
     int err =
         image && !status.st_size ? format_new_image(&command, missing) : format_device(&command);
+    free(command.device);
     return err ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -96,6 +96,7 @@ struct record *cache_add(struct store *store, struct lock_cache *lock_cache, uns
         .size = size,
     };
     hash_insert(&cache->records, &record->by_address, id->address);
+    lock_cache->store = store;
     list_append(&lock_cache->records, &record->lock_link);
     enlist(cache, record, state);
     cache->bytes += sizeof(*record) + size;

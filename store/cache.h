@@ -21,6 +21,7 @@ enum record_state {
 /* What the store keeps for one lock. */
 struct lock_cache {
     struct lock *lock;
+    struct store *store; /* once it has had a record */
     struct list records, fetches;
 
     /* `touched` has the sub-locks changed by commits up to `touched_sequence`, unless the journal's

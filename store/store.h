@@ -15,6 +15,7 @@
 struct store_events {
     void (*dirtied)(struct store *store);      /* there is something to commit */
     void (*checkpointed)(struct store *store); /* the journal's tail has moved */
+    void (*damaged)(struct store *store);      /* a record, as logged; perhaps within a run */
     void (*failed)(struct store *store, int err);
 };
 
@@ -34,6 +35,7 @@ struct store {
     uint64_t disk_lease; /* until when the disk heartbeat keeps foreign mounts from fencing us */
     uint64_t long_walk;  /* work after which a walk prefetches (see prefetch.h) */
     uint64_t retries;
+    uint64_t damage;      /* reports of it */
     uint64_t most_wasted; /* by any operation (see struct op) */
     bool stopped;
 };

@@ -64,7 +64,8 @@ int txn_lock_set(struct txn *txn, struct lock *lock, const struct lock_set *need
     return lock_acquire_set(&txn->op->locker, lock, need, mode, opportunistic) ? 0 : block(txn);
 }
 
-static void report(enum record_magic magic, uint64_t address, uint64_t owner, const char *fault)
+static void report(struct store *store, enum record_magic magic, uint64_t address, uint64_t owner,
+                   const char *fault)
 {
     const char *owner_kind = magic == MAGIC_INODE || magic == MAGIC_GROUP ? "inode"
                              : magic == MAGIC_BITMAP                      ? "chunk"
@@ -73,6 +74,8 @@ static void report(enum record_magic magic, uint64_t address, uint64_t owner, co
 
     log_error("damaged %s at byte %" PRIu64 " (%s %" PRIu64 "): %s; run fsck.shoal",
               record_kind(magic), address, owner_kind, owner, fault);
+    store->damage++;
+    store->events->damaged(store);
 }
 
 void log_damage(const struct record *record, const char *format, ...)
@@ -83,8 +86,8 @@ void log_damage(const struct record *record, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(fault, sizeof(fault), format, arguments);
     va_end(arguments);
-    report(get32(record_header(record)->magic), record_address(record), record_owner(record),
-           fault);
+    report(record->lock_cache->store, get32(record_header(record)->magic), record_address(record),
+           record_owner(record), fault);
 }
 
 struct record *txn_cached(struct txn *txn, const struct record_id *id)
@@ -127,12 +130,13 @@ static struct bad_record *known_bad(const struct store *store, const struct reco
     return bad->id.magic == id->magic && bad->id.owner == id->owner ? bad : NULL;
 }
 
-static int report_bad(const struct store *store, const struct record_id *id)
+static int report_bad(struct store *store, const struct record_id *id)
 {
     struct bad_record *bad = known_bad(store, id);
 
     if (!bad || !bad->reported)
-        report(id->magic, id->address, id->owner, bad ? bad->fault : "something else is there");
+        report(store, id->magic, id->address, id->owner,
+               bad ? bad->fault : "something else is there");
     if (bad) {
         bad->reported = true;
         cache_find(store, id->address)->tick = store->cache.tick;

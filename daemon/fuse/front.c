@@ -108,6 +108,12 @@ bool front_connected(const struct front *front)
     return front->channel.connected;
 }
 
+void front_set_sync(struct front *front, bool sync, bool dirsync)
+{
+    front->handlers.requests.sync = sync;
+    front->handlers.requests.dirsync = sync || dirsync;
+}
+
 bool front_receives_syncfs(const struct front *front)
 {
     return front->is_fuseblk || front->channel.flags & FUSE_HAS_SYNCFS;

@@ -46,6 +46,9 @@ int front_connect(struct front *front, dev_t dev);
 /* True until the kernel has unmounted, or the connection has been aborted. */
 bool front_connected(const struct front *front);
 
+/* The mount options of those names. May be called at any time. */
+void front_set_sync(struct front *front, bool sync, bool dirsync);
+
 /* Whether syncfs(2) and sync(2) reach the daemon, and so make anything durable. */
 bool front_receives_syncfs(const struct front *front);
 

@@ -85,26 +85,29 @@ int mountpoint_prepare(const char *directory, const char *device, struct place *
 }
 
 static int mount_as(const char *type, const char *source, const struct place *place, int fuse_fd,
-                    unsigned long flags)
+                    const struct mount_options *options)
 {
-    char options[128];
+    char *more = mount_options_for_kernel(options);
+    char *data = xformat("fd=%d,rootmode=%o,user_id=0,group_id=0,default_permissions,allow_other%s",
+                         fuse_fd, S_IFDIR, more);
+    int err = mount(source, place->path, type, options->flags, data)
+                  ? fail(-errno, "cannot mount on %s: %m", place->path)
+                  : 0;
 
-    snprintf(options, sizeof(options),
-             "fd=%d,rootmode=%o,user_id=0,group_id=0,default_permissions,allow_other", fuse_fd,
-             S_IFDIR);
-    if (mount(source, place->path, type, flags, options))
-        return fail(-errno, "cannot mount on %s: %m", place->path);
-    return 0;
+    free(data);
+    free(more);
+    return err;
 }
 
 /* The volume's own device will not do: it may be an image or a URL, and the kernel would open it
  * exclusively and treat two mounts of it as one. */
-static int mount_as_fuseblk(const struct place *place, int fuse_fd, unsigned long flags)
+static int mount_as_fuseblk(const struct place *place, int fuse_fd,
+                            const struct mount_options *options)
 {
     struct loop_device device;
 
     TRY(loop_device_create(&device));
-    int err = mount_as(SYNCFS_MOUNT_TYPE, device.path, place, fuse_fd, flags);
+    int err = mount_as(SYNCFS_MOUNT_TYPE, device.path, place, fuse_fd, options);
     close(device.fd);
     return err;
 }
@@ -124,8 +127,8 @@ int mountpoint_attach(struct place *place, const char *device, int fuse_fd,
     struct place mounted;
 
     TRY(options->syncfs && fuseblk_gets_syncfs()
-            ? mount_as_fuseblk(place, fuse_fd, options->flags)
-            : mount_as(MOUNT_TYPE, device, place, fuse_fd, options->flags));
+            ? mount_as_fuseblk(place, fuse_fd, options)
+            : mount_as(MOUNT_TYPE, device, place, fuse_fd, options));
 
     int err = place_identify(place->path, &mounted);
     if (err)

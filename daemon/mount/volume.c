@@ -115,7 +115,7 @@ static void name_fence_lock(struct volume *volume, const uint8_t uuid[16])
 }
 
 int volume_open(struct volume *volume, struct loop *loop, struct front *front, const char *device,
-                const struct mount_options *options)
+                struct mount_options *options)
 {
     static const struct fs_events events = {mounted, unmounted, failed, invalidate,
                                             .in_use = in_use};
@@ -123,15 +123,13 @@ int volume_open(struct volume *volume, struct loop *loop, struct front *front, c
         .clock = &loop->clock,
         .host = volume->host,
         .read_only = options->flags & MS_RDONLY,
-        .relatime = !(options->flags & (MS_NOATIME | MS_RDONLY)),
-        .commit_interval = options->commit * SECOND,
         .cache_bytes = options->cache_bytes,
         .mechanisms = options->mechanisms,
         .events = &events,
         .context = volume,
     };
 
-    *volume = (struct volume){.loop = loop, .front = front};
+    *volume = (struct volume){.loop = loop, .front = front, .options = options};
     gethostname(volume->host, sizeof(volume->host) - 1);
     TRY(open_device(volume, device, options, &config.super));
     if (volume->local)
@@ -148,6 +146,7 @@ int volume_open(struct volume *volume, struct loop *loop, struct front *front, c
     config.cluster = transport_cluster_name(volume->transport);
     volume->fs = fs_mount(&config);
     front_bind(front, volume->fs);
+    volume_apply_options(volume);
     return 0;
 }
 

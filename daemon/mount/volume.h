@@ -30,7 +30,8 @@ struct volume {
 
     struct loop *loop;
     struct front *front;
-    struct device *device; /* these five are NULL after volume_close */
+    struct mount_options *options; /* which a remount changes */
+    struct device *device;         /* these five are NULL after volume_close */
     struct fence *fence;
     struct transport *transport;
     struct fs *fs;
@@ -43,7 +44,10 @@ struct volume {
 /* Opens the device and starts to mount. Logs the cause of a failure. volume_close follows
  * either way. */
 int volume_open(struct volume *volume, struct loop *loop, struct front *front, const char *device,
-                const struct mount_options *options);
+                struct mount_options *options);
+
+/* Puts into effect those of `options` that a remount can change. */
+void volume_apply_options(struct volume *volume);
 
 void volume_unmount(struct volume *volume);
 

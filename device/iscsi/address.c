@@ -43,9 +43,13 @@ static bool is_name(const char *text)
 
 static int parse_portal(char *text, struct iscsi_address *address)
 {
-    char *host = text, *port = text;
-    uint64_t number = DEFAULT_PORT;
+    char *host = text, *port = text, *group_tag = strrchr(text, ',');
+    uint64_t number;
 
+    /* Discovery prints the portal group's tag behind the port. A login does not need it. */
+    if (group_tag && parse_number(group_tag + 1, 0, UINT16_MAX, &number))
+        *group_tag = '\0';
+    number = DEFAULT_PORT;
     if (*text == '[') {
         host = ++port;
         strsep(&port, "]");
@@ -69,7 +73,9 @@ static int parse_path(char *text, struct iscsi_address *address)
     uint64_t lun;
 
     TRY(parse_portal(portal, address));
-    if (!target || !is_name(target))
+    for (size_t length = text ? strlen(text) : 0; length && text[length - 1] == '/';)
+        text[--length] = '\0';
+    if (!target || !is_name(text_unescape(target, "%")))
         return fail(-EINVAL, "the iSCSI URL has no valid target name: the form is " URL_FORM);
     if (!text || !parse_number(text, 0, HIGHEST_LUN, &lun))
         return fail(-EINVAL, "the iSCSI URL must end in a LUN from 0 to %d: the form is " URL_FORM,
@@ -101,16 +107,6 @@ static char *trim(char *text)
     return text + strspn(text, " \t");
 }
 
-static char *unquote(char *text)
-{
-    size_t length = strlen(text);
-
-    if (length < 2 || (*text != '"' && *text != '\'') || text[length - 1] != *text)
-        return text;
-    text[length - 1] = '\0';
-    return text + 1;
-}
-
 /* Returns what is wrong with the line, or NULL. `settings` ends with a NULL key. */
 static const char *parse_line(char *line, const struct iscsi_setting *settings)
 {
@@ -120,7 +116,7 @@ static const char *parse_line(char *line, const struct iscsi_setting *settings)
     const char *key = trim(strsep(&line, "="));
     for (; line && settings->key; settings++)
         if (!strcasecmp(key, settings->key))
-            return copy_text(settings->value, unquote(trim(line)))
+            return copy_text(settings->value, text_unquote(trim(line)))
                        ? NULL
                        : "the value is longer than 255 bytes";
     return "expected username, password, target_username or target_password, then = and a value";
@@ -216,10 +212,13 @@ int iscsi_address_parse(const char *url, const struct device_options *options,
 {
     *address = (struct iscsi_address){0};
     TRY(parse_url(url, address));
-    if (options->initiator)
-        copy_text(address->initiator, options->initiator);
-    else
+    if (options->initiator) {
+        char *name = xstrdup(options->initiator);
+        copy_text(address->initiator, text_unquote(name));
+        free(name);
+    } else {
         find_host_initiator(address->initiator);
+    }
     if (!is_name(address->initiator))
         return fail(-EINVAL, "the initiator name '%s' must have 1 to %d bytes and no spaces",
                     address->initiator, LONGEST_NAME);

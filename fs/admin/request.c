@@ -13,6 +13,7 @@ static struct admin_task *admin_of(struct task *task)
 static void free_task(struct admin_task *admin)
 {
     list_remove(&admin->link);
+    store_wake(fs_store(admin->fs), &admin->fs->admin_waiters);
     task_destroy(&admin->task);
     free(admin);
 }

@@ -17,8 +17,9 @@ struct trimmer {
     struct admin_task admin;
     struct fs_trimming *trimming;
     bool announced;
-    uint64_t beat;  /* that carries the announcement */
-    struct run run; /* being discarded; else empty, and where to look next */
+    uint64_t beat;      /* that carries the announcement */
+    struct run run;     /* being discarded; else empty, and where to look next */
+    uint64_t chunk_end; /* with `only_freed`: of the chunk being trimmed */
 };
 
 /* The steps, in order. */
@@ -34,13 +35,18 @@ static int announce(struct task *task, struct txn *txn)
     struct trimmer *trimmer = trimmer_of(task);
     struct fs *fs = fs_of(txn);
 
-    if (fs->config.read_only)
+    if (fs_is_read_only(fs))
         return admin_fail(task, -EROFS, "this mount is read-only");
     if (fs->config.device->discard_limit < BLOCK_BYTES)
         return admin_fail(task, -EOPNOTSUPP, "the device does not support discarding");
-    list_for_each (other, &fs->admin_tasks, struct admin_task, link)
-        if (other->end == trimmer->admin.end && trimmer_of(&other->task)->announced)
-            return admin_fail(task, -EBUSY, "this node is trimming already");
+    list_for_each (other, &fs->admin_tasks, struct admin_task, link) {
+        if (other->end != trimmer->admin.end || !other->request ||
+            !trimmer_of(&other->task)->announced)
+            continue;
+        if (trimmer_of(&other->task)->trimming->only_freed) /* which nobody asked for */
+            return task_after_pause(task, POLL, announce);
+        return admin_fail(task, -EBUSY, "this node is trimming already");
+    }
     trimmer->announced = true;
     heartbeat_set_discard_drain(fs, fs->config.device->discard_drain);
     trimmer->beat = heartbeat_publish(fs);
@@ -80,19 +86,39 @@ static int find_run(struct trimmer *trimmer, struct txn *txn)
     return 0;
 }
 
+/* A chunk counts as trimmed from when the trim enters it, so that later frees mark it again. */
+static void skip_to_freed_chunk(struct trimmer *trimmer, struct allocator *alloc)
+{
+    if (trimmer->run.start < trimmer->chunk_end)
+        return;
+    uint64_t chunk = bitmap_next_freed(alloc, trimmer->run.start / CHUNK_BLOCKS);
+    if (chunk == NO_CHUNK) {
+        trimmer->run.start = alloc->open_blocks;
+        return;
+    }
+    bitmap_set_freed(alloc, chunk, false);
+    trimmer->run.start = chunk * CHUNK_BLOCKS;
+    trimmer->chunk_end = trimmer->run.start + CHUNK_BLOCKS;
+}
+
 static int discard(struct task *task, struct txn *txn)
 {
     struct trimmer *trimmer = trimmer_of(task);
     struct allocator *alloc = allocator_of(txn);
     struct run *run = &trimmer->run;
+    uint64_t to =
+        MIN(trimmer->trimming->to ? trimmer->trimming->to : UINT64_MAX, alloc->open_blocks);
 
     TRY(admin_io_result(task, "discard"));
-    if (run->start >= alloc->open_blocks)
+    if (trimmer->trimming->only_freed)
+        skip_to_freed_chunk(trimmer, alloc);
+    if (run->start >= to)
         return 0;
-    TRY(admin_progress(task, "blocks", run->start, alloc->open_blocks));
+    TRY(admin_progress(task, "blocks", run->start, to));
     TRY(find_run(trimmer, txn));
-    if (!run->blocks)
+    if (!run->blocks || run->start >= to)
         return OP_MORE;
+    run->blocks = MIN(run->blocks, to - run->start);
     run->blocks = MIN(run->blocks, txn->store->device->discard_limit / BLOCK_BYTES);
     bitmap_withhold(alloc, run->start / CHUNK_BLOCKS);
     batch_discard(&task->batch, run->start * BLOCK_BYTES, run->blocks * BLOCK_BYTES);
@@ -143,4 +169,5 @@ void fs_trim(struct fs *fs, struct fs_trimming *trimming)
         admin_start(fs, &trimming->request, sizeof(*trimmer), 0, announce, end);
 
     trimmer->trimming = trimming;
+    trimmer->run.start = trimming->from;
 }

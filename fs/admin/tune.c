@@ -100,7 +100,7 @@ static int lock(struct task *task, struct txn *txn)
     struct tuner *tuner = tuner_of(task);
     struct fs *fs = fs_of(txn);
 
-    if (fs->config.read_only)
+    if (fs_is_read_only(fs))
         return admin_fail(task, -EROFS, "this mount is read-only");
     TRY(mount_lock_take(txn));
     tuner->locked = true;
@@ -115,6 +115,8 @@ static int plan_size(struct tuner *tuner)
     uint64_t bytes = tuner->tuning->bytes, device = tuner->admin.fs->config.device->size;
     struct geometry before = super_geometry(&tuner->next), after = before;
 
+    if (tuner->tuning->relative)
+        bytes += before.blocks * BLOCK_BYTES;
     if (bytes > device)
         return admin_fail(task, -ENOSPC, "the device has only %s (%" PRIu64 " bytes)",
                           size_text(device).text, device);
@@ -187,7 +189,7 @@ static int carry_out(struct tuner *tuner)
     const struct disk_super *before = &tuner->tuning->before;
 
     if (get64(tuner->next.blocks) > get64(before->blocks)) {
-        heartbeat_set_growing(tuner->admin.fs, true);
+        heartbeat_set_flag(tuner->admin.fs, SLOT_GROWING, true);
         heartbeat_publish(tuner->admin.fs);
         return begin_polling(tuner, check_sizes);
     }
@@ -270,7 +272,7 @@ static int check_sizes(struct task *task, struct txn *txn)
     }
     if (undecided >= 0)
         return poll_again(tuner, undecided, "nothing has been changed");
-    heartbeat_set_growing(fs_of(txn), false);
+    heartbeat_set_flag(fs_of(txn), SLOT_GROWING, false);
 
     /* A size is never lowered, so make sure that this one still holds. */
     batch_read(&task->batch, (blocks - 1) * BLOCK_BYTES, task->buffer, BLOCK_BYTES);
@@ -429,7 +431,7 @@ static void end(struct task *task)
     /* Nobody knows which superblock the disk has now. Recovery settles that. */
     if (tuner->in_doubt && !fs_store(fs)->stopped)
         fs_fail(fs, fail(-EIO, "%s: %s", fs->config.device->name, tuner->admin.request->cause));
-    heartbeat_set_growing(fs, false);
+    heartbeat_set_flag(fs, SLOT_GROWING, false);
     mount_lock_release(fs);
 }
 

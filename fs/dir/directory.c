@@ -235,6 +235,7 @@ static int count_change(struct inode *directory, int entries, int subdirectories
     struct disk_inode *disk = directory->disk;
     int64_t links = (int64_t)get32(disk->nlink) + subdirectories;
 
+    TRY(inode_refuse(directory, entries > 0 ? INODE_IMMUTABLE : PROTECTING_FLAGS));
     if (links > MAX_LINKS)
         return -EMLINK;
     if (links < 2 || (entries < 0 && !get64(disk->size)))
@@ -243,6 +244,13 @@ static int count_change(struct inode *directory, int entries, int subdirectories
     add64(&disk->size, entries);
     disk->nlink = to_le32(links);
     return 0;
+}
+
+static int check_project(const struct inode *directory, const struct inode *child)
+{
+    bool foreign = get32(child->disk->project) != get32(directory->disk->project);
+
+    return foreign && inode_has_flag(directory, INODE_PROJECT_INHERIT) ? -EXDEV : 0;
 }
 
 static bool is_legal(const char *name, size_t length)
@@ -261,6 +269,7 @@ int directory_add(struct inode *directory, const char *name, const struct inode 
     if (cookie == KEY_NUMBER_MAX)
         return -ENOSPC;
     TRY(count_change(directory, 1, S_ISDIR(inode_mode(child))));
+    TRY(check_project(directory, child));
     directory->disk->directory.next_cookie = to_le64(cookie + 1);
     TRY(put_entry(directory, cookie, name, length, child));
     if (inode_has_flag(directory, INODE_INDEXED))
@@ -283,6 +292,7 @@ int directory_replace(struct inode *directory, const char *name, const struct di
                       const struct inode *child)
 {
     TRY(count_change(directory, 0, S_ISDIR(inode_mode(child)) - (entry->type == DT_DIR)));
+    TRY(check_project(directory, child));
     return put_entry(directory, entry->cookie, name, strlen(name), child);
 }
 
@@ -290,6 +300,7 @@ int drop_link(struct inode *inode, uint64_t *orphan)
 {
     uint32_t links = S_ISDIR(inode_mode(inode)) ? 0 : get32(inode->disk->nlink) - 1;
 
+    TRY(inode_refuse(inode, PROTECTING_FLAGS));
     TRY(inode_touch(inode, TOUCH_CHANGE));
     inode->disk->nlink = to_le32(links);
     *orphan = links ? 0 : inode->ino;

@@ -62,6 +62,16 @@ static int check_new(const struct fs_new *new)
     }
 }
 
+static void inherit_fileattr(struct inode *child, const struct inode *directory)
+{
+    unsigned allowed = inode_flags_allowed(&child->tree.txn->store->geometry, inode_mode(child));
+
+    child->disk->flags =
+        to_le32(get32(directory->disk->flags) & allowed & USER_FLAGS & ~PROTECTING_FLAGS);
+    if (inode_has_flag(directory, INODE_PROJECT_INHERIT))
+        child->disk->project = directory->disk->project;
+}
+
 static int fill_in(struct inode *child, const struct inode *directory, const struct fs_new *new)
 {
     struct disk_inode *disk = child->disk;
@@ -72,6 +82,7 @@ static int fill_in(struct inode *child, const struct inode *directory, const str
     disk->uid = to_le32(new->uid);
     disk->gid = inherits_group ? directory->disk->gid : to_le32(new->gid);
     disk->nlink = to_le32(S_ISDIR(mode) ? 2 : 1);
+    inherit_fileattr(child, directory);
     inode_renew_generation(child);
     TRY(inode_touch(child, TOUCH_ALL));
 
@@ -93,6 +104,7 @@ static int make_child(struct inode *directory, const struct fs_new *new, struct 
     struct txn *txn = directory->tree.txn;
     struct record *record;
 
+    TRY(inode_refuse(directory, INODE_IMMUTABLE));
     TRY(place_inode(txn, directory->tree.root, S_ISDIR(new->mode), &record));
     inode_wrap(txn, record, child);
     TRY(fill_in(child, directory, new));
@@ -130,6 +142,7 @@ int fs_create_unnamed(struct txn *txn, struct fs_ref dir, const struct fs_new *n
 static int add_link(struct inode *directory, const char *name, struct inode *child,
                     struct fs_attr *attr)
 {
+    TRY(inode_refuse(child, PROTECTING_FLAGS));
     if (get32(child->disk->nlink) == MAX_LINKS)
         return -EMLINK;
     TRY(inode_touch(child, TOUCH_CHANGE));

@@ -75,6 +75,7 @@ static int check_no_loop(const struct side *mover, const struct inode *destinati
 
 static int move_child(struct side *from, struct side *to)
 {
+    TRY(inode_refuse(&from->child, PROTECTING_FLAGS));
     TRY(inode_touch(&from->child, TOUCH_CHANGE));
     if (is_directory(from))
         from->child.disk->directory.parent = to_le64(to->directory.ino);

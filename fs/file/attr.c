@@ -45,6 +45,9 @@ void inode_describe(const struct inode *inode, struct fs_attr *attr)
                 .st_mtim = inode_time(inode, TIME_MODIFY),
                 .st_ctim = inode_time(inode, TIME_CHANGE),
             },
+        .birth = inode_time(inode, TIME_BIRTH),
+        .flags = get32(disk->flags) & USER_FLAGS,
+        .project = get32(disk->project),
         .generation = get32(disk->generation),
         .group_generation = record->seed,
         .contended = sublock_contended(record_lock(record), record->sublock),
@@ -74,6 +77,16 @@ static int set_time(struct inode *inode, enum inode_time which, struct timespec 
         return -EINVAL;
     inode_set_time(inode, which, time);
     return 0;
+}
+
+/* An append-only inode may be touched, and loses its set-id bits as it is written. */
+static int check_flags(const struct inode *inode, const struct fs_change *change)
+{
+    bool only_touches = !(change->fields & ~(FS_SET_ATIME | FS_SET_MTIME | FS_KILL_SETID)) &&
+                        (!(change->fields & FS_SET_ATIME) || change->atime.tv_nsec == UTIME_NOW) &&
+                        (!(change->fields & FS_SET_MTIME) || change->mtime.tv_nsec == UTIME_NOW);
+
+    return inode_refuse(inode, only_touches ? INODE_IMMUTABLE : PROTECTING_FLAGS);
 }
 
 static int change_all_but_size(struct inode *inode, const struct fs_change *change)
@@ -106,6 +119,8 @@ int fs_setattr(struct txn *txn, struct fs_ref ref, struct fs_change *change, str
     struct inode inode;
 
     TRY((resizes ? inode_get_file : inode_get)(txn, ref, LOCK_EXCLUSIVE, &inode));
+    if (!change->applied)
+        TRY(check_flags(&inode, change));
     if (resizes)
         TRY(file_finish_truncate(&inode));
     if (!change->applied) {

@@ -100,6 +100,8 @@ int fs_fallocate(struct txn *txn, struct fs_ref ref, struct fs_fallocate *reques
 
     TRY(check_request(request));
     TRY(inode_get_file(txn, ref, LOCK_EXCLUSIVE, &inode));
+    TRY(inode_refuse(&inode,
+                     request->mode & ~FALLOC_FL_KEEP_SIZE ? PROTECTING_FLAGS : INODE_IMMUTABLE));
     TRY(file_finish_truncate(&inode));
     TRY(file_write_back(&inode));
     TRY(inode_touch(&inode, TOUCH_CONTENT));

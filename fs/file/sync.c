@@ -18,6 +18,13 @@ int fs_sync_volume(struct txn *txn, struct fs_sync *sync)
     return errseq_check_volume(errors, &sync->errors);
 }
 
+int fs_commit(struct txn *txn, uint64_t *sequence)
+{
+    if (!*sequence)
+        *sequence = journal_last_change(txn->store);
+    return journal_await_durable(txn, *sequence);
+}
+
 /* What other nodes changed became durable before they gave the inode up. */
 int fs_sync(struct txn *txn, struct fs_ref ref, struct fs_sync *sync)
 {

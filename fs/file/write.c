@@ -95,6 +95,7 @@ int fs_write(struct txn *txn, struct fs_ref ref, struct fs_write *write)
     TRY(inode_get_file(txn, ref, LOCK_EXCLUSIVE, &inode));
     if (write->written == write->length)
         return direct ? await_disk(&inode, ref, write) : 0;
+    TRY(inode_refuse(&inode, write->flags & FS_IO_APPEND ? INODE_IMMUTABLE : PROTECTING_FLAGS));
     TRY(file_finish_truncate(&inode));
     TRY(write_step(&inode, write));
     return write->written < write->length || direct ? OP_MORE : 0;

@@ -123,7 +123,7 @@ int inode_get(struct txn *txn, struct fs_ref ref, enum lock_mode mode, struct in
 {
     const struct fs *fs = fs_of(txn);
 
-    if (mode == LOCK_EXCLUSIVE && fs->config.read_only)
+    if (mode == LOCK_EXCLUSIVE && fs_is_read_only(fs))
         return -EROFS;
     bool is_root = ref.ino == get64(fs->config.super.root);
     TRY(inode_read(txn, ref.ino, mode, is_root ? KNOWN_TO_EXIST : MAY_BE_GONE, inode));
@@ -204,15 +204,17 @@ static bool waive_access_time(struct record *record, struct timespec now)
 
 int inode_note_access(struct inode *inode)
 {
-    const struct fs_config *config = &inode->fs->config;
+    const struct fs *fs = inode->fs;
     struct record *record = inode->tree.root;
     struct lock *lock = record_lock(record);
     struct txn *txn = inode->tree.txn;
 
-    if (!config->relatime || config->read_only)
+    if (!fs->config.relatime || fs_is_read_only(fs) || inode_has_flag(inode, INODE_NOATIME) ||
+        (fs->options.nodiratime && S_ISDIR(inode_mode(inode))))
         return 0;
-    struct timespec now = clock_wall(config->clock);
-    if (!access_time_is_stale(inode, now) || waive_access_time(record, now))
+    struct timespec now = clock_wall(fs->config.clock);
+    if (!fs->options.strictatime &&
+        (!access_time_is_stale(inode, now) || waive_access_time(record, now)))
         return 0;
     TRY(txn_lock(txn, lock, record->sublock, LOCK_EXCLUSIVE, NULL));
     txn_set_kind(txn, txn->bytes ? TXN_ORDINARY : TXN_PASSIVE);

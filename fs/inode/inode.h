@@ -2,6 +2,7 @@
 #pragma once
 
 #include "alloc/group.h"
+#include "fs/fileattr.h"
 #include "fs/state.h"
 
 struct inode {
@@ -40,6 +41,12 @@ static inline mode_t inode_mode(const struct inode *inode)
 static inline bool inode_has_flag(const struct inode *inode, enum inode_flag flag)
 {
     return get32(inode->disk->flags) & flag;
+}
+
+/* Refuses a change that one of these PROTECTING_FLAGS forbids. */
+static inline int inode_refuse(const struct inode *inode, unsigned flags)
+{
+    return get32(inode->disk->flags) & flags ? -EPERM : 0;
 }
 
 static inline struct timespec inode_time(const struct inode *inode, enum inode_time which)

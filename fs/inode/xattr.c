@@ -189,6 +189,7 @@ int fs_setxattr(struct txn *txn, struct fs_ref ref, const char *name, const void
     if (size > MAX_XATTR_BYTES)
         return -E2BIG;
     TRY(inode_get(txn, ref, LOCK_EXCLUSIVE, &inode));
+    TRY(inode_refuse(&inode, PROTECTING_FLAGS));
     int err = xattr_find(&inode, name, &xattr);
     if (!err && flags & XATTR_CREATE)
         return -EEXIST;
@@ -207,6 +208,7 @@ int fs_removexattr(struct txn *txn, struct fs_ref ref, const char *name)
 
     TRY(check_name(name));
     TRY(inode_get(txn, ref, LOCK_EXCLUSIVE, &inode));
+    TRY(inode_refuse(&inode, PROTECTING_FLAGS));
     if (!acl_is_named(name)) /* removing an ACL that is not there succeeds, as on ext4 */
         TRY(xattr_find(&inode, name, &xattr));
     TRY(inode_touch(&inode, TOUCH_CHANGE));

@@ -205,8 +205,10 @@ bool follow_look_at_slots(struct fs *fs, const struct slot_table *table)
         follower->behind |= get64(view->entry.revision) > get64(fs->config.super.revision);
         follower->asked_for_size |= get32(view->entry.flags) & SLOT_GROWING;
     }
-    if (follow_lagging_slot(fs, table) < 0)
+    if (follow_lagging_slot(fs, table) < 0) {
         bitmap_open_volume(&fs->alloc);
+        fs->agreed_features = fs_store(fs)->geometry.features;
+    }
     return !was_due && (follower->behind || follower->asked_for_size);
 }
 

@@ -5,7 +5,7 @@
  *
  * 1. Each mount's slot entry gives the revision that it knows. One that sees a later revision
  *    there reads the superblock again.
- * 2. Nobody uses new blocks or a new slot until every mounted slot's entry has that revision.
+ * 2. Nobody uses new blocks, slots or features until every mounted slot's entry has that revision.
  *    Each node sees this for itself, so nothing depends on the node that made the change.
  * 3. Mounting and recovery read the superblock before the slot table.
  * 4. Each entry gives the features that its mount supports, and none is enabled that one lacks.

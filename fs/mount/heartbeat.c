@@ -236,10 +236,10 @@ bool heartbeat_is_stalled(const struct fs *fs)
     return clock_now(fs->config.clock) > fs->heartbeat->last_beat + HEARTBEAT_TIMEOUT;
 }
 
-void heartbeat_set_growing(struct fs *fs, bool growing)
+void heartbeat_set_flag(struct fs *fs, enum slot_flag flag, bool value)
 {
     le32 *flags = &fs->heartbeat->entry.flags;
-    *flags = to_le32((get32(*flags) & ~SLOT_GROWING) | (growing ? SLOT_GROWING : 0));
+    *flags = to_le32((get32(*flags) & ~flag) | (value ? flag : 0));
 }
 
 void heartbeat_set_discard_drain(struct fs *fs, unsigned seconds)

@@ -29,7 +29,7 @@ bool heartbeat_is_stalled(const struct fs *fs);
 void heartbeat_take_usage(struct fs *fs, const struct slot_table *table);
 
 /* These change the entry from its next write on. */
-void heartbeat_set_growing(struct fs *fs, bool growing);
+void heartbeat_set_flag(struct fs *fs, enum slot_flag flag, bool value);
 void heartbeat_set_discard_drain(struct fs *fs, unsigned seconds);
 
 /* Has the entry written soon. The result is for heartbeat_has_written. */

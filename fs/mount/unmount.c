@@ -23,6 +23,8 @@ struct unmount {
 
 static int finish_background_work(struct txn *txn)
 {
+    if (!list_empty(&fs_of(txn)->admin_tasks)) /* a discard must not outlast the slot */
+        return txn_yield(txn, &fs_of(txn)->admin_waiters);
     TRY(space_search_await_idle(txn));
     TRY(reaper_await_idle(txn));
     TRY(writeback_await(txn, writeback_all(fs_of(txn))));

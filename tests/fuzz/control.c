@@ -93,12 +93,16 @@ static void mount_volume(void)
     cluster->config.cache_bytes = FS_MIN_CACHE_BYTES;
     fuzz_silence();
 
+    static struct mount_options options;
+    options = (struct mount_options){.commit = 5, .fence = "auto"};
+
     struct sim_node *node = cluster->nodes;
     CHECK(!sim_mount(node) && !sim_mount(node + 1));
     volume = (struct volume){
         .state = VOLUME_MOUNTED,
         .loop = &loop,
         .front = volume.front,
+        .options = &options,
         .device = &node->port->device,
         .fence = &node->port->fence,
         .transport = node->transport,

@@ -41,6 +41,7 @@ static const char *const call_names[] = {
     [CALL_GETXATTR] = "getxattr",
     [CALL_SETXATTR] = "setxattr",
     [CALL_REMOVEXATTR] = "removexattr",
+    [CALL_SET_FILEATTR] = "chattr",
 };
 
 #define AGREE(step, condition, format, ...)                                                        \
@@ -123,6 +124,17 @@ static int reach(const struct step *step, struct object *object)
     return !object->born || (may_be_gone(step, object) && step->result == -ESTALE) ? -ESTALE : 0;
 }
 
+static int refuse(const struct object *object, unsigned flags)
+{
+    return object->flags & flags ? -EPERM : 0;
+}
+
+static int reach_to_change(const struct step *step, struct object *object, unsigned forbidding)
+{
+    TRY(reach(step, object));
+    return refuse(object, forbidding);
+}
+
 static int enter(const struct step *step, struct object *directory)
 {
     TRY(reach(step, directory));
@@ -144,6 +156,8 @@ static void check_attr(const struct step *step, struct object *object, const str
           "finds inode %" PRIu64 " with %" PRIu64 " links and owner %u, not %" PRIu64
           " and %" PRIu64,
           st->st_ino, (uint64_t)st->st_nlink, st->st_uid, object->links, object->uid);
+    AGREE(step, attr->flags == object->flags, "finds inode %" PRIu64 " with flags %#x", st->st_ino,
+          attr->flags);
     if (may_be_gone(step, object))
         return;
     AGREE(step, !S_ISREG(object->type) || content_allows_size(&object->content, st->st_size),
@@ -209,8 +223,11 @@ static void judge_lookup(const struct step *step)
 static void judge_create(const struct step *step)
 {
     const struct fs_new *new = &step->call->new;
+    int expected = find_vacancy(step, step->request->place);
 
-    if (!expect(step, find_vacancy(step, step->request->place)) || !step->last)
+    if (!expected)
+        expected = refuse(step->request->place.directory, INODE_IMMUTABLE);
+    if (!expect(step, expected) || !step->last)
         return;
     struct object *object =
         model_add(&step->world->model, new->mode &S_IFMT, ref_of(&step->call->attr));
@@ -226,7 +243,9 @@ static int may_link(const struct step *step, struct object *object)
 {
     TRY(find_vacancy(step, step->request->place));
     TRY(reach(step, object));
-    return S_ISDIR(object->type) ? -EPERM : object->links ? 0 : -ENOENT;
+    TRY(S_ISDIR(object->type) ? -EPERM : object->links ? 0 : -ENOENT);
+    TRY(refuse(object, PROTECTING_FLAGS));
+    return refuse(step->request->place.directory, INODE_IMMUTABLE);
 }
 
 static void judge_link(const struct step *step)
@@ -247,6 +266,15 @@ static int may_remove(const struct step *step, struct object *victim, bool as_di
     return observe(step, victim)->entry_count ? -ENOTEMPTY : 0;
 }
 
+/* Whether flags let the name be given, or be taken from what has it. */
+static int may_change_name(const struct step *step, struct place place)
+{
+    if (!named(step, place))
+        return refuse(place.directory, INODE_IMMUTABLE);
+    TRY(refuse(place.directory, PROTECTING_FLAGS));
+    return refuse(named(step, place), PROTECTING_FLAGS);
+}
+
 static void judge_removal(const struct step *step)
 {
     struct place place = step->request->place;
@@ -255,6 +283,8 @@ static void judge_removal(const struct step *step)
 
     if (!expected)
         expected = may_remove(step, victim, step->call->kind == CALL_RMDIR);
+    if (!expected)
+        expected = may_change_name(step, place);
     if (!expect(step, expected) || !step->last)
         return;
     bind(step, place, NULL);
@@ -291,9 +321,12 @@ static int may_rename(const struct step *step, struct place from, struct place t
     observe(step, mover);
     if (flags == RENAME_EXCHANGE) {
         observe(step, other);
-        return may_move(step, to, from.directory);
+        TRY(may_move(step, to, from.directory));
+    } else if (other) {
+        TRY(may_remove(step, other, S_ISDIR(mover->type)));
     }
-    return other ? may_remove(step, other, S_ISDIR(mover->type)) : 0;
+    TRY(may_change_name(step, from));
+    return may_change_name(step, to);
 }
 
 /* A file that takes another's place has its data on the disk before it has the name. */
@@ -371,7 +404,7 @@ static void judge_setattr(const struct step *step)
     const struct fs_change *change = &step->call->change;
     struct object *object = step->request->object;
 
-    if (!expect(step, reach(step, object)))
+    if (!expect(step, reach_to_change(step, object, step->request->applied ? 0 : PROTECTING_FLAGS)))
         return;
     if (change->applied && !step->request->applied && change->fields & FS_SET_SIZE) {
         model_change_content(&step->moment, object);
@@ -382,6 +415,36 @@ static void judge_setattr(const struct step *step)
     step->request->applied = change->applied;
     if (step->last)
         deliver(step, object);
+}
+
+static int may_set_flags(const struct step *step, struct object *object, unsigned flags)
+{
+    const struct fs *fs = fs_of(step->txn);
+
+    TRY(reach(step, object));
+    if (flags == object->flags)
+        return 0;
+    if (!(step->txn->store->geometry.features & FEATURE_INODE_FLAGS))
+        return -EOPNOTSUPP;
+    if (step->result == -EAGAIN && !(fs->agreed_features & FEATURE_INODE_FLAGS))
+        return -EAGAIN;
+    return S_ISLNK(object->type) ? -EOPNOTSUPP : 0;
+}
+
+static void judge_set_flags(const struct step *step)
+{
+    const struct world *world = step->world;
+    struct object *object = step->request->object;
+    unsigned flags = step->call->fileattr.flags;
+
+    if (!expect(step, may_set_flags(step, object, flags)) || flags == object->flags)
+        return;
+    for (const struct host *host = world->hosts; host < world->hosts + world->host_count; host++)
+        REQUIRE(host->state != HOST_UP || host_is_impaired(host) ||
+                    !dlm_lease_valid(fs_dlm(host->node->fs)) ||
+                    fs_store(host->node->fs)->geometry.features & FEATURE_INODE_FLAGS,
+                "maintenance: a feature is used that node %u has not heard of", host->node->id);
+    set(step, object, &object->flags, flags);
 }
 
 static void judge_readlink(const struct step *step)
@@ -402,7 +465,8 @@ static void judge_xattr(const struct step *step)
     struct object *object = step->request->object;
     uint64_t *xattr = &object->xattrs[step->request->place.name];
     uint8_t value[LONGEST_XATTR];
-    int expected = reach(step, object);
+    int expected =
+        reach_to_change(step, object, call->kind == CALL_GETXATTR ? 0 : PROTECTING_FLAGS);
 
     if (!expected && !*xattr && call->kind != CALL_SETXATTR)
         expected = -ENODATA;
@@ -468,8 +532,10 @@ static void judge_write(const struct step *step)
     const struct fs_write *write = &step->call->write;
     struct request *request = step->request;
     struct content *content = &request->object->content;
+    unsigned forbidding = write->flags & FS_IO_APPEND ? INODE_IMMUTABLE : PROTECTING_FLAGS;
 
-    if (!expect(step, reach(step, request->object)))
+    if (!expect(step, reach_to_change(step, request->object,
+                                      request->written < write->length ? forbidding : 0)))
         return;
     if (write->written == request->written) {
         judge_zeroing(step);
@@ -496,7 +562,8 @@ static void judge_fallocate(const struct step *step)
     uint64_t new_size = range->mode & FALLOC_FL_KEEP_SIZE ? size : MAX(size, end);
     uint64_t zeroed = range->mode & ~FALLOC_FL_KEEP_SIZE ? range->length : 0;
 
-    if (!expect(step, reach(step, request->object)))
+    if (!expect(step, reach_to_change(step, request->object,
+                                      zeroed ? PROTECTING_FLAGS : INODE_IMMUTABLE)))
         return;
     request->disturbed |= request->version && request->version != content->current.number;
     model_change_content(&step->moment, request->object);
@@ -649,7 +716,7 @@ int judge_step(struct client *client, struct txn *txn)
         [CALL_READ] = judge_read,         [CALL_WRITE] = judge_write,
         [CALL_SYNC] = judge_sync,         [CALL_FALLOCATE] = judge_fallocate,
         [CALL_GETXATTR] = judge_xattr,    [CALL_SETXATTR] = judge_xattr,
-        [CALL_REMOVEXATTR] = judge_xattr,
+        [CALL_REMOVEXATTR] = judge_xattr, [CALL_SET_FILEATTR] = judge_set_flags,
     };
     struct host *host = client->host;
     struct step step = {

@@ -132,6 +132,8 @@ static bool may_fail_with(const struct job *job, int err)
         return job->cancelled;
     case -ETIMEDOUT: /* a node does not answer */
         return job->kind <= JOB_LABEL;
+    case -EAGAIN: /* a mount speaks only lock protocol 1 */
+        return job->kind == JOB_LABEL && tuning->enable;
     case -ENOSPC:
         return job->kind == JOB_ADD_SLOT;
     case -EINVAL: /* another node has gone further meanwhile */
@@ -212,6 +214,7 @@ static void plan_tuning(struct job *job)
         snprintf(job->label, sizeof(job->label), "%" PRIu64, ++state.last_label);
         tuning->label = job->label;
         tuning->expected_files = 1 + draw(world, 200);
+        tuning->enable = one_in(world, 2) ? FEATURE_INODE_FLAGS : 0;
     }
 }
 
@@ -232,6 +235,7 @@ static void start_job(struct timer *timer)
     trace("node %u: is told to %s", host->node->id, job_names[job->kind]);
     if (job->kind == JOB_TRIM) {
         job->trimming.minimum = one_in(world, 4) ? draw_scaled(world, MIB, 8) : 0;
+        job->trimming.only_freed = one_in(world, 4);
         fs_trim(host->node->fs, &job->trimming);
     } else if (job->kind == JOB_SCRUB) {
         job->scrubbing.found = on_damage;

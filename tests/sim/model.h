@@ -43,7 +43,7 @@ struct object {
     struct fs_ref ref;
 
     uint64_t born; /* 0 if a crash took its creation back */
-    uint64_t links, uid;
+    uint64_t links, uid, flags;
     uint64_t xattrs[XATTRS]; /* patterns, or 0 */
     uint64_t parent, entry_count;
     uint64_t *entries; /* of a directory: an id for each name */

@@ -242,6 +242,17 @@ static void change_xattr(struct client *client)
     call->size = xattr_value(client->request.pattern, call->buffer);
 }
 
+/* Flags mostly go again soon, or they would bring the work to a halt. */
+static void change_flags(struct client *client)
+{
+    struct world *world = world_of(client);
+    struct object *object = some_object(client);
+    bool protects = !object->flags && object != model_root(&world->model) && one_in(world, 3);
+
+    about(client, CALL_SET_FILEATTR, object)->fileattr.flags =
+        protects ? one_in(world, 2) ? INODE_IMMUTABLE : INODE_APPEND : 0;
+}
+
 static void sync_directory(struct client *client)
 {
     about(client, CALL_SYNC, client->directory);
@@ -308,6 +319,7 @@ static const struct kind {
     {rename_name, 3, true, false},  {change_owner, 1, true, false},
     {change_xattr, 2, true, false}, {write_data, 12, true, true},
     {resize_file, 2, true, true},   {allocate_or_punch, 2, true, true},
+    {change_flags, 1, true, false},
 };
 
 void workload_choose(struct client *client)

@@ -137,6 +137,7 @@ static void draw_cluster(struct world *world, uint64_t seed)
     options.mkfs.force = true; /* a new disk has no signatures to look for */
     options.nodes = world->host_count = draw_nodes(world);
     options.mkfs.slots = options.nodes + draw(world, 3);
+    options.mkfs.features |= one_in(world, 2) ? FEATURE_INODE_FLAGS : 0;
     options.sector_size = one_in(world, 8) ? BLOCK_BYTES : 512;
     options.mkfs.inode_size = one_in(world, 8) ? 1024 : 0;
     options.mkfs.inode_size = MAX(options.mkfs.inode_size, options.sector_size);

@@ -56,6 +56,8 @@ int call_step(struct call *call, struct txn *txn)
         return fs_setxattr(txn, call->ref, call->name.name, call->buffer, call->size, call->flags);
     case CALL_REMOVEXATTR:
         return fs_removexattr(txn, call->ref, call->name.name);
+    case CALL_SET_FILEATTR:
+        return fs_set_fileattr(txn, call->ref, &call->fileattr);
     case CALL_CUSTOM:
         break;
     }
@@ -189,6 +191,13 @@ struct stat sim_stat(struct sim_node *node, struct fs_ref ref)
     return call.attr.st;
 }
 
+int sim_set_flags(struct sim_node *node, struct fs_ref ref, uint32_t flags, uint32_t project)
+{
+    return call_run(node, &(struct call){.kind = CALL_SET_FILEATTR,
+                                         .ref = ref,
+                                         .fileattr = {.flags = flags, .project = project}});
+}
+
 uint64_t sim_free_blocks(struct sim_node *node)
 {
     struct call call = {.kind = CALL_STATFS};
@@ -233,6 +242,8 @@ static void remove_entry(struct sim_node *node, struct fs_ref dir, const struct 
     struct call call = {.kind = entry->type == DT_DIR ? CALL_RMDIR : CALL_UNLINK,
                         .name = {dir, entry->name}};
 
+    if (entry->attr.flags & PROTECTING_FLAGS)
+        CHECK_EQUAL(sim_set_flags(node, ref_of(&entry->attr), 0, 0), 0);
     if (entry->type == DT_DIR)
         sim_empty(node, ref_of(&entry->attr));
     CHECK_EQUAL(call_run(node, &call), 0);

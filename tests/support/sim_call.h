@@ -1,6 +1,7 @@
 /* Calls on a simulated mount. */
 #pragma once
 
+#include "fs/fileattr.h"
 #include "tests/support/sim_cluster.h"
 
 enum call_kind {
@@ -24,6 +25,7 @@ enum call_kind {
     CALL_LISTXATTR,
     CALL_SETXATTR,
     CALL_REMOVEXATTR,
+    CALL_SET_FILEATTR,
     CALL_CUSTOM,
 };
 
@@ -47,6 +49,7 @@ struct call {
         struct fs_write write;
         struct fs_fallocate fallocate;
         struct fs_sync sync;
+        struct fs_fileattr fileattr;
         int (*custom)(struct txn *txn, void *buffer);
     };
 
@@ -85,6 +88,7 @@ size_t sim_read(struct sim_node *node, struct fs_ref ref, uint64_t offset, void 
 void sim_truncate(struct sim_node *node, struct fs_ref ref, uint64_t size);
 void sim_sync(struct sim_node *node, struct fs_ref ref);
 struct stat sim_stat(struct sim_node *node, struct fs_ref ref);
+int sim_set_flags(struct sim_node *node, struct fs_ref ref, uint32_t flags, uint32_t project);
 
 /* After giving the cluster the time to go quiet. */
 uint64_t sim_free_blocks(struct sim_node *node);
@@ -94,5 +98,5 @@ typedef void sim_visitor(struct sim_node *node, struct fs_ref dir, const struct 
                          void *context);
 size_t sim_list(struct sim_node *node, struct fs_ref dir, sim_visitor *visit, void *context);
 
-/* Removes all that is in a directory, as rm -rf would. */
+/* Removes all that is in a directory, as rm -rf would after chattr -R -ia. */
 void sim_empty(struct sim_node *node, struct fs_ref dir);

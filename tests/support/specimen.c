@@ -78,6 +78,7 @@ static void populate(struct sim_node *node, unsigned many_files)
     make_spaced(node, "deleted", 1, 2);
 
     struct fs_ref many = sim_mkdir(node, root, "many");
+    CHECK_EQUAL(sim_set_flags(node, many, INODE_PROJECT_INHERIT | INODE_NODUMP, 7), 0);
     for (unsigned i = 0; i < many_files; i++) {
         snprintf(text, sizeof(text), "%u", i);
         make_tiny(node, many, text);
@@ -88,7 +89,9 @@ void specimen_make_with(struct specimen *specimen, uint64_t seed, uint32_t inode
                         unsigned many_files)
 {
     struct sim_cluster *cluster = sim_cluster_create(&(struct sim_cluster_options){
-        .seed = seed, .mkfs = {.slots = 2, .inode_size = inode_size, .local = true}});
+        .seed = seed,
+        .mkfs = {
+            .slots = 2, .inode_size = inode_size, .local = true, .features = FEATURE_INODE_FLAGS}});
 
     *specimen = (struct specimen){.cluster = cluster,
                                   .time = &cluster->time,
@@ -165,6 +168,7 @@ void specimen_use_up(struct specimen *specimen)
     struct sim_node *node = mount(specimen);
 
     sim_list(node, fs_root(node->fs), read_entry, NULL);
+    CHECK_EQUAL(sim_set_flags(node, fs_root(node->fs), 0, 0), 0);
     make_spaced(node, "one more", 2, 2);
     sim_empty(node, fs_root(node->fs));
     CHECK_EQUAL(sim_unmount(node), 0);

@@ -9,7 +9,7 @@
  *   /attrs                   a file with an attribute of several pieces
  *   /hard /dir/hard          two names of one file
  *   /dir/sub/file            small directories
- *   /many/0 ... /many/1899   an indexed directory whose files fill more than one group
+ *   /many/0 ... /many/1899   an indexed directory with a project, whose files fill several groups
  *
  * It has two slots. Slot 0 wrote it all, and deleted a file whose inode still verifies.
  */

@@ -82,12 +82,12 @@ untouched other 'ext4' mkfs.shoal -n other
 mkfs.shoal -n -f other
 assert_equal "$(signatures other)" ext4
 make_image other 256M -f
-assert_silent signatures other
+assert_equal "$(signatures other)" dos # only the guard
 truncate --size 300M parted
 sfdisk --quiet parted <<<'label: gpt'
 untouched parted 'partition table \(gpt\)' mkfs.shoal parted
 make_image parted 256M -f
-assert_silent signatures parted
+assert_equal "$(signatures parted)" dos # only the guard
 
 step "only the given part of a device is formatted"
 truncate --size 300M part
@@ -123,5 +123,5 @@ assert_refused 'LUN' lab run 1 mkfs.shoal "${device%/*}/7"
 sfdisk --quiet "$(lab image)" <<<'label: gpt'
 untouched "$(lab image)" 'gpt' lab run 1 mkfs.shoal "$device"
 assert_match "$(lab run 1 mkfs.shoal -f "$device")" cluster
-assert_silent signatures "$(lab image)"
+assert_equal "$(signatures "$(lab image)")" dos
 lab check

@@ -21,8 +21,8 @@ step "bad command lines touch nothing"
 make_image volume 256M
 mkdir m
 before=$(cksum <volume)
-for option in frobnicate commit=0 commit=soon cache=1M cache= alloc=best fence=none \
-    fence=agent:relative log= ro=yes remount; do
+for option in frobnicate commit=-1 commit=soon cache=1M cache= alloc=best fence=none \
+    fence=agent:relative log= ro=yes mand; do
     assert_status 1 mount.shoal volume m -o "log=untouched,$option"
 done
 assert_refused "unknown option 'frobnicate'" mount.shoal volume m -o frobnicate=secret

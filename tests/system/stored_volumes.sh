@@ -7,6 +7,7 @@ is_whole_and_writable() {
     mount_image volume m noatime
     within 60 "$root/tests/volumes/describe" m | diff expected -
     within 60 cp -a m/journalled m/copy
+    [[ ! -e m/copy/project ]] || within 60 chattr -R -ia m/{checkpointed,journalled}/project
     within 60 rm -r m/checkpointed m/journalled
     unmount m
     check_image volume

@@ -17,3 +17,11 @@ struct device_options operand_options(const struct invocation *invocation, bool 
 
 /* Opens the first operand. offline_close follows a success. */
 int open_operand(const struct invocation *invocation, bool read_only, struct offline_host *host);
+
+/* The directory that the first operand names: itself, or else where this host has mounted that
+ * device. To be freed. Logs that a device is not mounted. */
+int operand_directory(const struct invocation *invocation, char **directory);
+
+/* The device that the first operand names: itself, or else the one that is mounted on that
+ * directory. To be freed. Logs that a directory is not on a mount. */
+int operand_device(const struct invocation *invocation, char **device);

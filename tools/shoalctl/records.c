@@ -116,6 +116,7 @@ static const struct field inode_fields[] = {
     FIELD(disk_inode, blocks, DECIMAL),
     FIELD(disk_inode, generation, DECIMAL),
     FIELD(disk_inode, flags, DECIMAL),
+    FIELD(disk_inode, project, DECIMAL),
     NAMED("atime", disk_inode, seconds[TIME_ACCESS], DECIMAL),
     NAMED("atime_ns", disk_inode, nanoseconds[TIME_ACCESS], DECIMAL),
     NAMED("mtime", disk_inode, seconds[TIME_MODIFY], DECIMAL),

@@ -12,6 +12,7 @@ static const struct handler {
     {"fence", .start = handle_fence, .any_time = true},
     {"grow", .start = handle_tune},
     {"locks", .start = handle_locks, .public = true},
+    {"remount", .start = handle_remount},
     {"scrub", .start = handle_scrub},
     {"stats", .start = handle_stats, .public = true, .any_time = true},
     {"status", .start = handle_status, .public = true, .any_time = true},

@@ -8,9 +8,14 @@
 static void send_attr(struct request *request, bool lasting)
 {
     uint64_t timeout = vnode_describe(request->kcache, request->vnode, &request->attr, lasting);
-    struct fuse_attr_out reply = wire_attr(&request->attr.st, timeout);
 
-    request_reply(request, &reply, sizeof(reply));
+    if (request->header.opcode == FUSE_STATX) {
+        struct wire_statx reply = wire_statx(&request->attr, timeout);
+        request_reply(request, &reply, sizeof(reply));
+    } else {
+        struct fuse_attr_out reply = wire_attr(&request->attr.st, timeout);
+        request_reply(request, &reply, sizeof(reply));
+    }
 }
 
 /* For attributes that were true at some time during the call, but may not be any more. */
@@ -19,7 +24,7 @@ static void send_fleeting_attr(struct request *request)
     send_attr(request, false);
 }
 
-/* ---- GETATTR, which revalidates (see kcache.h) */
+/* ---- GETATTR and STATX, which revalidate (see kcache.h) */
 
 static int run_getattr_directory(struct request *request, struct txn *txn)
 {

@@ -119,6 +119,9 @@ static void save_writeback(struct request *request)
 
 static void write_failed(struct request *request, int err)
 {
+    if (err == -EPERM && request->io.write.flags & FS_IO_WRITEBACK)
+        open_file_invalidate(
+            request->handle->file); /* its pages show what the file's flags forbid */
     if (request->transfer.cancelled)
         save_writeback(request);
     else if (request->io.write.written && !request->kcache->env.failed)

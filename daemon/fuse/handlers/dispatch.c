@@ -56,6 +56,7 @@ static const struct {
     [FUSE_COPY_FILE_RANGE] = {"copy_file_range", .request = on_copy_file_range},
     [FUSE_SYNCFS] = {"syncfs", .request = on_syncfs},
     [FUSE_TMPFILE] = {"tmpfile", .request = on_create},
+    [FUSE_STATX] = {"statx", .request = on_getattr},
 };
 
 const char *front_opcode_name(unsigned opcode)

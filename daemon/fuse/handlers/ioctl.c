@@ -1,31 +1,28 @@
 /* ioctl requests. The kernel copies in and out as much as a command's number says. */
 #include "control/ioctl.h"
 
+#include <linux/fs.h>
 #include <string.h>
 
 #include "daemon/fuse/bulk/batches.h"
 #include "daemon/fuse/handlers/handlers.h"
+#include "daemon/fuse/handlers/ioctls.h"
 #include "daemon/fuse/request/permissions.h"
 
-/* The structure that came with the request, which is also its answer. */
-static void *payload(struct request *request)
-{
-    return (struct fuse_ioctl_in *)request_arguments(request) + 1;
-}
-
-static void send_payload(struct request *request)
+void ioctl_send_payload(struct request *request)
 {
     const struct fuse_ioctl_in *arguments = request_arguments(request);
-    struct fuse_ioctl_out *reply = request_scratch(request, sizeof(*reply) + arguments->in_size);
+    struct fuse_ioctl_out *reply = request_scratch(request, sizeof(*reply) + arguments->out_size);
 
+    /* Without input, the payload lies where the reply goes. */
+    memmove(reply + 1, ioctl_payload(request), arguments->out_size);
     *reply = (struct fuse_ioctl_out){0};
-    memcpy(reply + 1, payload(request), arguments->in_size);
-    request_reply(request, reply, sizeof(*reply) + arguments->in_size);
+    request_reply(request, reply, sizeof(*reply) + arguments->out_size);
 }
 
 static int run_get_extents(struct request *request, struct txn *txn)
 {
-    struct layout_extents *answer = payload(request);
+    struct layout_extents *answer = ioctl_payload(request);
     struct fs_extent found[LAYOUT_EXTENTS_AT_ONCE];
     struct fs_map map = {.from = answer->from, .extents = found, .capacity = ARRAY_SIZE(found)};
 
@@ -41,7 +38,7 @@ static int run_get_extents(struct request *request, struct txn *txn)
 
 static int run_peek(struct request *request, struct txn *txn)
 {
-    struct layout_block *block = payload(request);
+    struct layout_block *block = ioctl_payload(request);
 
     return fs_peek(txn, block->number, block->bytes);
 }
@@ -54,15 +51,21 @@ void on_ioctl(struct request *request)
                        : command == LAYOUT_PEEK      ? run_peek
                                                      : NULL;
 
-    if (command == CONTROL_SYNC_IOCTL)
-        request_sync_all(request, send_payload);
+    if (command == FS_IOC_GETFLAGS || command == FS_IOC_FSGETXATTR)
+        on_get_fileattr(request);
+    else if (command == FS_IOC_SETFLAGS || command == FS_IOC_FSSETXATTR)
+        on_set_fileattr(request);
+    else if (command == FITRIM)
+        on_fitrim(request);
+    else if (command == CONTROL_SYNC_IOCTL)
+        request_sync_all(request, ioctl_send_payload);
     else if (request_is_batch(request))
         on_batch(request);
     else if (command == LAYOUT_PEEK && !caller_is_administrator(request))
         request_fail(request, -EPERM);
     else if (run && arguments->in_size == _IOC_SIZE(command) &&
              arguments->out_size == arguments->in_size)
-        request_submit(request, run, send_payload);
+        request_submit(request, run, ioctl_send_payload);
     else
         request_fail(request, -ENOTTY);
 }

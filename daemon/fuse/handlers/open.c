@@ -9,12 +9,25 @@
 /* The attributes of an open must be fresh, so the sync is a further step of this operation. */
 static int run_truncate(struct request *request, struct txn *txn)
 {
-    bool wants_sync = request->entry.flags & O_DSYNC, truncated = request->entry.truncation.applied;
+    bool wants_sync = request->entry.flags & O_DSYNC || request->requests->sync;
+    bool truncated = request->entry.truncation.applied;
 
     TRY(fs_setattr(txn, request->ref, &request->entry.truncation, &request->attr));
     if (!wants_sync)
         return 0;
     return truncated ? fs_sync(txn, request->ref, &request->sync.progress) : OP_MORE;
+}
+
+/* Each write is checked too, but programs expect the refusal from the open. */
+static int run_open(struct request *request, struct txn *txn)
+{
+    unsigned flags = request->entry.flags;
+
+    TRY(run_getattr(request, txn));
+    if ((flags & O_ACCMODE) == O_RDONLY)
+        return 0;
+    return request->attr.flags & (flags & O_APPEND ? INODE_IMMUTABLE : PROTECTING_FLAGS) ? -EPERM
+                                                                                         : 0;
 }
 
 static struct fuse_open_out open_handle(struct request *request, struct vnode *vnode)
@@ -42,7 +55,7 @@ void on_open(struct request *request)
             FS_SET_SIZE | (arguments->open_flags & FUSE_OPEN_KILL_SUIDGID ? FS_KILL_SETID : 0),
         .caller = request_caller(request, false),
     };
-    request_submit(request, arguments->flags & O_TRUNC ? run_truncate : run_getattr, send_handle);
+    request_submit(request, arguments->flags & O_TRUNC ? run_truncate : run_open, send_handle);
 }
 
 /* ---- CREATE and TMPFILE

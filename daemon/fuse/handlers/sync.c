@@ -19,7 +19,7 @@ void request_sync(struct request *request, struct handle *handle, request_step *
 
 void request_sync_if_asked(struct request *request, struct handle *handle, request_step *next)
 {
-    if (handle && handle->sync)
+    if (handle && (handle->sync || request->requests->sync))
         request_sync(request, handle, next);
     else
         next(request);

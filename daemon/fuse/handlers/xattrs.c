@@ -12,11 +12,10 @@ static bool is_acl(const char *name)
     return !strcmp(name, "system.posix_acl_access") || !strcmp(name, "system.posix_acl_default");
 }
 
-/* SELinux labels a FUSE mount as a whole. Saying so also stops ls from asking for each file. */
 static bool is_supported(const char *name)
 {
     return has_prefix(name, "user.") || has_prefix(name, "trusted.") || is_acl(name) ||
-           (has_prefix(name, "security.") && strcmp(name, "security.selinux") != 0);
+           has_prefix(name, "security.");
 }
 
 static void submit_if_supported(struct request *request, request_run *run, request_step *next)
@@ -61,6 +60,11 @@ static int run_getxattr(struct request *request, struct txn *txn)
 
     if (result <= 0 && is_acl(request->xattr.name))
         vnode_describe_acl(request->vnode);
+
+    /* One file without a label stops ls from asking for every other file's. */
+    if (result == -ENODATA && !strcmp(request->xattr.name, "security.selinux") &&
+        !(request->vnode->flags & VNODE_DIRECTORY))
+        return -EOPNOTSUPP;
     return result;
 }
 

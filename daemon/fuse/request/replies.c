@@ -1,5 +1,6 @@
 #include "daemon/fuse/request/replies.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 /* A read that bypasses the page cache lands in the caller's memory, and the kernel locks each of
@@ -34,10 +35,70 @@ static void reply_sent(struct job *job)
     request_end(container_of(job, struct request, reply.job));
 }
 
+/* ---- The mount options sync and dirsync. For writes, the kernel itself asks for a sync. */
+
+static bool makes_name(uint32_t opcode)
+{
+    return opcode == FUSE_CREATE || opcode == FUSE_MKNOD || opcode == FUSE_MKDIR ||
+           opcode == FUSE_SYMLINK || opcode == FUSE_LINK;
+}
+
+static bool reply_awaits_commit(const struct request *request)
+{
+    uint32_t opcode = request->header.opcode;
+
+    if (!request->requests->dirsync || request->reply.err)
+        return false;
+    if (opcode == FUSE_SETATTR || opcode == FUSE_SETXATTR || opcode == FUSE_REMOVEXATTR ||
+        opcode == FUSE_IOCTL)
+        return request->requests->sync;
+    return makes_name(opcode) || opcode == FUSE_UNLINK || opcode == FUSE_RMDIR ||
+           opcode == FUSE_RENAME || opcode == FUSE_RENAME2;
+}
+
+static int run_commit(struct op *op, struct txn *txn)
+{
+    return fs_commit(txn, &container_of(op, struct request, op)->reply.sequence);
+}
+
+static void committed(struct op *op, int err)
+{
+    struct request *request = container_of(op, struct request, op);
+
+    request->reply.err = err;
+    send_reply(&request->reply.job);
+    free(request->reply.copy);
+    request_end(request);
+}
+
+/* The commit needs no lock, so a handover may begin meanwhile. The kernel must therefore not cache
+ * what the reply says. */
+static void reply_after_commit(struct request *request)
+{
+    struct fuse_entry_out *entry = request->reply.copy = xalloc(request->reply.size + 1);
+
+    if (request->reply.size)
+        request->reply.data = memcpy(request->reply.copy, request->reply.data, request->reply.size);
+    if (makes_name(request->header.opcode))
+        entry->entry_valid = entry->attr_valid = entry->entry_valid_nsec = entry->attr_valid_nsec =
+            0;
+    request->op = (struct op){.run = run_commit, .done = committed, .leaseless = true};
+    if (request->requests->refusal)
+        committed(&request->op, request->requests->refusal);
+    else
+        fs_submit(request->kcache->env.fs, &request->op);
+}
+
+/* ---- Kinds of reply */
+
 void request_reply(struct request *request, const void *data, size_t size)
 {
     request->reply.data = data;
     request->reply.size = size;
+    if (reply_awaits_commit(request)) {
+        reply_after_commit(request);
+        return;
+    }
     if (reply_may_block(request)) {
         request->reply.job = (struct job){.run = send_reply, .done = reply_sent};
         workers_submit(request->requests->reply_workers, &request->reply.job);

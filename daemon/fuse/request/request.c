@@ -129,7 +129,7 @@ enum deadlock_risk requests_deadlock_risk(const struct requests *requests,
         if (transfers == MOST_BACKGROUND_REQUESTS ||
             (same_file && file->updaters && is_truncation(request)))
             return DEADLOCK_LIKELY;
-        if (same_file && opcode != FUSE_READ && opcode != FUSE_GETATTR)
+        if (same_file && opcode != FUSE_READ && opcode != FUSE_GETATTR && opcode != FUSE_STATX)
             risk = DEADLOCK_CONCEIVABLE;
     }
     return risk;

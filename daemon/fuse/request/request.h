@@ -12,6 +12,7 @@
 #include "daemon/fuse/front.h"
 #include "daemon/fuse/request/handles.h"
 #include "daemon/fuse/wire/wire.h"
+#include "fs/fileattr.h"
 
 /* What all requests share. */
 struct requests {
@@ -21,7 +22,8 @@ struct requests {
     struct backlogs backlogs;
     struct signal_poller poller;
     struct workers *reply_workers;
-    int refusal; /* if not 0, the negative errno that every request gets */
+    int refusal;        /* if not 0, the negative errno that every request gets */
+    bool sync, dirsync; /* the mount options; `sync` implies `dirsync` */
 
     struct request *incoming; /* the next message goes here */
     struct list active;       /* oldest first */
@@ -65,6 +67,8 @@ struct request {
         int err;
         const void *data;
         size_t size;
+        void *copy;        /* of the data, while the reply waits for a commit */
+        uint64_t sequence; /* of that commit */
     } reply;
 
     struct fs_attr attr;
@@ -103,6 +107,8 @@ struct request {
         struct fs_change change;
         struct fs_listing listing;
         struct fs_fallocate fallocate;
+        struct fs_fileattr fileattr;
+        struct fitrim *fitrim;
     };
 
     struct list link; /* among the active or the spares */

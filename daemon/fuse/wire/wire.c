@@ -1,6 +1,7 @@
 #include "daemon/fuse/wire/wire.h"
 
 #include <limits.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -99,6 +100,36 @@ struct fuse_attr_out wire_attr(const struct stat *st, uint64_t timeout)
         .attr_valid_nsec = timeout % SECOND,
         .attr = convert_stat(st),
     };
+}
+
+static struct statx_timestamp convert_time(struct timespec time)
+{
+    return (struct statx_timestamp){.tv_sec = time.tv_sec, .tv_nsec = time.tv_nsec};
+}
+
+struct wire_statx wire_statx(const struct fs_attr *attr, uint64_t timeout)
+{
+    const struct stat *st = &attr->st;
+    struct statx stat = {
+        .stx_mask = STATX_BASIC_STATS | STATX_BTIME,
+        .stx_blksize = st->st_blksize,
+        .stx_nlink = st->st_nlink,
+        .stx_uid = st->st_uid,
+        .stx_gid = st->st_gid,
+        .stx_mode = st->st_mode,
+        .stx_ino = st->st_ino,
+        .stx_size = st->st_size,
+        .stx_blocks = st->st_blocks,
+        .stx_atime = convert_time(st->st_atim),
+        .stx_btime = convert_time(attr->birth),
+        .stx_ctime = convert_time(st->st_ctim),
+        .stx_mtime = convert_time(st->st_mtim),
+        .stx_rdev_major = major(st->st_rdev),
+        .stx_rdev_minor = minor(st->st_rdev),
+    };
+
+    return (struct wire_statx){
+        .attr_valid = timeout / SECOND, .attr_valid_nsec = timeout % SECOND, .stat = stat};
 }
 
 struct fuse_entry_out wire_entry(struct kernel_entry entry, const struct fs_attr *attr)

@@ -13,6 +13,10 @@
 
 #include "daemon/kcache/kcache.h"
 
+#if FUSE_KERNEL_MINOR_VERSION < 39
+#define FUSE_STATX 52 /* whose arguments start like those of FUSE_GETATTR */
+#endif
+
 enum {
     MESSAGE_BYTES = FS_MAX_IO + 4096
 };
@@ -32,3 +36,13 @@ uint64_t wire_negotiate(int fd, const struct fuse_in_header *header);
 
 struct fuse_attr_out wire_attr(const struct stat *st, uint64_t timeout);
 struct fuse_entry_out wire_entry(struct kernel_entry entry, const struct fs_attr *attr);
+
+/* The kernel's struct fuse_statx_out, which Linux 6.1's header lacks. */
+struct wire_statx {
+    uint64_t attr_valid;
+    uint32_t attr_valid_nsec, flags;
+    uint64_t spare[2];
+    struct statx stat;
+};
+
+struct wire_statx wire_statx(const struct fs_attr *attr, uint64_t timeout);

@@ -1,6 +1,7 @@
 #include "control/mount_options.h"
 
 #include <getopt.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
 
@@ -43,9 +44,9 @@ static void generic_options_apply_in_order(void)
 
 static void sloppy_skips_only_unknown_options(void)
 {
-    const char *unknown[] = {"bind", "shared", "iversion", "loop", "r", "=ro"};
-    const char *bad[] = {"remount", "sync", "dirsync",  "strictatime",
-                         "mand",    "ro=",  "user=ann", "syncfs=1"};
+    const char *unknown[] = {"bind", "shared",    "iversion",     "loop",     "r",
+                             "=ro",  "user_id=5", "data=journal", "nobarrier"};
+    const char *bad[] = {"errors=panic", "discard=1", "mand", "ro=", "user=ann", "syncfs=1"};
 
     for (size_t i = 0; i < ARRAY_SIZE(unknown); i++) {
         CHECK_EQUAL(flags_of(unknown[i]), REFUSED);
@@ -73,6 +74,50 @@ static void a_mount_outlives_trouble_unless_told_otherwise(void)
     CHECK(parse("-o", "rejoin") && parse("-o", "rejoin=1") && parse("-o", "grace=3601"));
 }
 
-UNIT_MAIN(TEST(a_mount_outlives_trouble_unless_told_otherwise),
+static void other_filesystems_options_are_understood(void)
+{
+    CHECK_EQUAL(flags_of("sync, dirsync,noatime,strictatime"),
+                MS_SYNCHRONOUS | MS_DIRSYNC | MS_STRICTATIME);
+    CHECK_EQUAL(flags_of("sync,async,strictatime,relatime,barrier,data=ordered"), 0);
+    CHECK_EQUAL(flags_of("rw,user_id=0,group_id=0,default_permissions,allow_other,blksize=4096"),
+                0);
+    CHECK_EQUAL(flags_of("commit=9,commit=0,discard,errors=remount-ro,cache=1Gi,initiator='iqn.a',"
+                         "context=\"u:r:t:s0:c1,c2\""),
+                0);
+
+    const struct mount_options *options = &command.options;
+    CHECK(options->commit == 5 && options->discard && options->errors_read_only);
+    CHECK(options->cache_bytes == GIB && !strcmp(options->initiator, "iqn.a"));
+    CHECK(!strcmp(options->contexts[0], "u:r:t:s0:c1,c2"));
+}
+
+static unsigned long flags_after(struct mount_options *options, const char *change)
+{
+    char *text = xstrdup(change);
+    int err = mount_options_change(options, text, false);
+
+    free(text);
+    return err ? REFUSED : options->flags;
+}
+
+static void a_remount_changes_only_what_it_can(void)
+{
+    const char *fixed[] = {"cache=64M", "log=/b", "trace=/a", "fence=manual", "syncfs", "dirsync"};
+
+    CHECK_EQUAL(flags_of("nosuid,noatime,cache=32M,log=/a,commit=7"), MS_NOSUID | MS_NOATIME);
+    struct mount_options options = command.options;
+    CHECK_EQUAL(flags_after(&options, "remount,ro,cache=32768k,log=\"/a\",fence=auto,discard"),
+                MS_RDONLY | MS_NOATIME);
+    CHECK(options.commit == 7 && options.discard && options.log == command.options.log);
+    CHECK_EQUAL(flags_after(&options, "remount,relatime,commit=9"), 0);
+    CHECK(options.commit == 9 && options.discard);
+    for (size_t i = 0; i < ARRAY_SIZE(fixed); i++) {
+        options = command.options;
+        CHECK_EQUAL(flags_after(&options, fixed[i]), REFUSED);
+    }
+}
+
+UNIT_MAIN(TEST(other_filesystems_options_are_understood), TEST(a_remount_changes_only_what_it_can),
+          TEST(a_mount_outlives_trouble_unless_told_otherwise),
           TEST(generic_options_apply_in_order), TEST(sloppy_skips_only_unknown_options),
           TEST(quotes_count_only_around_a_value))

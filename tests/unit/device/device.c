@@ -296,6 +296,8 @@ static void urls_are_parsed_and_never_repeated(void)
         "iscsi:///sesame/1",
         "iscsi://localhost/sesame",
         "iscsi://localhost//1",
+        "iscsi://localhost/se%0Asame/1",
+        "iscsi://localhost:3260,sesame/iqn/1",
         "iscsi://localhost/sesame/16384",
         "iscsi:/localhost/sesame/1",
         "nbd://localhost/sesame/1",
@@ -313,6 +315,13 @@ static void urls_are_parsed_and_never_repeated(void)
     CHECK_EQUAL(iscsi_address_parse("iscsi://[::1]:860/iqn.a:b/300", &options, &address), 0);
     CHECK(!strcmp(address.host, "::1") && !strcmp(address.target, "iqn.a:b"));
     CHECK(address.port == 860 && address.lun == 300 && !strcmp(address.initiator, "iqn.own"));
+    options.initiator = "\"iqn.quoted\"";
+    CHECK_EQUAL(iscsi_address_parse("iscsi://[::1]:860,1/iqn.a%3Ab%3ac%/2/", &options, &address),
+                0);
+    CHECK(!strcmp(address.host, "::1") && !strcmp(address.target, "iqn.a:b:c%"));
+    CHECK(address.port == 860 && address.lun == 2 && !strcmp(address.initiator, "iqn.quoted"));
+    CHECK_EQUAL(iscsi_address_parse("iscsi://host,1/iqn/1", &options, &address), 0);
+    CHECK(!strcmp(address.host, "host") && address.port == 3260);
     options.initiator = "two words";
     CHECK_EQUAL(iscsi_address_parse("iscsi://localhost/iqn/1", &options, &address), -EINVAL);
 }

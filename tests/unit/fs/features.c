@@ -277,7 +277,27 @@ static void one_torn_read_stops_nothing(void)
     sim_cluster_finish(cluster);
 }
 
-UNIT_MAIN(TEST(lists_are_read_as_people_type_them), TEST(every_known_feature_has_a_name),
+static void flags_wait_until_every_mount_knows_the_feature(void)
+{
+    struct sim_cluster *cluster = cluster_of(2, 0, 0);
+    struct sim_node *a = &cluster->nodes[0], *b = &cluster->nodes[1];
+    struct fs_ref file = sim_create(a, fs_root(a->fs), "file");
+    struct sim_request request = {.tuning.enable = FEATURE_INODE_FLAGS};
+    int err;
+
+    CHECK_EQUAL(sim_set_flags(a, file, INODE_IMMUTABLE, 0), -EOPNOTSUPP);
+    sim_start_tune(a, &request);
+    while ((err = sim_set_flags(a, file, INODE_IMMUTABLE, 0)) == -EOPNOTSUPP || err == -EAGAIN)
+        CHECK(!request.finished);
+    CHECK_EQUAL(err, 0);
+    CHECK_EQUAL(features_of(b), FEATURE_INODE_FLAGS);
+    CHECK_EQUAL(sim_unlink(b, fs_root(b->fs), "file"), -EPERM);
+    CHECK_EQUAL(sim_await(a, &request), 0);
+    sim_cluster_finish(cluster);
+}
+
+UNIT_MAIN(TEST(flags_wait_until_every_mount_knows_the_feature),
+          TEST(lists_are_read_as_people_type_them), TEST(every_known_feature_has_a_name),
           TEST(a_volume_gains_no_feature_unasked),
           TEST(a_feature_waits_for_every_mount_and_then_keeps_old_ones_out),
           TEST(what_no_mount_knows_is_neither_enabled_nor_disabled),

@@ -26,6 +26,25 @@ static void a_flipped_bit_keeps_the_file_but_not_its_privilege(void)
     CHECK(!(get32(inode_of("/plain").inode.mode) & S_ISUID));
 }
 
+static void impossible_flags_go_and_the_file_stays(void)
+{
+    begin();
+    struct sample sample = inode_of("/plain");
+    sample.inode.flags = to_le32(INODE_APPEND | INODE_PROJECT_INHERIT);
+    sample_return(&volume, &sample);
+    CHECK_EQUAL(find_and_repair("unknown flags"), 0);
+}
+
+static void a_rebuilt_directory_keeps_its_flags_and_project(void)
+{
+    begin();
+    remove_item(spot_of("/many", KEY_HASH, 0));
+    CHECK_EQUAL(find_and_repair("index"), 0);
+    CHECK_EQUAL(get32(inode_of("/many").inode.flags),
+                INODE_INDEXED | INODE_PROJECT_INHERIT | INODE_NODUMP);
+    CHECK_EQUAL(get32(inode_of("/many").inode.project), 7);
+}
+
 static void a_misdirected_inode_is_not_believed(void)
 {
     begin();
@@ -266,7 +285,8 @@ UNIT_MAIN(TEST(a_wiped_small_file_is_lost_alone),
           TEST(a_misdirected_inode_is_not_believed),
           TEST(a_wiped_inode_is_made_again_from_its_leaves),
           TEST(a_wiped_directory_leaves_its_children_in_lost_and_found),
-          TEST(a_wiped_root_is_replaced), TEST(a_wiped_branch_loses_no_leaf),
+          TEST(a_wiped_root_is_replaced), TEST(impossible_flags_go_and_the_file_stays),
+          TEST(a_rebuilt_directory_keeps_its_flags_and_project), TEST(a_wiped_branch_loses_no_leaf),
           TEST(a_wiped_leaf_of_entries_loses_only_names),
           TEST(a_wiped_leaf_of_extents_leaves_a_hole), TEST(crossed_children_are_put_in_order),
           TEST(a_branch_that_holds_itself_ends), TEST(a_wrong_block_count),

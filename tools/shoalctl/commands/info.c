@@ -1,5 +1,6 @@
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/log.h"
@@ -208,10 +209,15 @@ static void print_info(json_t *info)
 static int run(const struct invocation *invocation)
 {
     struct offline_host host;
+    struct device_options options = operand_options(invocation, true);
     json_t *info = NULL;
+    char *device;
 
-    TRY(open_operand(invocation, true, &host));
-    int err = gather(&host.offline, &info);
+    TRY(operand_device(invocation, &device));
+    int err = offline_open(&host, device, &options);
+    free(device);
+    TRY(err);
+    err = gather(&host.offline, &info);
     offline_close(&host);
     TRY(err);
 
@@ -223,7 +229,7 @@ static int run(const struct invocation *invocation)
 
 const struct command info_command = {
     .name = "info",
-    .operands = "DEVICE",
+    .operands = "DIR|DEVICE",
     .summary = "a volume's geometry and features, and who has it mounted",
     .options = {DEVICE_OPTIONS},
     .for_anyone = true,

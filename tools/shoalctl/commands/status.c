@@ -1,8 +1,9 @@
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-#include "tools/shoalctl/command.h"
+#include "tools/shoalctl/device.h"
 
 enum {
     VERSION_COLUMN = 49
@@ -102,12 +103,18 @@ static void print_status(json_t *status)
 
 static int run(const struct invocation *invocation)
 {
-    return ask_and_print(invocation, NULL, print_status);
+    json_t *status;
+    char *directory;
+
+    TRY(operand_directory(invocation, &directory));
+    int err = control_ask(&(struct question){.path = directory, .command = "status"}, &status);
+    free(directory);
+    return err ? err : print_answer(invocation, status, print_status);
 }
 
 const struct command status_command = {
     .name = "status",
-    .operands = "DIR",
+    .operands = "DIR|DEVICE",
     .summary = "the nodes, quorum, fencing, recovery and space",
     .for_anyone = true,
     .run = run,
