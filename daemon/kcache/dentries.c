@@ -13,12 +13,22 @@
 enum {
     MOST_FILE_DENTRIES = 128 * 1024,
     MOST_DENTRIES = 144 * 1024,
+
+    /* Anyone can ask for any number of missing names, so they are counted apart. */
+    MOST_NEGATIVE_DENTRIES = 64 * 1024,
+};
+
+/* A user who has negative dentries. */
+struct dentry_account {
+    struct hash_link link;
+    size_t count;
 };
 
 struct cached_dentry {
-    struct hash_link link; /* by directory and name */
-    struct list siblings;  /* roughly in order of expiry */
-    uint64_t ino, expiry;
+    struct hash_link link;          /* by directory and name */
+    struct list siblings;           /* roughly in order of expiry */
+    uint64_t ino, expiry;           /* a negative dentry has inode 0 */
+    struct dentry_account *account; /* that a negative dentry is charged to, while it is hashed */
     bool hashed, dropping;
     char name[];
 };
@@ -63,13 +73,41 @@ static struct directory_state *find_state(const struct dentries *dentries, const
     return hash_find(&dentries->directories, (uintptr_t)dir, struct directory_state, link);
 }
 
+static struct dentry_account *find_account(const struct dentries *dentries, uint32_t number)
+{
+    return hash_find(&dentries->accounts, number, struct dentry_account, link);
+}
+
+static void charge(struct dentries *dentries, struct cached_dentry *dentry, uint32_t number)
+{
+    dentry->account = find_account(dentries, number);
+    if (!dentry->account) {
+        dentry->account = xalloc(sizeof(*dentry->account));
+        hash_insert(&dentries->accounts, &dentry->account->link, number);
+    }
+    dentry->account->count++;
+    dentries->negative_count++;
+}
+
+static void uncharge(struct dentries *dentries, struct dentry_account *account)
+{
+    dentries->negative_count--;
+    if (--account->count)
+        return;
+    hash_remove(&dentries->accounts, &account->link);
+    free(account);
+}
+
 /* Takes NULL. */
 static void free_dentry(struct dentries *dentries, struct cached_dentry *dentry)
 {
     if (!dentry)
         return;
-    if (dentry->hashed)
+    if (dentry->hashed) {
         hash_remove(&dentries->names, &dentry->link);
+        if (dentry->account)
+            uncharge(dentries, dentry->account);
+    }
     dentry->hashed = false;
     if (!dentry->dropping) {
         list_remove(&dentry->siblings);
@@ -130,6 +168,7 @@ void dentries_close(struct dentries *dentries)
     timer_stop(&dentries->sweep);
     hash_destroy(&dentries->names);
     hash_destroy(&dentries->directories);
+    hash_destroy(&dentries->accounts);
 }
 
 static struct directory_state *obtain_state(struct dentries *dentries, struct vnode *dir)
@@ -149,8 +188,8 @@ static struct directory_state *obtain_state(struct dentries *dentries, struct vn
 }
 
 /* Replaces any dentry of that name. */
-static void record(struct dentries *dentries, struct kernel_name name, uint64_t ino,
-                   uint64_t expiry)
+static struct cached_dentry *record(struct dentries *dentries, struct kernel_name name,
+                                    uint64_t ino, uint64_t expiry)
 {
     uint64_t key = dentry_key(dentries, name);
     size_t size = strlen(name.name) + 1;
@@ -161,18 +200,47 @@ static void record(struct dentries *dentries, struct kernel_name name, uint64_t 
     memcpy(dentry->name, name.name, size);
     hash_insert(&dentries->names, &dentry->link, key);
     list_append(&obtain_state(dentries, name.dir)->trusted, &dentry->siblings);
+    return dentry;
+}
+
+static bool is_calm(const struct dentries *dentries, const struct vnode *dir, uint64_t now)
+{
+    const struct directory_state *state = find_state(dentries, dir);
+
+    return !state || now >= state->calm_from;
 }
 
 bool dentry_add(struct dentries *dentries, struct kernel_name name, const struct fs_attr *attr)
 {
-    struct directory_state *state = find_state(dentries, name.dir);
     uint64_t now = clock_now(dentries->env->clock);
+    size_t most = S_ISDIR(attr->st.st_mode) ? MOST_DENTRIES : MOST_FILE_DENTRIES;
 
-    if ((state && now < state->calm_from) ||
-        dentries->names.count >= (S_ISDIR(attr->st.st_mode) ? MOST_DENTRIES : MOST_FILE_DENTRIES))
+    if (!is_calm(dentries, name.dir, now) ||
+        dentries->names.count - dentries->negative_count >= most)
         return false;
     record(dentries, name, attr->st.st_ino, now + REPLY_LIFE);
     return true;
+}
+
+/* A user gets no more than remain for the others: the first a half, the next a quarter. */
+bool dentry_add_negative(struct dentries *dentries, struct kernel_name name, uint32_t account)
+{
+    const struct dentry_account *user = find_account(dentries, account);
+    uint64_t now = clock_now(dentries->env->clock);
+
+    if (!is_calm(dentries, name.dir, now) ||
+        (user ? user->count : 0) >= MOST_NEGATIVE_DENTRIES - dentries->negative_count)
+        return false;
+    charge(dentries, record(dentries, name, 0, now + REPLY_LIFE), account);
+    return true;
+}
+
+void dentry_remove_negative(struct dentries *dentries, struct kernel_name name)
+{
+    struct cached_dentry *dentry = find_dentry(dentries, dentry_key(dentries, name));
+
+    if (dentry && !dentry->ino)
+        free_dentry(dentries, dentry);
 }
 
 void dentry_remove(struct dentries *dentries, struct kernel_name name)
@@ -181,7 +249,7 @@ void dentry_remove(struct dentries *dentries, struct kernel_name name)
 }
 
 struct dentry_terms {
-    uint64_t ino, expiry; /* both 0 if there was no dentry */
+    uint64_t ino, expiry; /* no inode if the dentry was negative, or there was none */
 };
 
 static struct dentry_terms take_terms(struct dentries *dentries, struct kernel_name name)
@@ -213,7 +281,7 @@ int dentry_check(struct dentries *dentries, struct txn *txn, struct kernel_name 
 
     struct cached_dentry *dentry = find_dentry(dentries, dentry_key(dentries, name));
     uint64_t ino;
-    if (!dentry)
+    if (!dentry || !dentry->ino)
         return 0;
     TRY(fs_resolve(txn, (struct fs_name){vnode_ref(name.dir), name.name}, &ino));
     return ino == dentry->ino ? 0 : -ESTALE;
@@ -255,8 +323,8 @@ int dentries_revalidate(struct dentries *dentries, struct txn *txn, struct vnode
         int result = fs_resolve(txn, (struct fs_name){vnode_ref(dir), dentry->name}, &ino);
         if (result > 0)
             return result;
-        list_move_to_end(!result && ino == dentry->ino ? &state->trusted : &state->changed,
-                         &dentry->siblings);
+        bool same = dentry->ino ? !result && ino == dentry->ino : result == -ENOENT;
+        list_move_to_end(same ? &state->trusted : &state->changed, &dentry->siblings);
     }
     return 0;
 }

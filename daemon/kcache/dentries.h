@@ -3,7 +3,8 @@
  * A name that is handed out with a timeout is remembered for REPLY_LIFE. When its directory's lock
  * is demoted, the name becomes suspect. The directory's next GETATTR, holding the lock again, looks
  * each suspect name up and has the kernel drop those that have changed. Only those are dropped,
- * because dropping a name detaches mounts on it and breaks getcwd below it.
+ * because dropping a name detaches mounts on it and breaks getcwd below it. A negative dentry,
+ * which says that a name is missing, is treated in the same way.
  *
  * Dropping a name needs the kernel's lock on the directory, which that GETATTR's own caller may
  * hold. The GETATTR then waits until the names have expired. That stays rare because no name of a
@@ -24,7 +25,8 @@ struct kernel_name {
 struct dentries {
     const struct kcache_env *env;
     struct workers *workers;
-    struct hash names, directories;
+    struct hash names, directories, accounts;
+    size_t negative_count; /* of `names` */
     uint64_t seed;
     struct timer sweep;
     unsigned jobs;
@@ -37,6 +39,13 @@ void dentries_close(struct dentries *dentries);
 
 /* Returns whether the kernel may cache that name for KERNEL_TIMEOUT, and if so remembers it. */
 bool dentry_add(struct dentries *dentries, struct kernel_name name, const struct fs_attr *attr);
+
+/* The same for a name that is missing. `account` stands for the user who asked, and who gets only a
+ * share of all negative dentries. */
+bool dentry_add_negative(struct dentries *dentries, struct kernel_name name, uint32_t account);
+
+/* A reply is giving the name an inode, but dentry_add has not recorded that. */
+void dentry_remove_negative(struct dentries *dentries, struct kernel_name name);
 
 /* This node has removed the name, or renamed it. */
 void dentry_remove(struct dentries *dentries, struct kernel_name name);

@@ -19,7 +19,7 @@ has_free_mib() {
 lab_up 4 --size 2G
 
 step "nodes that take turns never wait for a cache to time out"
-for scenario in cached_names taking_turns; do
+for scenario in cached_names cached_missing_names missing_name_made_here taking_turns; do
     mkdir "${mnt[1]}/$scenario.alone"
     SCENARIO=$scenario within 120 coherence "${mnt[@]/%//$scenario.alone}"
 done

@@ -50,6 +50,11 @@ request_step on_open, on_create;
 /* Sets `entry.name`, in the request's directory, and `entry.new`, for an inode to be made. */
 void request_name_new(struct request *request, const char *name, mode_t mode, mode_t umask);
 
+static inline struct kernel_name request_kernel_name(const struct request *request)
+{
+    return (struct kernel_name){request->vnode, request->entry.name.name};
+}
+
 request_run run_lookup, run_create; /* each fills in `attr` */
 
 /* What to tell the kernel of `entry.name`, whose inode `attr` describes. */

@@ -1,4 +1,4 @@
-/* Requests that find and make names. A missing name is never cached. */
+/* Requests that find and make names. */
 #include <string.h>
 
 #include "daemon/fuse/handlers/handlers.h"
@@ -19,7 +19,7 @@ struct kernel_entry request_entry(struct request *request, bool lasting)
 {
     struct kcache *kcache = request->kcache;
     const struct fs_attr *attr = &request->attr;
-    struct kernel_name name = {request->vnode, request->entry.name.name};
+    struct kernel_name name = request_kernel_name(request);
     struct vnode *dir = NULL;
 
     if (S_ISDIR(attr->st.st_mode) &&
@@ -32,6 +32,8 @@ struct kernel_entry request_entry(struct request *request, bool lasting)
     path_note(&kcache->paths, attr->st.st_ino, request->entry.name);
     if (dentry_add(&kcache->dentries, name, attr))
         entry.name_timeout = KERNEL_TIMEOUT;
+    else
+        dentry_remove_negative(&kcache->dentries, name);
     return entry;
 }
 
@@ -60,6 +62,17 @@ int run_lookup(struct request *request, struct txn *txn)
     return result;
 }
 
+/* An entry without a node id is an ENOENT that the kernel may cache. */
+static void lookup_failed(struct request *request, int err)
+{
+    if (err == -ENOENT &&
+        dentry_add_negative(&request->kcache->dentries, request_kernel_name(request),
+                            account_of(&request->requests->accounts, request->header.uid)))
+        reply_entry(request, (struct kernel_entry){.name_timeout = KERNEL_TIMEOUT});
+    else
+        request_fail(request, err);
+}
+
 static struct vnode *winner_of(const struct request *request)
 {
     return race_winner(&handlers_of(request)->races, request->header.pid, request->entry.name);
@@ -78,6 +91,7 @@ static void send_winner(struct request *request)
     struct kernel_entry entry = vnode_hand_out(request->kcache, NULL, &request->attr, true);
 
     race_settled(&handlers_of(request)->races, request->header.pid);
+    dentry_remove_negative(&request->kcache->dentries, request_kernel_name(request));
     reply_entry(request, entry);
 }
 
@@ -87,7 +101,7 @@ void on_lookup(struct request *request)
     if (winner_of(request))
         request_submit(request, run_lookup_after_race, send_winner);
     else
-        request_submit(request, run_lookup, send_entry);
+        request_try(request, run_lookup, send_entry, lookup_failed);
 }
 
 /* ---- Making */

@@ -5,11 +5,6 @@
 #include "daemon/fuse/handlers/handlers.h"
 #include "daemon/fuse/request/permissions.h"
 
-static struct kernel_name name_of(const struct request *request)
-{
-    return (struct kernel_name){request->vnode, request->entry.name.name};
-}
-
 static struct kernel_name new_name_of(const struct request *request)
 {
     return (struct kernel_name){request->entry.new_dir, request->entry.new_name.name};
@@ -19,7 +14,7 @@ static int rename_checked(struct request *request, struct txn *txn)
 {
     /* The kernel would cache the new name as the inode that it takes the old name for. ESTALE
      * makes it look both names up again. */
-    TRY(dentry_check(&request->kcache->dentries, txn, name_of(request)));
+    TRY(dentry_check(&request->kcache->dentries, txn, request_kernel_name(request)));
     if (request->entry.flags & RENAME_EXCHANGE)
         TRY(dentry_check(&request->kcache->dentries, txn, new_name_of(request)));
     if (request->entry.flags & RENAME_WHITEOUT)
@@ -44,7 +39,7 @@ static int run_removal(struct request *request, struct txn *txn)
     uint32_t opcode = request->header.opcode;
     int result;
 
-    TRY(check_sticky(request, txn, name_of(request)));
+    TRY(check_sticky(request, txn, request_kernel_name(request)));
     if (request->entry.new_dir && !(request->entry.flags & RENAME_NOREPLACE))
         TRY(check_sticky(request, txn, new_name_of(request)));
     open_locks_set_removing(&request->kcache->open_locks, true);
@@ -63,7 +58,8 @@ static void finish_rename(struct request *request)
     struct vnode *dir = request->vnode, *new_dir = request->entry.new_dir;
     bool exchange = request->entry.flags & RENAME_EXCHANGE;
 
-    dentry_move(&request->kcache->dentries, name_of(request), new_name_of(request), exchange);
+    dentry_move(&request->kcache->dentries, request_kernel_name(request), new_name_of(request),
+                exchange);
     directory_changed(&request->kcache->aliases, new_dir);
     directory_renamed(&request->kcache->aliases, request->entry.ino, dir, new_dir);
     path_note(&request->kcache->paths, request->entry.ino, request->entry.new_name);
@@ -80,7 +76,7 @@ static void finish_removal(struct request *request)
     if (request->entry.new_dir)
         finish_rename(request);
     else
-        dentry_remove(&request->kcache->dentries, name_of(request));
+        dentry_remove(&request->kcache->dentries, request_kernel_name(request));
     if (request->entry.orphan) {
         directory_renamed(&request->kcache->aliases, request->entry.orphan, last_dir, last_dir);
         open_lock_orphaned(&request->kcache->open_locks, request->entry.orphan);

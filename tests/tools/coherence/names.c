@@ -47,6 +47,73 @@ static void cached_names(void)
     }
 }
 
+/* The directory's times are put back, so that they cannot be what shows the change. */
+static void cached_missing_names(void)
+{
+    static const char *const names[] = {"file", "dir", "symlink", "link", "fifo", "renamed", NULL};
+
+    put_text(a, "source", "");
+    for (int round = 0, from_a, from_b; round < FRESH_ROUNDS; round++) {
+        fresh_directory(round, &from_a, &from_b);
+        put_text(a, "outside", "");
+        struct stat before = status_of(from_b, "");
+        for (const char *const *name = names; *name; name++)
+            EXPECT_ERRNO(faccessat(from_b, *name, F_OK, 0), ENOENT);
+        EXPECT_ERRNO(faccessat(from_b, "never", F_OK, 0), ENOENT);
+
+        put_text(from_a, "file", "");
+        MUST(mkdirat(from_a, "dir", 0755));
+        MUST(symlinkat("file", from_a, "symlink"));
+        MUST(linkat(a, "source", from_a, "link", 0));
+        MUST(mkfifoat(from_a, "fifo", 0644));
+        MUST(renameat(a, "outside", from_a, "renamed"));
+        MUST(futimens(from_a, (struct timespec[]){before.st_atim, before.st_mtim}));
+
+        for (const char *const *name = names; *name; name++)
+            MUST(faccessat(from_b, *name, F_OK, 0));
+        EXPECT_ERRNO(faccessat(from_b, "never", F_OK, 0), ENOENT);
+    }
+}
+
+/* Dropping a name that this node has made itself would break getcwd. */
+static void missing_name_made_here(void)
+{
+    char path[4096];
+
+    for (int round = 0, from_a, from_b; round < FRESH_ROUNDS; round++) {
+        fresh_directory(round, &from_a, &from_b);
+        EXPECT_ERRNO(faccessat(from_b, "home", F_OK, 0), ENOENT);
+        if (round % 2)
+            put_text(from_a, "earlier", ""); /* the new name is then not cached */
+        MUST(mkdirat(from_b, "home", 0755));
+        MUST(fchdir(open_at(from_b, "home", O_PATH)));
+        put_text(from_a, "neighbour", "");
+        MUST(faccessat(from_b, "neighbour", F_OK, 0));
+        EXPECT(getcwd(path, sizeof(path)));
+    }
+}
+
+static void polling_for_a_name(void)
+{
+    atomic_int *made = shared_memory(sizeof(*made)), *polled = shared_memory(sizeof(*polled));
+
+    for (int round = 1, from_a, from_b; round <= 3 * FRESH_ROUNDS; round++) {
+        fresh_directory(round, &from_a, &from_b);
+        IN_CHILD {
+            for (bool due = false; faccessat(from_b, "flag", F_OK, 0); due = *made == round) {
+                EXPECT(errno == ENOENT && !due);
+                *polled = round;
+                usleep(50);
+            }
+        }
+        while (*polled != round)
+            usleep(50);
+        put_text(from_a, "flag", "");
+        *made = round;
+        await_children();
+    }
+}
+
 static void working_directory_survives(void)
 {
     char path[4096];
@@ -240,6 +307,9 @@ static void listing_during_churn(void)
 
 const struct scenario names_scenarios[] = {
     SCENARIO(cached_names),
+    SCENARIO(cached_missing_names),
+    SCENARIO(missing_name_made_here),
+    SCENARIO(polling_for_a_name),
     SCENARIO(working_directory_survives),
     SCENARIO(moved_directories),
     SCENARIO(parent_and_child_swap),
