@@ -4,7 +4,6 @@
 
 #include "dlm/broadcast.h"
 #include "dlm/locks/cache.h"
-#include "dlm/membership/compare.h"
 #include "dlm/membership/round.h"
 #include "dlm/posix/filelocks.h"
 
@@ -29,6 +28,11 @@ static uint64_t fingerprint_tables(struct dlm *dlm, uint64_t seed)
                        dlm->filelocks->table.fingerprint, 0);
 }
 
+static bool need_version_2(struct dlm *dlm)
+{
+    return filelocks_have_delegations(dlm->filelocks);
+}
+
 static void write_tables(struct dlm *dlm, const struct membership *next, struct writer *snapshot)
 {
     lock_cache_write_table(dlm->locks, snapshot);
@@ -42,7 +46,7 @@ static bool read_tables(struct dlm *dlm, const struct membership *next, struct r
 
     table_read(&table, next, snapshot);
     struct reader file_locks = *snapshot;
-    filetable_check(next, snapshot);
+    filelocks_check_table(next, snapshot);
     if (reader_expect(snapshot, !snapshot->left) && adopt) {
         lock_cache_adopt_table(dlm->locks, &table);
         filelocks_adopt_table(dlm->filelocks, next, &file_locks);
@@ -96,6 +100,8 @@ static void apply_remove(struct dlm *dlm, unsigned sender, struct reader *reader
 /* A malformed change ends the batch at the same point on every node. */
 static void apply_batch(struct dlm *dlm, unsigned sender, struct reader *reader)
 {
+    bool needed_version_2 = need_version_2(dlm);
+
     while (reader->left && !reader->bad && dlm->epoch->id) {
         enum change change = take_number(reader, last_change(dlm_protocol(dlm)));
         if (change <= CHANGE_OPEN_LOCKS) {
@@ -109,6 +115,8 @@ static void apply_batch(struct dlm *dlm, unsigned sender, struct reader *reader)
             filelocks_apply(dlm->filelocks, sender, change, reader);
         }
     }
+    if (needed_version_2 && !need_version_2(dlm) && dlm->epoch->id)
+        round_downgrade(dlm->round);
     filelocks_end_batch(dlm->filelocks);
     epoch_take_fingerprint(dlm->epoch, dlm->locks->table.outcomes, dlm->filelocks->answers,
                            dlm->filelocks->table.fingerprint);
@@ -125,7 +133,7 @@ static void receive_batch(struct dlm *dlm, struct peer *sender, enum message_kin
     if (accepted)
         apply_batch(dlm, member->index, reader);
     else if (!id && kind == MESSAGE_BATCH)
-        compare_receive_report(dlm->epoch, member, reader);
+        round_receive_aside(dlm->round, sender, reader);
     net_heartbeat_receive(dlm->heartbeat, sender, kind, accepted);
 }
 
@@ -227,7 +235,8 @@ static void on_drop_out(struct endpoint *endpoint)
 struct dlm *dlm_join(const struct dlm_config *config)
 {
     static const struct transport_events events = {on_view, on_message, on_quorum, on_failure};
-    static const struct replica_ops ops = {fingerprint_tables, write_tables, read_tables, resume};
+    static const struct replica_ops ops = {fingerprint_tables, need_version_2, write_tables,
+                                           read_tables, resume};
     struct lock_manager *all = xalloc(sizeof(*all));
     struct dlm *dlm = &all->dlm;
     struct dlm_config filled = *config;

@@ -38,14 +38,13 @@ static struct wait describe_file_request(const struct dlm *dlm,
                                          const struct filelock_request *request, uint64_t now)
 {
     const struct filelock *lock = &request->lock;
-    const struct file_entry *held =
-        filetable_conflict(&dlm->filelocks->table, dlm->epoch->self, lock);
+    struct file_entry held;
     struct wait wait = {.file = lock, .mode = lock->mode, .waited = now - request->made_at};
 
-    if (held)
-        add_holder(dlm, &wait, held->member,
+    if (filelocks_find_blocker(dlm->filelocks, lock, &held))
+        add_holder(dlm, &wait, held.member,
                    (struct wait_holder){
-                       .pid = held->lock.pid, .mode = held->lock.mode, .held = now - held->since});
+                       .pid = held.lock.pid, .mode = held.lock.mode, .held = now - held.since});
     return wait;
 }
 

@@ -7,12 +7,10 @@ static uint64_t history(const struct epoch *epoch)
                        0);
 }
 
-/* A report is a batch with epoch id 0, of which protocol version 1 reads nothing more. */
 void compare_send_report(struct epoch *epoch, uint64_t fingerprint)
 {
-    struct writer report = message_begin(MESSAGE_BATCH);
+    struct writer report = aside_begin(ASIDE_REPORT);
 
-    put_number(&report, 0);
     put_number(&report, history(epoch));
     put_number(&report, fingerprint | 1);
     endpoint_send(epoch->endpoint, &report);
@@ -20,11 +18,9 @@ void compare_send_report(struct epoch *epoch, uint64_t fingerprint)
 
 void compare_receive_report(struct epoch *epoch, struct member *sender, struct reader *reader)
 {
-    if (epoch->endpoint->config.protocol < DLM_PROTOCOL_2)
-        return;
-
     uint64_t its_history = take_number(reader, UINT64_MAX);
     uint64_t fingerprint = take_number(reader, UINT64_MAX);
+
     if (sender && !epoch->id && its_history == history(epoch))
         sender->fingerprint = fingerprint;
 }

@@ -37,6 +37,7 @@ struct member {
 struct membership {
     uint64_t founder; /* the incarnation of the first member */
     enum dlm_protocol protocol;
+    bool interim; /* a mount of version 1 waits to join: see round.h */
     size_t count;
     struct member members[DLM_MEMBERS_MAX]; /* oldest first */
 };

@@ -101,6 +101,14 @@ void round_upgrade(struct round *round)
         peers_request_round(round->peers, NULL);
 }
 
+void round_downgrade(struct round *round)
+{
+    const struct membership *membership = &round->epoch->membership;
+
+    if (membership->interim && membership_coordinator(membership)->index == round->epoch->self)
+        peers_request_round(round->peers, NULL);
+}
+
 static void log_protocol(const struct round *round, enum dlm_protocol former,
                          enum dlm_protocol protocol)
 {
@@ -118,17 +126,39 @@ static void log_protocol(const struct round *round, enum dlm_protocol former,
 
 /* ---- Snapshots */
 
+/* The next epoch's membership, of the peers that speak at least that version. */
+static void renew_membership(const struct round *round, const struct hello *self,
+                             enum dlm_protocol least, struct membership *next)
+{
+    struct hello *hellos[VIEW_MEMBERS_MAX];
+    size_t count = 0;
+
+    for (size_t i = 0; i < round->hello_count; i++) {
+        const struct peer *peer = peers_find(round->peers, round->hellos[i]->address);
+        if (round->protocols[peer - round->peers->all] >= least)
+            hellos[count++] = round->hellos[i];
+    }
+    *next = round->epoch->membership;
+    membership_renew(next, self, hellos, count);
+    next->protocol = common_protocol(round, next);
+}
+
 static void send_snapshot(struct round *round, const struct hello *self)
 {
-    struct membership next = round->epoch->membership;
+    struct membership next;
     struct writer snapshot = {0};
 
-    membership_renew(&next, self, round->hellos, round->hello_count);
-    next.protocol = common_protocol(round, &next);
+    renew_membership(round, self, DLM_PROTOCOL_1, &next);
+
+    bool interim = next.protocol == DLM_PROTOCOL_1 && self->established &&
+                   round->ops->need_version_2(round->dlm);
+    if (interim)
+        renew_membership(round, self, DLM_PROTOCOL_2, &next);
     membership_write_snapshot(&next, clock_random(round->endpoint->config.clock) | 1, &snapshot);
     round->ops->write(round->dlm, &next, &snapshot);
     for (size_t offset = 0; offset < snapshot.length; offset += MESSAGE_SIZE) {
-        struct writer piece = message_begin(MESSAGE_SNAPSHOT);
+        struct writer piece =
+            interim ? aside_begin(ASIDE_SNAPSHOT) : message_begin(MESSAGE_SNAPSHOT);
         put_number(&piece, snapshot.length);
         put_number(&piece, offset);
         put_bytes(&piece, snapshot.data + offset, MIN(snapshot.length - offset, MESSAGE_SIZE));
@@ -138,13 +168,14 @@ static void send_snapshot(struct round *round, const struct hello *self)
 }
 
 /* Changes nothing unless the whole snapshot is sound. */
-static bool adopt_snapshot(struct round *round, struct reader *snapshot)
+static bool adopt_snapshot(struct round *round, struct reader *snapshot, bool interim)
 {
     struct endpoint *endpoint = round->endpoint;
     struct membership next, old = round->epoch->membership;
     uint64_t id = membership_read_snapshot(&next, endpoint->config.protocol, snapshot);
     const struct member *self = membership_find(&next, endpoint->config.incarnation);
 
+    next.interim = interim;
     if (!round->ops->read(round->dlm, &next, snapshot, self && self->present))
         return false;
     if (self && self->present) {
@@ -163,7 +194,8 @@ static bool adopt_snapshot(struct round *round, struct reader *snapshot)
     return true;
 }
 
-static void receive_snapshot(struct round *round, const struct peer *sender, struct reader *reader)
+static void receive_snapshot(struct round *round, const struct peer *sender, struct reader *reader,
+                             bool interim)
 {
     size_t length = take_number(reader, SNAPSHOT_MAX);
     size_t offset = take_number(reader, length);
@@ -179,8 +211,9 @@ static void receive_snapshot(struct round *round, const struct peer *sender, str
     put_bytes(&round->snapshot, reader->next, reader->left);
     if (round->snapshot.length < length)
         return;
-    reader_expect(reader,
-                  adopt_snapshot(round, &(struct reader){round->snapshot.data, length, false}));
+    reader_expect(
+        reader,
+        adopt_snapshot(round, &(struct reader){round->snapshot.data, length, false}, interim));
     round_clear(round);
 }
 
@@ -258,5 +291,18 @@ void round_receive(struct round *round, struct peer *sender, enum message_kind k
     else if (kind == MESSAGE_RESTART)
         receive_restart(round, reader);
     else
-        receive_snapshot(round, sender, reader);
+        receive_snapshot(round, sender, reader, false);
+}
+
+void round_receive_aside(struct round *round, struct peer *sender, struct reader *reader)
+{
+    struct epoch *epoch = round->epoch;
+
+    if (round->endpoint->config.protocol < DLM_PROTOCOL_2)
+        return;
+    if (take_number(reader, ASIDE_SNAPSHOT) == ASIDE_SNAPSHOT)
+        receive_snapshot(round, sender, reader, true);
+    else
+        compare_receive_report(epoch, membership_find_present(&epoch->membership, sender->address),
+                               reader);
 }

@@ -14,6 +14,10 @@
  * The state source chooses the epoch's protocol version. A mount of version 1 may join at any
  * moment and read whatever is in flight, so every version keeps version 1's hello and kinds of
  * message. Only the contents of snapshots and batches differ, which only an epoch's members read.
+ *
+ * Version 1 knows no delegations, and only their holders know what they stand for. So while the
+ * tables have any, a newcomer of version 1 is left out of an interim epoch, in which all are
+ * returned. It cannot read that epoch's snapshot, and so waits until the next round admits it.
  */
 #pragma once
 
@@ -22,6 +26,7 @@
 /* A round's calls to the tables, which lie above it. */
 struct replica_ops {
     uint64_t (*fingerprint)(struct dlm *dlm, uint64_t seed);
+    bool (*need_version_2)(struct dlm *dlm);
     void (*write)(struct dlm *dlm, const struct membership *next, struct writer *snapshot);
 
     /* Returns false, and changes nothing, unless the rest of the snapshot is sound. */
@@ -52,7 +57,11 @@ struct round {
 void round_view(struct round *round, const struct view *view);
 void round_receive(struct round *round, struct peer *sender, enum message_kind kind,
                    struct reader *reader);
+void round_receive_aside(struct round *round, struct peer *sender, struct reader *reader);
 void round_clear(struct round *round);
+
+/* The tables have ceased to need version 2, which ends an interim epoch. */
+void round_downgrade(struct round *round);
 
 /* A dead member has been removed, and may have been the last to need an older protocol. */
 void round_upgrade(struct round *round);

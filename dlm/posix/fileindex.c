@@ -37,11 +37,6 @@ static void summarise_ranges(struct treap_node *node)
 
 /* ---- Files, owners and holders */
 
-static struct treap_key file_key(const struct filelock *lock)
-{
-    return TREAP_KEY(lock->file, lock->generation, lock->family);
-}
-
 struct locked_file *locked_file_find(const struct filetable *table, const struct filelock *lock)
 {
     return treap_find(&table->files, TREAP_EQUAL, file_key(lock), struct locked_file, node);
@@ -59,17 +54,27 @@ static struct locked_file *make_file(struct filetable *table, const struct filel
     return file;
 }
 
+static struct treap_key owner_key(unsigned member, const struct filelock *lock)
+{
+    return TREAP_KEY(lock->owner, member, lock->family);
+}
+
+struct file_owner *owner_find(const struct filetable *table, unsigned member,
+                              const struct filelock *lock)
+{
+    return treap_find(&table->owners, TREAP_EQUAL, owner_key(member, lock), struct file_owner,
+                      node);
+}
+
 static struct file_owner *make_owner(struct filetable *table, unsigned member,
                                      const struct filelock *lock)
 {
-    struct treap_key key = TREAP_KEY(lock->owner, member, lock->family);
-    struct file_owner *owner =
-        treap_find(&table->owners, TREAP_EQUAL, key, struct file_owner, node);
+    struct file_owner *owner = owner_find(table, member, lock);
 
     if (!owner) {
         owner = xalloc(sizeof(*owner));
         list_init(&owner->waiters);
-        treap_insert(&table->owners, &owner->node, key);
+        treap_insert(&table->owners, &owner->node, owner_key(member, lock));
     }
     return owner;
 }
@@ -78,8 +83,17 @@ struct file_holder *holder_find(const struct locked_file *file, unsigned member,
 {
     if (!file)
         return NULL;
-    return treap_find(&file->holders, TREAP_EQUAL, TREAP_KEY(owner, member), struct file_holder,
+    return treap_find(&file->holders, TREAP_EQUAL, TREAP_KEY(member, owner), struct file_holder,
                       node);
+}
+
+struct file_holder *holder_from(const struct locked_file *file, struct treap_key from,
+                                unsigned below)
+{
+    struct file_holder *holder =
+        file ? treap_find(&file->holders, TREAP_AT_LEAST, from, struct file_holder, node) : NULL;
+
+    return holder && holder->node.key.words[0] < below ? holder : NULL;
 }
 
 struct file_holder *holder_get(struct filetable *table, unsigned member,
@@ -93,7 +107,7 @@ struct file_holder *holder_get(struct filetable *table, unsigned member,
         holder->file = file;
         holder->owner = make_owner(table, member, lock);
         holder->owner->holders++;
-        treap_insert(&file->holders, &holder->node, TREAP_KEY(lock->owner, member));
+        treap_insert(&file->holders, &holder->node, TREAP_KEY(member, lock->owner));
     }
     holder->references++;
     return holder;

@@ -23,8 +23,9 @@
 /* One family of locks on one file. */
 struct locked_file {
     struct treap_node node;
-    struct treap holders;
+    struct treap holders; /* by member and owner */
     struct treap ranges[2];
+    unsigned waiters;
 };
 
 /* A process or an open file. */
@@ -66,7 +67,13 @@ struct file_waiter {
 /* ---- fileindex.c */
 
 struct locked_file *locked_file_find(const struct filetable *table, const struct filelock *lock);
+struct file_owner *owner_find(const struct filetable *table, unsigned member,
+                              const struct filelock *lock);
 struct file_holder *holder_find(const struct locked_file *file, unsigned member, uint64_t owner);
+
+/* The first holder from that key on, if its member index is below `below`. `file` may be NULL. */
+struct file_holder *holder_from(const struct locked_file *file, struct treap_key from,
+                                unsigned below);
 
 /* Finds or makes the holder, with a reference. The last holder_put frees it. */
 struct file_holder *holder_get(struct filetable *table, unsigned member,

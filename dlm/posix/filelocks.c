@@ -1,16 +1,8 @@
 #include "dlm/posix/filelocks.h"
 
+#include "dlm/posix/fileroute.h"
+
 #define DEFERRED_INTERVAL (10 * MILLISECOND)
-
-static struct filelock_request *find_request(const struct filelocks *files, uint64_t id)
-{
-    return treap_find(&files->by_id, TREAP_EQUAL, TREAP_KEY(id), struct filelock_request, by_id);
-}
-
-static struct filelock_request *first_in(const struct list *stage)
-{
-    return list_first(stage, struct filelock_request, stage_link);
-}
 
 static const struct file_entry *conflict_of(const struct filelocks *files,
                                             const struct filelock_request *request)
@@ -18,45 +10,11 @@ static const struct file_entry *conflict_of(const struct filelocks *files,
     return filetable_conflict(&files->table, files->epoch->self, &request->lock);
 }
 
-static void move_to(struct filelocks *files, struct filelock_request *request,
-                    enum filelock_stage stage)
+static void on_own_answer(struct filetable *own, unsigned member, uint64_t id, int err)
 {
-    if (request->stage == FILELOCK_IN_FLIGHT)
-        request->usage->user->in_flight--;
-    request->stage = stage;
-    if (request->stage == FILELOCK_IN_FLIGHT)
-        request->usage->user->in_flight++;
-    list_move_to_end(stage == FILELOCK_BACKLOGGED ? &request->usage->user->backlog
-                                                  : &files->stages[stage],
-                     &request->stage_link);
-}
+    struct filelocks *files = container_of(own, struct filelocks, own);
 
-static void decide(struct filelocks *files, struct filelock_request *request, int answer)
-{
-    request->answer = answer;
-    move_to(files, request, FILELOCK_DECIDED);
-    settle_soon(files->endpoint);
-}
-
-static void on_answer(struct filetable *table, unsigned member, uint64_t id, int err)
-{
-    struct filelocks *files = container_of(table, struct filelocks, table);
-
-    /* A sum, because nodes answer the waiters of different files in no common order. */
-    files->answers += FINGERPRINT(member, id, -err, 0);
-    if (member != files->epoch->self) {
-        epoch_owe_batch(files->epoch);
-        files->must_catch_up |= err != 0;
-        return;
-    }
-
-    struct filelock_request *request = find_request(files, id);
-    if (request && request->stage != FILELOCK_DECIDED) {
-        request->answer = err;
-        request->answered_at = files->epoch->position;
-        request->was_clear = request->is_test && !conflict_of(files, request);
-        move_to(files, request, FILELOCK_ANSWERED);
-    }
+    request_decide(files, request_find(files, id), FILELOCK_ANSWERED_HERE, err);
 }
 
 void filelocks_init(struct filelocks *files, const struct net_heartbeat *heartbeat)
@@ -65,11 +23,18 @@ void filelocks_init(struct filelocks *files, const struct net_heartbeat *heartbe
     files->epoch = heartbeat->epoch;
     files->heartbeat = heartbeat;
     filetable_init(&files->table);
-    files->table.answered = on_answer;
+    files->table.answered = filelocks_on_answer;
+    delegations_init(&files->delegations, &files->table);
+    filetable_init(&files->own);
+    files->own.protocol = DLM_PROTOCOL_2;
+    files->own.answered = on_own_answer;
+    file_cache_init(&files->cache);
     list_init(&files->requests);
     for (size_t i = 0; i < ARRAY_SIZE(files->stages); i++)
         list_init(&files->stages[i]);
     list_init(&files->users.backlogged);
+    list_init(&files->sent_waits);
+    list_init(&files->local_waits);
 }
 
 void filelocks_destroy(struct filelocks *files)
@@ -77,6 +42,9 @@ void filelocks_destroy(struct filelocks *files)
     list_for_each (request, &files->requests, struct filelock_request, link)
         list_remove(&request->link);
     file_users_clear(&files->users);
+    file_cache_clear(&files->cache);
+    filetable_clear(&files->own);
+    delegations_clear(&files->delegations);
     filetable_clear(&files->table);
 }
 
@@ -93,127 +61,52 @@ void filelocks_catch_up(struct filelocks *files)
     files->must_catch_up = false;
 }
 
-/* ---- Changes to the table */
-
-static bool table_knows_ofd(const struct filelocks *files)
+static bool rests_on_table(const struct filelock_request *request)
 {
-    return files->epoch->membership.protocol >= DLM_PROTOCOL_2;
-}
-
-static void send_id(struct filelocks *files, enum change change,
-                    const struct filelock_request *request)
-{
-    if (files->endpoint->phase == PHASE_JOINED)
-        put_number(epoch_change(files->epoch, change), request->id);
-}
-
-static void send_set(struct filelocks *files, struct filelock_request *request)
-{
-    enum file_wait wait = request->ofd && table_knows_ofd(files) ? FILE_WAIT_OFD : FILE_WAIT;
-
-    move_to(files, request, FILELOCK_IN_FLIGHT);
-    if (files->endpoint->phase != PHASE_JOINED)
-        return;
-
-    struct writer *change = epoch_change(files->epoch, CHANGE_FILE_SET);
-    put_number(change, request->id);
-    put_number(change, request->wait ? wait : FILE_NO_WAIT);
-    put_filelock(change, &request->lock);
+    return request->stage != FILELOCK_BACKLOGGED && request->stage != FILELOCK_DECIDED &&
+           request->stage != FILELOCK_QUEUED_HERE && request->stage != FILELOCK_ANSWERED_HERE;
 }
 
 void filelocks_resume(struct filelocks *files)
 {
+    struct list repeated;
+
+    if (!route_resume(files)) {
+        endpoint_drop_out(files->endpoint,
+                          fail(-EPROTO, "the other nodes' lock tables lack file locks of this "
+                                        "node: unmount the volume and mount it again"));
+        return;
+    }
+    list_init(&repeated);
     list_for_each (request, &files->requests, struct filelock_request, link) {
-        if (request->stage == FILELOCK_BACKLOGGED || request->stage == FILELOCK_DECIDED)
+        if (!rests_on_table(request))
             continue;
         request->answered_at = 0;
         request->retried = false;
-        if (request->is_test) {
-            move_to(files, request, FILELOCK_TESTING);
-            continue;
-        }
-        send_set(files, request);
-        if (request->cancelled)
-            send_id(files, CHANGE_FILE_CANCEL, request);
-        else if (request->ofd && table_knows_ofd(files))
-            send_id(files, CHANGE_FILE_OFD, request);
+        list_move_to_end(&repeated, &request->stage_link);
     }
+    route_again(files, &repeated);
 }
 
-static void apply_set(struct filelocks *files, unsigned member, uint64_t id, struct reader *reader)
+bool filelocks_find_blocker(const struct filelocks *files, const struct filelock *lock,
+                            struct file_entry *blocker)
 {
-    enum file_wait wait = take_number(reader, table_knows_ofd(files) ? FILE_WAIT_OFD : FILE_WAIT);
-    struct filelock lock = take_filelock(reader);
-    struct filelock_request *request =
-        member == files->epoch->self ? find_request(files, id) : NULL;
-    uint64_t steps = treap_steps;
+    unsigned self = files->epoch->self;
+    const struct file_entry *shared = filetable_conflict(&files->table, self, lock);
+    const struct file_entry *own = filetable_conflict(&files->own, OWN, lock);
+    const struct delegated_file *file = delegation_in_the_way(&files->delegations, lock, false);
 
-    if (reader->bad)
-        return;
-    if (request && request->stage == FILELOCK_IN_FLIGHT)
-        move_to(files, request, FILELOCK_ASKED);
-    filetable_set(&files->table, member, id, &lock, wait);
-    if (request && request->usage)
-        user_charge(request->usage->user, treap_steps - steps, files->table.now);
-}
-
-void filelocks_apply(struct filelocks *files, unsigned member, enum change change,
-                     struct reader *reader)
-{
-    uint64_t id = take_number(reader, UINT64_MAX);
-
-    if (!reader_expect(reader, id))
-        return;
-    files->table.now = endpoint_now(files->endpoint);
-    if (change == CHANGE_FILE_SET)
-        apply_set(files, member, id, reader);
-    else if (change == CHANGE_FILE_CANCEL)
-        filetable_cancel(&files->table, member, id);
-    else if (change == CHANGE_FILE_OFD)
-        filetable_mark_ofd(&files->table, member, id);
-    else
-        on_answer(&files->table, member, id, -EAGAIN);
-}
-
-void filelocks_remove_member(struct filelocks *files, unsigned member)
-{
-    files->table.now = endpoint_now(files->endpoint);
-    filetable_remove_member(&files->table, member);
-}
-
-void filelocks_end_batch(struct filelocks *files)
-{
-    if (files->fingerprint != files->table.fingerprint)
-        files->changed_at = files->epoch->position;
-    files->fingerprint = files->table.fingerprint;
-}
-
-/* Whether every member has acknowledged the table as it now is. Protocol version 1 cannot tell,
- * and assumes so. */
-static bool table_is_confirmed(const struct filelocks *files)
-{
-    return files->epoch->membership.protocol == DLM_PROTOCOL_1 ||
-           (files->fingerprint == files->table.fingerprint &&
-            files->changed_at <= epoch_stable(files->epoch));
-}
-
-void filelocks_write_table(struct filelocks *files, const struct membership *next,
-                           struct writer *snapshot)
-{
-    if (!files->endpoint->established)
-        filetable_clear(&files->table);
-    files->table.now = endpoint_now(files->endpoint);
-    filetable_write(&files->table, next, snapshot);
-}
-
-void filelocks_adopt_table(struct filelocks *files, const struct membership *next,
-                           struct reader *snapshot)
-{
-    filetable_clear(&files->table);
-    files->table.now = endpoint_now(files->endpoint);
-    filetable_read(&files->table, next, snapshot);
-    files->answers = files->changed_at = 0;
-    files->fingerprint = files->table.fingerprint;
+    if (shared || own) {
+        *blocker = shared ? *shared : *own;
+        blocker->member = shared ? shared->member : self;
+        return true;
+    }
+    if (!file || delegated_to(file, self))
+        return false;
+    *blocker = (struct file_entry){.member = bits_find(file->holders, 0, DLM_MEMBERS_MAX, true),
+                                   .lock.mode = file->terms.mode,
+                                   .since = file->since};
+    return true;
 }
 
 /* ---- The user's calls */
@@ -231,41 +124,55 @@ static void submit(struct filelocks *files, struct filelock_request *request, bo
     request->cancelled = request->retried = false;
     request->answered_at = 0;
     request->usage = NULL;
+    request->file = NULL;
     request->stage = FILELOCK_ASKED;
-    request->stage_link = (struct list){0};
+    request->stage_link = request->wait_link = (struct list){0};
     list_append(&files->requests, &request->link);
     treap_insert(&files->by_id, &request->by_id, TREAP_KEY(request->id));
     settle_soon(files->endpoint);
 }
 
-/* The unlock of a close never waits for its user's turn: its program may have seen it done. */
+/* The unlock of a close never waits for its user's turn: its program may have seen it done. Nor
+ * does a request under a delegation wait behind others' messages, which a failed node holds up. */
+static bool may_skip_backlog(const struct filelocks *files, const struct filelock_request *request)
+{
+    const struct filelock *lock = &request->lock;
+
+    if (request->reclaims)
+        return true;
+    if (request->usage->requests > 1)
+        return false;
+    return (lock->mode == LOCK_NONE && filelock_is_whole(lock)) ||
+           (route_is_local(files, request) &&
+            user_next_local_turn(request->usage->user) <= request->made_at);
+}
+
 void filelock_set(struct dlm *dlm, struct filelock_request *request)
 {
     struct filelocks *files = dlm->filelocks;
     const struct filelock *lock = &request->lock;
-    bool unlocks = lock->mode == LOCK_NONE;
 
     submit(files, request, false);
     if (!usage_begin(&files->users, request,
-                     unlocks && filetable_splits(&files->table, files->epoch->self, lock))) {
-        decide(files, request, -ENOLCK);
+                     lock->mode == LOCK_NONE && filetable_splits(&files->own, OWN, lock))) {
+        request_decide(files, request, FILELOCK_DECIDED, -ENOLCK);
         return;
     }
 
     struct file_user *user = request->usage->user;
-    bool closes = unlocks && filelock_is_whole(lock) && request->usage->requests == 1;
-    if (closes || (list_empty(&user->backlog) && user_next_turn(user) <= request->made_at)) {
-        send_set(files, request);
+    if ((list_empty(&user->backlog) && user_next_turn(user) <= request->made_at) ||
+        may_skip_backlog(files, request)) {
+        route_request(files, request);
         return;
     }
-    move_to(files, request, FILELOCK_BACKLOGGED);
+    request_move(files, request, FILELOCK_BACKLOGGED);
     list_move_to_end(&files->users.backlogged, &user->link);
 }
 
 void filelock_test(struct dlm *dlm, struct filelock_request *request)
 {
     submit(dlm->filelocks, request, true);
-    move_to(dlm->filelocks, request, FILELOCK_TESTING);
+    request_move(dlm->filelocks, request, FILELOCK_TESTING);
 }
 
 static bool is_open_set(const struct filelock_request *request)
@@ -281,17 +188,16 @@ void filelock_cancel(struct dlm *dlm, struct filelock_request *request)
         return;
     request->cancelled = true;
     if (request->stage == FILELOCK_BACKLOGGED || request->stage == FILELOCK_DEFERRED)
-        decide(dlm->filelocks, request, -EINTR);
+        request_decide(dlm->filelocks, request, FILELOCK_DECIDED, -EINTR);
     else
-        send_id(dlm->filelocks, CHANGE_FILE_CANCEL, request);
+        route_cancel(dlm->filelocks, request);
 }
 
 void filelock_mark_ofd(struct dlm *dlm, struct filelock_request *request)
 {
     request->ofd = true;
-    if (is_open_set(request) && request->stage != FILELOCK_BACKLOGGED &&
-        table_knows_ofd(dlm->filelocks))
-        send_id(dlm->filelocks, CHANGE_FILE_OFD, request);
+    if (is_open_set(request))
+        route_ofd(dlm->filelocks, request);
 }
 
 bool filelock_may_hold(const struct dlm *dlm, const struct filelock *lock)
@@ -301,62 +207,136 @@ bool filelock_may_hold(const struct dlm *dlm, const struct filelock *lock)
 
 bool filelock_holds_exclusive(const struct dlm *dlm, const struct filelock *lock)
 {
-    return filetable_own(&dlm->filelocks->table, dlm->filelocks->epoch->self, lock,
-                         LOCK_EXCLUSIVE) != NULL;
+    return filetable_own(&dlm->filelocks->own, OWN, lock, LOCK_EXCLUSIVE) != NULL;
 }
 
-/* ---- Settling */
-
-static void finish(struct filelocks *files, struct filelock_request *request, int answer)
+bool filelock_holds(const struct dlm *dlm, const struct filelock *lock)
 {
-    move_to(files, request, FILELOCK_ASKED);
+    return filetable_ranges(&dlm->filelocks->own, OWN, lock) > 0;
+}
+
+/* ---- Ending requests */
+
+/* The replicated table can have more of an owner's ranges than `own`, if a request succeeded
+ * before a round and was refused after it. The owner's close must still free those. */
+static void forget(struct filelocks *files, struct filelock_request *request)
+{
+    request_move(files, request, FILELOCK_DECIDED);
     list_remove(&request->stage_link);
     list_remove(&request->link);
     treap_remove(&files->by_id, &request->by_id);
+    cached_file_detach(&files->cache, request);
     if (request->usage)
         usage_end(&files->users, request,
-                  filetable_ranges(&files->table, files->epoch->self, &request->lock));
+                  MAX(filetable_ranges(&files->own, OWN, &request->lock),
+                      filetable_ranges(&files->table, files->epoch->self, &request->lock)));
+}
+
+static void finish(struct filelocks *files, struct filelock_request *request, int answer)
+{
+    forget(files, request);
     request->done(request, answer);
 }
 
-static void run_test(struct filelocks *files, struct filelock_request *request)
+/* Ends a request that will get no answer from this lock manager. */
+static void abandon(struct filelocks *files, struct filelock_request *request)
 {
-    const struct file_entry *found = conflict_of(files, request);
-    bool clear = (request->answered_at && request->was_clear) || table_is_confirmed(files);
+    filetable_forget_waiters(&files->own, OWN);
+    filelocks_presume_granted(&files->own, request);
+    forget(files, request);
+}
 
-    if (found ? !request->answered_at : !clear) {
-        send_id(files, CHANGE_FILE_RECHECK, request);
-        move_to(files, request, FILELOCK_ASKED);
-        return;
-    }
-    if (request->lock.mode == LOCK_NONE)
-        found = filetable_own(&files->table, files->epoch->self, &request->lock, LOCK_SHARED);
+void filelock_detach(struct dlm *dlm)
+{
+    list_for_each (request, &dlm->filelocks->requests, struct filelock_request, link)
+        abandon(dlm->filelocks, request);
+}
+
+/* ---- Tests */
+
+/* Whether every member has acknowledged the table as it now is. Protocol version 1 cannot tell,
+ * and assumes so. */
+static bool table_is_confirmed(const struct filelocks *files)
+{
+    return !speaks_version_2(files) || (files->fingerprint == files->table.fingerprint &&
+                                        files->changed_at <= epoch_stable(files->epoch));
+}
+
+static void finish_test(struct filelocks *files, struct filelock_request *request,
+                        const struct file_entry *found, unsigned self)
+{
     if (found)
         request->lock = found->lock;
     else
         request->lock.mode = LOCK_NONE;
-    if (found && found->member != files->epoch->self)
+    if (found && found->member != self)
         request->lock.pid = 0;
     finish(files, request, 0);
+}
+
+/* A conflict is reported only after a recheck, for which all nodes have caught up. If it has left
+ * the table by then, a delegation may hide it. One that a second recheck meets was taken during the
+ * call, or has outlasted the catching up, so it stands. */
+static void run_test(struct filelocks *files, struct filelock_request *request)
+{
+    const struct filelock *lock = &request->lock;
+    const struct file_entry *found = conflict_of(files, request);
+    bool rechecked = request->answered_at;
+
+    if (lock->mode == LOCK_NONE) {
+        finish_test(files, request, filetable_own(&files->own, OWN, lock, LOCK_SHARED), OWN);
+    } else if (route_is_local(files, request)) {
+        finish_test(files, request, filetable_conflict(&files->own, OWN, lock), OWN);
+    } else if (found ? rechecked
+                     : table_is_confirmed(files) &&
+                           !delegation_in_the_way(&files->delegations, lock, true)) {
+        finish_test(files, request, found, files->epoch->self);
+    } else if (rechecked && (request->conflict.mode == LOCK_NONE || request->retried)) {
+        request->lock = request->conflict;
+        finish(files, request, 0);
+    } else {
+        request->retried = rechecked;
+        route_recheck(files, request);
+    }
+}
+
+/* ---- Settling */
+
+/* A refused conversion of a flock has dropped the old lock. */
+static void enter_answer(struct filelocks *files, const struct filelock_request *request)
+{
+    struct filelock lock = request->lock;
+
+    if (request->answer)
+        lock.mode = LOCK_NONE;
+    files->own.now = endpoint_now(files->endpoint);
+    if (!request->answer || (lock.family == FILELOCK_FLOCK && request->held_nothing))
+        filetable_assign(&files->own, OWN, &lock);
 }
 
 /* A lock that refuses a request's second try was taken during the call, so that refusal stands. A
  * cancelled request gets no second try, which could overtake its owner's last unlock. */
 static void act_on_answer(struct filelocks *files, struct filelock_request *request)
 {
+    bool may_retry =
+        request->stage == FILELOCK_ANSWERED && !request->retried && !request->cancelled;
+
     if (request->is_test) {
-        move_to(files, request, FILELOCK_TESTING);
-    } else if (request->answer == -EDEADLK && request->ofd) {
+        request_move(files, request, FILELOCK_TESTING);
+        return;
+    }
+    if (request->stage == FILELOCK_ANSWERED)
+        enter_answer(files, request);
+    if (request->answer == -EDEADLK && request->ofd) {
         if (request->cancelled)
             finish(files, request, -EINTR);
-        else if (table_knows_ofd(files))
-            send_set(files, request);
+        else if (speaks_version_2(files))
+            route_request(files, request);
         else
-            move_to(files, request, FILELOCK_DEFERRED);
-    } else if (request->answer == -EAGAIN && !request->retried && !request->cancelled &&
-               !conflict_of(files, request)) {
+            request_move(files, request, FILELOCK_DEFERRED);
+    } else if (request->answer == -EAGAIN && may_retry && !conflict_of(files, request)) {
         request->retried = true;
-        send_set(files, request);
+        route_request(files, request);
     } else {
         finish(files, request, request->answer);
     }
@@ -373,9 +353,9 @@ static void retry_deferred(struct filelocks *files)
         return;
     if (endpoint_now(files->endpoint) >= files->retry_at) {
         if (filetable_would_deadlock(&files->table, files->epoch->self, &request->lock))
-            move_to(files, request, FILELOCK_DEFERRED);
+            request_move(files, request, FILELOCK_DEFERRED);
         else
-            send_set(files, request);
+            route_request(files, request);
         files->retry_at = endpoint_now(files->endpoint) +
                           MAX(DEFERRED_INTERVAL, pause_for_steps(treap_steps - steps));
     }
@@ -386,7 +366,7 @@ static void send_backlogs(struct filelocks *files)
 {
     list_for_each (user, &files->users.backlogged, struct file_user, link) {
         while (!list_empty(&user->backlog) && user_next_turn(user) <= endpoint_now(files->endpoint))
-            send_set(files, first_in(&user->backlog));
+            route_request(files, first_in(&user->backlog));
         if (list_empty(&user->backlog))
             list_remove(&user->link);
         else if (user_next_turn(user) != NEVER)
@@ -399,7 +379,12 @@ static bool has_ended(const struct filelocks *files)
     return files->endpoint->phase >= PHASE_LEAVING;
 }
 
-/* Requests made from `done` wait for the next settling, or a chain of tests might never end. */
+static bool has_lease(const struct filelocks *files)
+{
+    return !has_ended(files) && endpoint_now(files->endpoint) < files->heartbeat->lease_end;
+}
+
+/* Requests made from `done` wait for the next settling, or a chain of them might never end. */
 void filelocks_settle(struct filelocks *files)
 {
     uint64_t last = files->last_id;
@@ -408,15 +393,21 @@ void filelocks_settle(struct filelocks *files)
     while (!has_ended(files) && (request = first_in(&files->stages[FILELOCK_ANSWERED])) &&
            request->answered_at <= epoch_stable(files->epoch))
         act_on_answer(files, request);
+    route_settle(files);
+    while ((request = first_in(&files->stages[FILELOCK_ANSWERED_HERE])) && request->id <= last &&
+           has_lease(files))
+        act_on_answer(files, request);
     while ((request = first_in(&files->stages[FILELOCK_DECIDED])) && request->id <= last)
         finish(files, request, request->answer);
-    while (!has_ended(files) && (request = first_in(&files->stages[FILELOCK_TESTING])) &&
-           request->id <= last && endpoint_now(files->endpoint) < files->heartbeat->lease_end)
+    while ((request = first_in(&files->stages[FILELOCK_TESTING])) && request->id <= last &&
+           has_lease(files))
         run_test(files, request);
     while (has_ended(files) &&
            (request = list_first(&files->requests, struct filelock_request, link)) &&
-           request->id <= last)
-        finish(files, request, -EIO);
+           request->id <= last) {
+        abandon(files, request);
+        request->done(request, -EIO);
+    }
     retry_deferred(files);
     send_backlogs(files);
 }

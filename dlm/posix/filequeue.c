@@ -119,6 +119,7 @@ void waiter_add(struct filetable *table, const struct file_entry *entry)
     treap_insert(&table->waiters_by_id, &waiter->by_id,
                  TREAP_KEY(entry->member, entry->id, waiter->entry.serial));
     entry->holder->waiters++;
+    entry->holder->file->waiters++;
     entry_enter(table, &waiter->entry);
 
     /* Only a faulty snapshot has a waiter that nothing blocks. The next change grants it. */
@@ -134,6 +135,7 @@ void waiter_drop(struct filetable *table, struct file_waiter *waiter)
     list_remove(&waiter->owner_link);
     treap_remove(&table->waiters_by_id, &waiter->by_id);
     waiter->entry.holder->waiters--;
+    waiter->entry.holder->file->waiters--;
     entry_leave(table, &waiter->entry);
     free(waiter);
 }

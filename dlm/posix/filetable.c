@@ -40,6 +40,52 @@ uint32_t filetable_ranges(const struct filetable *table, unsigned member,
     return holder ? holder->range_count : 0;
 }
 
+bool filetable_owner_holds(const struct filetable *table, unsigned member,
+                           const struct filelock *lock)
+{
+    const struct file_owner *owner = owner_find(table, member, lock);
+
+    return owner && owner->range_count;
+}
+
+bool filetable_any_between(const struct filetable *table, const struct filelock *name,
+                           uint64_t first, uint64_t last)
+{
+    const struct locked_file *file = locked_file_find(table, name);
+    struct filelock range = {.first = first, .last = last, .mode = LOCK_EXCLUSIVE};
+
+    return file && any_blocker(file, NULL, &range);
+}
+
+struct file_census filetable_census(const struct filetable *table, unsigned member,
+                                    const struct filelock *name)
+{
+    const struct locked_file *file = locked_file_find(table, name);
+
+    if (!file)
+        return (struct file_census){0};
+    return (struct file_census){
+        .has_others = holder_from(file, TREAP_KEY(0), member) ||
+                      holder_from(file, TREAP_KEY(member + 1), DLM_MEMBERS_MAX),
+        .has_exclusive = file->ranges[BY_MODE(LOCK_EXCLUSIVE)].root,
+        .waiters = file->waiters,
+    };
+}
+
+void filetable_visit(const struct filetable *table, const struct filelock *name,
+                     void (*visit)(const struct file_entry *range, void *context), void *context)
+{
+    const struct locked_file *file = locked_file_find(table, name);
+
+    for (size_t i = 0; file && i < ARRAY_SIZE(file->ranges); i++) {
+        struct treap_key next = TREAP_KEY(0);
+        for (const struct held_range *range; (range = treap_find(&file->ranges[i], TREAP_AT_LEAST,
+                                                                 next, struct held_range, in_file));
+             next = TREAP_KEY(range->entry.lock.first, range->entry.serial + 1))
+            visit(&range->entry, context);
+    }
+}
+
 bool filetable_splits(const struct filetable *table, unsigned member, const struct filelock *lock)
 {
     const struct file_entry *held = filetable_own(table, member, lock, LOCK_SHARED);
@@ -152,6 +198,15 @@ void filetable_set(struct filetable *table, unsigned member, uint64_t id,
     holder_put(table, request.holder);
 }
 
+void filetable_assign(struct filetable *table, unsigned member, const struct filelock *lock)
+{
+    struct file_holder *holder = holder_get(table, member, lock);
+
+    assign(table, holder, member, lock);
+    serve(table);
+    holder_put(table, holder);
+}
+
 void filetable_cancel(struct filetable *table, unsigned member, uint64_t id)
 {
     struct file_waiter *waiter = waiter_find(table, member, id);
@@ -174,6 +229,40 @@ void filetable_mark_ofd(struct filetable *table, unsigned member, uint64_t id)
     }
 }
 
+/* ---- Taking entries out */
+
+void filetable_forget_waiter(struct filetable *table, unsigned member, uint64_t id)
+{
+    struct file_waiter *waiter = waiter_find(table, member, id);
+
+    if (waiter)
+        waiter_drop(table, waiter);
+}
+
+void filetable_forget_waiters(struct filetable *table, unsigned member)
+{
+    list_for_each (waiter, &table->waiters, struct file_waiter, entry.link)
+        if (waiter->entry.member == member)
+            waiter_drop(table, waiter);
+}
+
+void filetable_withdraw(struct filetable *table, unsigned member, const struct filelock *name)
+{
+    struct treap_key next = TREAP_KEY(member);
+    struct file_holder *holder;
+
+    while ((holder = holder_from(locked_file_find(table, name), next, member + 1))) {
+        next = TREAP_KEY(member, holder->node.key.words[1], 1);
+        holder->references++;
+        if (holder->waiters)
+            list_for_each (waiter, &holder->owner->waiters, struct file_waiter, owner_link)
+                if (waiter->entry.holder == holder)
+                    waiter_drop(table, waiter);
+        assign(table, holder, member, &(struct filelock){.last = UINT64_MAX});
+        holder_put(table, holder);
+    }
+}
+
 static void release_member(struct filetable *table, unsigned member)
 {
     list_for_each (range, &table->held[member], struct held_range, entry.link)
@@ -182,9 +271,7 @@ static void release_member(struct filetable *table, unsigned member)
 
 void filetable_remove_member(struct filetable *table, unsigned member)
 {
-    list_for_each (waiter, &table->waiters, struct file_waiter, entry.link)
-        if (waiter->entry.member == member)
-            waiter_drop(table, waiter);
+    filetable_forget_waiters(table, member);
     release_member(table, member);
     serve(table);
 }
@@ -200,11 +287,25 @@ void filetable_clear(struct filetable *table)
 
 /* ---- On the wire */
 
+void put_file_name(struct writer *writer, const struct filelock *name)
+{
+    put_number(writer, name->file);
+    put_number(writer, name->generation);
+    put_number(writer, name->family);
+}
+
+struct filelock take_file_name(struct reader *reader)
+{
+    struct filelock name = {.file = take_number(reader, UINT64_MAX), .last = UINT64_MAX};
+
+    name.generation = take_number(reader, UINT32_MAX);
+    name.family = take_number(reader, FILELOCK_FLOCK);
+    return name;
+}
+
 void put_filelock(struct writer *writer, const struct filelock *lock)
 {
-    put_number(writer, lock->file);
-    put_number(writer, lock->generation);
-    put_number(writer, lock->family);
+    put_file_name(writer, lock);
     put_number(writer, lock->owner);
     put_number(writer, lock->pid);
     put_number(writer, lock->mode);
@@ -216,10 +317,8 @@ void put_filelock(struct writer *writer, const struct filelock *lock)
 
 struct filelock take_filelock(struct reader *reader)
 {
-    struct filelock lock = {.file = take_number(reader, UINT64_MAX), .last = UINT64_MAX};
+    struct filelock lock = take_file_name(reader);
 
-    lock.generation = take_number(reader, UINT32_MAX);
-    lock.family = take_number(reader, FILELOCK_FLOCK);
     lock.owner = take_number(reader, UINT64_MAX);
     lock.pid = take_number(reader, UINT32_MAX);
     lock.mode = take_number(reader, LOCK_EXCLUSIVE);

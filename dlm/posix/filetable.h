@@ -54,12 +54,27 @@ struct filetable {
     void (*answered)(struct filetable *table, unsigned member, uint64_t id, int err);
 };
 
+/* Names one family of locks on one file. */
+static inline struct treap_key file_key(const struct filelock *lock)
+{
+    return TREAP_KEY(lock->file, lock->generation, lock->family);
+}
+
 void filetable_init(struct filetable *table);
 
 /* Repeating a request that waits or has succeeded changes nothing. */
 void filetable_set(struct filetable *table, unsigned member, uint64_t id,
                    const struct filelock *lock, enum file_wait wait);
 void filetable_cancel(struct filetable *table, unsigned member, uint64_t id);
+
+/* Sets or clears a lock that has been granted elsewhere, so whatever conflicts and limits say. */
+void filetable_assign(struct filetable *table, unsigned member, const struct filelock *lock);
+
+/* These take entries out without an answer: one waiter, all of a member's waiters, or all of its
+ * ranges and waiters on a file where no other member waits. */
+void filetable_forget_waiter(struct filetable *table, unsigned member, uint64_t id);
+void filetable_forget_waiters(struct filetable *table, unsigned member);
+void filetable_withdraw(struct filetable *table, unsigned member, const struct filelock *name);
 
 /* If the request waits, it now does so with FILE_WAIT_OFD. */
 void filetable_mark_ofd(struct filetable *table, unsigned member, uint64_t id);
@@ -76,6 +91,27 @@ const struct file_entry *filetable_own(const struct filetable *table, unsigned m
 uint32_t filetable_ranges(const struct filetable *table, unsigned member,
                           const struct filelock *lock);
 
+/* Whether the lock's owner holds anything of that family, on any file. */
+bool filetable_owner_holds(const struct filetable *table, unsigned member,
+                           const struct filelock *lock);
+
+/* Whether anybody holds any of those bytes of the file. */
+bool filetable_any_between(const struct filetable *table, const struct filelock *name,
+                           uint64_t first, uint64_t last);
+
+struct file_census {
+    bool has_others; /* a member other than the one that asks holds or awaits something */
+    bool has_exclusive;
+    unsigned waiters;
+};
+
+struct file_census filetable_census(const struct filetable *table, unsigned member,
+                                    const struct filelock *name);
+
+/* Visits the file's held ranges. `visit` must not change the table. */
+void filetable_visit(const struct filetable *table, const struct filelock *name,
+                     void (*visit)(const struct file_entry *range, void *context), void *context);
+
 /* Whether `lock` lies strictly inside one of its owner's ranges. */
 bool filetable_splits(const struct filetable *table, unsigned member, const struct filelock *lock);
 
@@ -86,6 +122,8 @@ bool filetable_would_deadlock(struct filetable *table, unsigned member,
 void filetable_remove_member(struct filetable *table, unsigned member);
 void filetable_clear(struct filetable *table);
 
+void put_file_name(struct writer *writer, const struct filelock *name);
+struct filelock take_file_name(struct reader *reader);
 void put_filelock(struct writer *writer, const struct filelock *lock);
 struct filelock take_filelock(struct reader *reader);
 

@@ -26,6 +26,7 @@ static struct file_user *find_user(const struct file_users *users, uint32_t id)
 static void count(struct file_users *users, struct file_user *user, int64_t change)
 {
     user->locks += change;
+    users->all_locks += change;
     if (user->id)
         users->locks += change;
 }
@@ -94,7 +95,9 @@ bool usage_begin(struct file_users *users, struct filelock_request *request, boo
     /* A process may have changed its user, or passed its descriptor on. */
     bool keeps_user = usage && (usage->requests || !reserved || usage->user->id == request->user);
     uint32_t id = keeps_user ? usage->user->id : request->user;
-    if (!has_room(users, id, reserved + (usage && !keeps_user ? usage->ranges : 0)))
+    bool fits = (!reserved || users->all_locks + reserved <= FILELOCKS_PER_MEMBER) &&
+                has_room(users, id, reserved + (usage && !keeps_user ? usage->ranges : 0));
+    if (!fits && !request->reclaims)
         return false;
 
     if (!usage) {
@@ -131,11 +134,14 @@ void user_charge(struct file_user *user, uint64_t steps, uint64_t now)
         user->paid_at = MAX(user->paid_at, now) + pause_for_steps(steps - FREE_STEPS);
 }
 
+uint64_t user_next_local_turn(const struct file_user *user)
+{
+    return MAX(user->paid_at, TOLERATED_DEBT) - TOLERATED_DEBT;
+}
+
 uint64_t user_next_turn(const struct file_user *user)
 {
-    if (user->in_flight >= USER_REQUESTS_IN_FLIGHT)
-        return NEVER;
-    return MAX(user->paid_at, TOLERATED_DEBT) - TOLERATED_DEBT;
+    return user->in_flight >= USER_REQUESTS_IN_FLIGHT ? NEVER : user_next_local_turn(user);
 }
 
 void file_users_clear(struct file_users *users)

@@ -41,13 +41,14 @@ struct file_users {
     struct treap users, usages;
     struct list backlogged;
     uint32_t locks; /* of all users but root */
+    uint32_t all_locks;
 };
 
 struct file_usage *usage_find(const struct file_users *users, const struct filelock *lock);
 
 /* Reserves what the request can add, and sets its `usage`. Returns false, and changes nothing, if
- * the user has no room. `splits` says that the lock lies strictly inside one of its owner's ranges.
- */
+ * the user or the node has no room; a reclaim always has. `splits` says that the lock lies strictly
+ * inside one of its owner's ranges. */
 bool usage_begin(struct file_users *users, struct filelock_request *request, bool splits);
 
 /* The request is over, and its owner now holds so many ranges of the file. */
@@ -55,6 +56,9 @@ void usage_end(struct file_users *users, struct filelock_request *request, uint3
 
 /* Applying one of the user's requests has taken so many treap_steps. */
 void user_charge(struct file_user *user, uint64_t steps, uint64_t now);
+
+/* When the user may make another request that needs no message. */
+uint64_t user_next_local_turn(const struct file_user *user);
 
 /* When the user may send another request; NEVER until one has been applied. */
 uint64_t user_next_turn(const struct file_user *user);

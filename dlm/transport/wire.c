@@ -25,6 +25,15 @@ struct writer message_begin(enum message_kind kind)
     return message;
 }
 
+struct writer aside_begin(enum aside aside)
+{
+    struct writer message = message_begin(MESSAGE_BATCH);
+
+    put_number(&message, 0);
+    put_number(&message, aside);
+    return message;
+}
+
 void put_bytes(struct writer *writer, const void *data, size_t length)
 {
     if (!length)

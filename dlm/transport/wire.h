@@ -21,6 +21,12 @@ enum message_kind {
     MESSAGE_ACK,       /* a batch too, sent to acknowledge everybody's heartbeats */
 };
 
+/* An aside is a batch with epoch id 0, of which protocol version 1 reads nothing more. */
+enum aside {
+    ASIDE_REPORT,   /* see compare.h */
+    ASIDE_SNAPSHOT, /* of an interim epoch */
+};
+
 /* What a batch is made of. */
 enum change {
     CHANGE_REQUEST,
@@ -29,16 +35,20 @@ enum change {
     CHANGE_OPEN_LOCKS,
     CHANGE_FILE_SET,
     CHANGE_FILE_CANCEL,
-    CHANGE_FILE_RECHECK, /* a test has met a conflict */
+    CHANGE_FILE_RECHECK, /* a test has met a conflict, or a delegation */
     CHANGE_STATE,        /* of an absent member */
     CHANGE_REMOVE,       /* of a member: the sender, which leaves, or a recovered member */
     CHANGE_FILE_OFD,     /* from version 2: a waiter has turned out to be an open file's */
+    CHANGE_FILE_RECLAIM,
+    CHANGE_FILE_DELEGATE, /* asks for a delegation, which is granted at once or not at all */
+    CHANGE_FILE_PUBLISH,  /* a lock or waiter that the sender has under a delegation */
+    CHANGE_FILE_RETURN,   /* of a delegation */
 };
 
 /* The last kind of change that a version has. A later kind is malformed in its epochs. */
 static inline enum change last_change(enum dlm_protocol protocol)
 {
-    return protocol >= DLM_PROTOCOL_2 ? CHANGE_FILE_OFD : CHANGE_REMOVE;
+    return protocol >= DLM_PROTOCOL_2 ? CHANGE_FILE_RETURN : CHANGE_REMOVE;
 }
 
 /* A hash of some numbers that is the same on every architecture. */
@@ -52,6 +62,7 @@ struct writer {
 };
 
 struct writer message_begin(enum message_kind kind);
+struct writer aside_begin(enum aside aside);
 void put_bytes(struct writer *writer, const void *data, size_t length);
 void put_number(struct writer *writer, uint64_t number);
 void put_padded_flag(struct writer *writer, bool flag, unsigned padding); /* up to 9 bytes */

@@ -13,9 +13,11 @@
 
 enum {
     PROGRAMS = 2, /* on a node */
+    FILES = 3,
     RANGE_BYTES = 4,
     FLOCK_BYTE = RANGE_BYTES, /* stands for the flock, which conflicts with no range */
-    BYTES,
+    FILE_BYTES,
+    BYTES = FILES * FILE_BYTES,
 };
 
 struct program {
@@ -38,6 +40,10 @@ struct program {
 
 static struct {
     bool enabled, closing, roused;
+
+    /* How often a program locks a file other than its node's own, and how often exclusively. Rare
+     * conflicts let delegations live long, and frequent ones recall them at awkward times. */
+    unsigned strays_one_in, writes_one_in;
     struct list programs;
     bool started[SIM_MAX_NODES]; /* that node's programs are running */
 } state;
@@ -54,6 +60,11 @@ static bool counts(const struct program *program)
 
     return host && (host->state == HOST_UP || host->state == HOST_DRAINING) && !host->dead &&
            !sim_port_is_fenced(host->node->port);
+}
+
+static bool is_flock_byte(unsigned byte)
+{
+    return byte % FILE_BYTES == FLOCK_BYTE;
 }
 
 static bool conflicts(const enum lock_mode *held, const struct program *caller)
@@ -98,8 +109,8 @@ static void note_contests(struct program *caller)
 
 static bool holds_a_range(const struct program *program)
 {
-    for (unsigned byte = 0; byte < RANGE_BYTES; byte++)
-        if (program->sure[byte] || program->maybe[byte])
+    for (unsigned byte = 0; byte < BYTES; byte++)
+        if (!is_flock_byte(byte) && (program->sure[byte] || program->maybe[byte]))
             return true;
     return false;
 }
@@ -113,7 +124,7 @@ static void judge_answer(const struct program *program, int err)
 
     REQUIRE(!err || (err == -EAGAIN && !request->wait) || (err == -EINTR && request->cancelled) ||
                 (err == -EDEADLK && request->wait && !program->ofd &&
-                 program->first != FLOCK_BYTE && holds_a_range(program)),
+                 !is_flock_byte(program->first) && holds_a_range(program)),
             "file locks: node %u gets \"%s\"", node, strerror(-err));
     REQUIRE(refused || !blocker, "file locks: node %u %s one that node %u holds", node,
             program->testing ? "does not see" : "is granted", blocker->host->node->id);
@@ -133,7 +144,7 @@ static void record_answer(struct program *program, int err)
     for (unsigned byte = program->first; byte <= program->last && !program->testing; byte++) {
         if (!err)
             program->sure[byte] = program->maybe[byte] = program->mode;
-        else if (byte != FLOCK_BYTE)
+        else if (!is_flock_byte(byte))
             program->sure[byte] = program->maybe[byte] = program->before[byte];
     }
 }
@@ -159,6 +170,8 @@ static void on_answer(struct filelock_request *request, int err)
     program->burst -= program->burst > 0;
     if (program->burst || state.closing)
         pause_program(program, draw_scaled(world, 20 * MILLISECOND, 8));
+    else if (one_in(world, 2)) /* so that some calls come when the fault has been dealt with */
+        pause_program(program, draw_scaled(world, 20 * SECOND, 4));
 }
 
 /* ---- Calls */
@@ -166,7 +179,8 @@ static void on_answer(struct filelock_request *request, int err)
 static void begin_call(struct program *program, bool wait)
 {
     struct dlm *dlm = dlm_of(program->host);
-    bool is_flock = program->first == FLOCK_BYTE;
+    bool is_flock = is_flock_byte(program->first);
+    unsigned last = program->last % FILE_BYTES;
 
     memcpy(program->before, program->sure, sizeof(program->before));
     for (unsigned byte = program->first; byte <= program->last && !program->testing; byte++) {
@@ -176,10 +190,11 @@ static void begin_call(struct program *program, bool wait)
     note_contests(program);
     program->calling = true;
     program->request = (struct filelock_request){
-        .lock = {.family = is_flock ? FILELOCK_FLOCK : FILELOCK_RANGE,
+        .lock = {.file = program->first / FILE_BYTES,
+                 .family = is_flock ? FILELOCK_FLOCK : FILELOCK_RANGE,
                  .owner = program->number,
-                 .first = program->first,
-                 .last = program->last == RANGE_BYTES - 1 ? INT64_MAX : program->last,
+                 .first = program->first % FILE_BYTES,
+                 .last = last == RANGE_BYTES - 1 ? INT64_MAX : last,
                  .mode = program->mode},
         .wait = wait,
         .user = program->number,
@@ -199,13 +214,18 @@ static void begin_call(struct program *program, bool wait)
 static void make_random_call(struct program *program)
 {
     struct world *world = program->host->world;
+    unsigned file =
+        one_in(world, state.strays_one_in) ? draw(world, FILES) : program->host->node->id % FILES;
+    unsigned byte = draw(world, FILE_BYTES);
 
-    program->first = draw(world, BYTES);
-    program->last = program->first;
-    if (program->first != FLOCK_BYTE && one_in(world, 2))
-        program->last += draw(world, RANGE_BYTES - program->first);
-    program->mode = draw(world, LOCK_EXCLUSIVE + 1);
-    program->testing = program->mode && program->first != FLOCK_BYTE && one_in(world, 5);
+    program->first = program->last = file * FILE_BYTES + byte;
+    if (byte != FLOCK_BYTE && one_in(world, 2))
+        program->last += draw(world, RANGE_BYTES - byte);
+    program->testing = byte != FLOCK_BYTE && one_in(world, 6);
+    if (one_in(world, program->testing ? 2 : state.writes_one_in))
+        program->mode = LOCK_EXCLUSIVE;
+    else
+        program->mode = program->testing || one_in(world, 2) ? LOCK_SHARED : LOCK_NONE;
 
     bool wait = program->mode && !program->testing && one_in(world, 2);
     begin_call(program, wait);
@@ -215,12 +235,14 @@ static void make_random_call(struct program *program)
 
 static void close_next_family(struct program *program)
 {
-    bool ranges = holds_a_range(program);
+    unsigned byte = 0;
 
-    if (!ranges && !program->maybe[FLOCK_BYTE])
+    while (byte < BYTES && !program->maybe[byte])
+        byte++;
+    if (byte == BYTES)
         return;
-    program->first = ranges ? 0 : FLOCK_BYTE;
-    program->last = ranges ? RANGE_BYTES - 1 : FLOCK_BYTE;
+    program->first = is_flock_byte(byte) ? byte : byte - byte % FILE_BYTES;
+    program->last = is_flock_byte(byte) ? byte : program->first + RANGE_BYTES - 1;
     program->mode = LOCK_NONE;
     program->testing = false;
     begin_call(program, false);
@@ -256,6 +278,8 @@ static void follow_mount(struct host *host)
     if (*started || host->state != HOST_UP)
         return;
     *started = true;
+    if (one_in(host->world, 4))
+        limit_cached_files(dlm_of(host), 1 + draw(host->world, FILES));
     for (unsigned number = 0; number < PROGRAMS; number++) {
         struct program *program = xalloc(sizeof(*program));
         *program = (struct program){.host = host,
@@ -271,7 +295,7 @@ static void rouse_programs(struct world *world)
 {
     list_for_each (program, &state.programs, struct program, link) {
         if (program->host && !program->calling && draw(world, world->host_count) < 2) {
-            program->burst = 1 + draw(world, 6);
+            program->burst = 1 + draw(world, 12);
             pause_program(program, draw_scaled(world, 100 * MILLISECOND, 8));
         }
     }
@@ -282,6 +306,10 @@ void locking_begin(struct world *world)
     memset(&state, 0, sizeof(state));
     list_init(&state.programs);
     state.enabled = one_in(world, 3);
+    if (state.enabled) {
+        state.strays_one_in = 1 << draw(world, 4);
+        state.writes_one_in = 2 << draw(world, 4);
+    }
 }
 
 /* Programs work only while a fault is about to strike, which keeps their cost low. */
@@ -301,7 +329,7 @@ static bool must_wait(const struct program *caller)
 {
     list_for_each (other, &state.programs, struct program, link)
         if (other != caller && counts(other) &&
-            conflicts(other->calling && other->first != FLOCK_BYTE ? other->before : other->sure,
+            conflicts(other->calling && !is_flock_byte(other->first) ? other->before : other->sure,
                       caller))
             return true;
     return false;

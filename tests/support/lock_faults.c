@@ -22,6 +22,6 @@ void forget_file_locks(struct dlm *dlm, const struct dlm *holder)
     void (*answered)(struct filetable *, unsigned, uint64_t, int) = table->answered;
 
     table->answered = ignore_answer;
-    filetable_remove_member(table, holder->epoch->self);
+    delegations_remove_member(&dlm->filelocks->delegations, holder->epoch->self);
     table->answered = answered;
 }
