@@ -263,6 +263,70 @@ A daemon of shoal 0.1.0 can sync only one file at a time. With such a daemon,
 the command syncs each file and directory of the mount in turn, and fails if the
 caller cannot open one.
 
+# BULK COMMANDS
+
+These do the work of tar, cp, ls, du and rm on whole trees, with one request to
+the daemon for hundreds of files. Any user may run them, with the permissions
+that the stock tool would have. They work on any filesystem, cross mount points,
+and show their progress on a terminal. A failure names its path, and the work
+goes on. _bulk.md_ has the guarantees, and the differences from the stock tools.
+
+With *--json*, *unpack*, *copy* and *remove* print how many *entries* and
+*bytes* they handled, and the number of *failures*.
+
+## unpack ARCHIVE DIR
+
+Extracts a tar archive into _DIR_, which must exist. The archive may be
+compressed, and *-* is standard input. Nothing is made or changed outside _DIR_.
+
+## pack DIR
+
+Writes _DIR_ to standard output as a POSIX tar archive whose names start with
+*./*. It keeps holes, extended attributes and ACLs, and leaves out sockets. It
+has no *--json*.
+
+## copy SOURCE DESTINATION
+
+Copies a file or a tree as *cp -a* does. If _DESTINATION_ is a directory, the
+copy goes into it.
+
+## list [--null] [--changed-since TIME] DIR
+
+Prints the columns of *ls -l* and the path for _DIR_ and everything below it,
+unsorted. *--null* prints only the paths, unescaped and each ended by a NUL.
+
+*--changed-since* keeps what has been changed or moved since _TIME_. That is an
+age such as *2h*, a date as *date*(1) takes it, seconds since 1970, or the path
+of a file if it starts with a slash or a dot.
+
+*--json* prints one object on each line:
+
+*path*, *type*, *target*, *device*
+	The type is *file*, *directory*, *symlink*, *fifo*, *socket*,
+	*character\_device* or *block\_device*. Only a symlink has a target, and
+	only a device has *major* and *minor*.
+
+*mode*, *acl*, *uid*, *user*, *gid*, *group*
+	The mode is a number without the type, and *acl* is true or false. A name is
+	null if the host has none.
+
+*inode*, *links*, *size*, *bytes*
+	The last is the space that the file takes up.
+
+*atime*, *mtime*, *ctime*
+	Each has *seconds* and *nanoseconds*.
+
+## du DIR
+
+Prints the KiB that _DIR_ takes up, and counts a file with several names once.
+With *--json* it prints *path*, *bytes*, *apparent\_bytes* and *inodes*.
+
+## remove PATH...
+
+Removes each _PATH_ with everything below it, without asking. One that does not
+exist is no failure. Like *rm -rf*, it refuses *.*, *..* and the root directory,
+and empties a filesystem that is mounted below _PATH_.
+
 # MAINTENANCE
 
 On a _DIR_ these run while the other nodes go on working, and a crash at any

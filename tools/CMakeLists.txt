@@ -1,7 +1,8 @@
 pkg_check_modules(VOTEQUORUM REQUIRED IMPORTED_TARGET libvotequorum)
+pkg_check_modules(ARCHIVE REQUIRED IMPORTED_TARGET libarchive)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS shoalctl/*.c)
 add_executable(shoalctl ${sources})
-target_link_libraries(shoalctl shoal_control shoal_volume PkgConfig::VOTEQUORUM)
+target_link_libraries(shoalctl shoal_control shoal_volume PkgConfig::ARCHIVE PkgConfig::VOTEQUORUM)
 install(TARGETS shoalctl DESTINATION ${CMAKE_INSTALL_BINDIR})
 
 pkg_check_modules(IDENTIFY REQUIRED IMPORTED_TARGET blkid uuid)

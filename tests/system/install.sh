@@ -8,7 +8,7 @@ cpack --config "$SHOAL_BUILD/CPackConfig.cmake" -B package >/dev/null
 dpkg-deb --extract package/shoal_*.deb unpacked
 cmake --install "$SHOAL_BUILD" --prefix "$scratch/prefix" >/dev/null
 assert diff <(cd prefix && find . | sort) <(cd unpacked/usr && find . | sort)
-for package in corosync libiscsi7 libcpg4 libqb100; do
+for package in corosync libarchive13 libiscsi7 libcpg4 libqb100; do
     assert_match "$(dpkg-deb --field package/shoal_*.deb Depends)" "(^| )$package "
 done
 usr=$scratch/unpacked/usr
@@ -48,6 +48,7 @@ done
 assert_equal "$(completions shoalctl lo)" locks
 assert_equal "$(completions shoalctl doc) $(completions shoalctl doctor --f)" "doctor --fence"
 assert_equal "$(completions shoalctl --json top --i)" --interval
+assert_equal "$(completions shoalctl unp) $(completions shoalctl list --c)" "unpack --changed-since"
 assert_equal "$(completions umount.shoal --st)" --stats
 
 step "the example configuration is valid"

@@ -6,8 +6,6 @@
 
 #include "base/log.h"
 
-#define ERASE_LINE "\r\033[K"
-
 const char *option_value(const struct invocation *invocation, const char *name)
 {
     for (unsigned i = 0;; i++) {

@@ -7,6 +7,8 @@
 #include "control/client.h"
 #include "control/values.h"
 
+#define ERASE_LINE "\r\033[K" /* before progress, on a terminal */
+
 enum {
     MOST_OPTIONS = 12,
     MISUSE = 2,  /* the exit code for a bad command line */
@@ -28,7 +30,7 @@ struct invocation {
 
 struct command {
     const char *name;
-    const char *operands; /* as in "DIR [SIZE]": shown by help, and counted */
+    const char *operands; /* as in "DIR [SIZE]" or "PATH...": shown by help, and counted */
     const char *summary;
     struct command_option options[MOST_OPTIONS]; /* beside --json and --help */
     bool for_anyone;                             /* or else for root only */

@@ -93,7 +93,7 @@ static bool operands_fit(const char *names, int count)
         most++;
         name += strcspn(name, " ");
     }
-    return count >= least && count <= most;
+    return count >= least && (count <= most || strstr(names, "..."));
 }
 
 static int parse(struct invocation *invocation, int argc, char **argv)
