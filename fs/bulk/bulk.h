@@ -62,6 +62,8 @@ struct bulk_batch {
     /* The result, which holds after an error too. Both start at 0. */
     size_t done_bytes;
     bool begun;
+
+    struct fs_write write; /* progress, while `begun` */
 };
 
 /* The least room for a walk, after the cursor. */

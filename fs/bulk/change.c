@@ -35,7 +35,6 @@ struct changes {
     const struct bulk_entry *entry;
     enum change_stage stage;
     struct fs_ref file;
-    struct fs_write write;
 };
 
 static void report(const struct changes *changes, uint64_t ino, enum bulk_aspect aspect)
@@ -191,29 +190,19 @@ static int make_way(struct txn *txn, struct changes *changes, struct fs_name nam
     return go_to(changes, STAGE_REPLACING);
 }
 
-static int write_from(struct changes *changes, uint64_t offset)
-{
-    const struct bulk_entry *entry = changes->entry;
-
-    changes->write = (struct fs_write){
-        .offset = offset,
-        .data = bulk_data(entry) + offset,
-        .length = MIN(entry->data_bytes - offset, WRITE_STEP_BYTES),
-        .flags = FS_IO_KILL_SETID,
-    };
-    return go_to(changes, changes->write.length ? STAGE_WRITING : STAGE_FINISHING);
-}
-
 static int write_bytes(struct txn *txn, struct changes *changes)
 {
-    const struct bulk_batch *batch = changes->batch;
+    struct bulk_batch *batch = changes->batch;
+    struct fs_write *write = &batch->write;
 
     if (batch->events->is_open(batch->context, changes->file.ino))
         return -EBUSY;
-    int result = fs_write(txn, changes->file, &changes->write);
-    if (!result || result == OP_MORE)
-        report(changes, changes->file.ino, BULK_BYTES_CHANGED);
-    return result ? result : write_from(changes, changes->write.offset + changes->write.length);
+    write->length = MIN(changes->entry->data_bytes, write->written + WRITE_STEP_BYTES);
+    int result = fs_write(txn, changes->file, write);
+    if (result != OP_MORE)
+        TRY(result);
+    report(changes, changes->file.ino, BULK_BYTES_CHANGED);
+    return write->written < changes->entry->data_bytes ? OP_MORE : go_to(changes, STAGE_FINISHING);
 }
 
 /* Devices are subject to cgroups too, and the set-ID bits of a new inode to rules of their own. */
@@ -255,7 +244,8 @@ static int make(struct txn *txn, struct changes *changes, struct fs_name name)
         return next_entry(changes);
     changes->file = attr_ref(&attr);
     changes->batch->begun = true;
-    return write_from(changes, 0);
+    changes->batch->write = (struct fs_write){.data = bulk_data(entry), .flags = FS_IO_KILL_SETID};
+    return go_to(changes, STAGE_WRITING);
 }
 
 /* An owner may make a link whatever fs.protected_hardlinks says. */

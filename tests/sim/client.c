@@ -15,6 +15,8 @@ static int run(struct op *op, struct txn *txn)
 
     if (client->host->dead)
         return -EIO;
+    if (client->request.batches)
+        return batches_judge_step(client, txn);
     return client->request.walks ? walks_judge_step(client, txn) : judge_step(client, txn);
 }
 
@@ -55,6 +57,8 @@ static void make_next_call(struct timer *timer)
         client->burst = 1 + draw(world, 2 * (uint64_t)world->temper.burst);
     if (world->temper.long_walks && one_in(world, 100))
         walks_choose(client);
+    else if (client->directory && one_in(world, 24))
+        batches_choose(client);
     else
         workload_choose(client);
     client_submit(client);
@@ -82,4 +86,5 @@ void client_destroy(struct client *client)
 {
     free(client->synced.bytes.data);
     free(client->buffer);
+    free(client->batch.buffer);
 }

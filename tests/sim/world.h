@@ -6,11 +6,13 @@
  *   client.c    a process that makes calls
  *   workload.c  which calls
  *   walks.c     long walks, and the bound on the work that restarts repeat
+ *   batches.c   batches, which stand for many calls
  *   judge.c     compares each step of a call with the model, and applies it
  *   losses.c    what the model allows and demands once the disk has refused file data
  */
 #pragma once
 
+#include "fs/bulk/bulk.h"
 #include "tests/sim/model.h"
 #include "tests/sim/report.h"
 #include "tests/support/sim_call.h"
@@ -66,7 +68,8 @@ struct request {
     } place, new_place; /* for an attribute, `place.name` says which */
     uint64_t pattern;
     bool opens;
-    bool walks; /* it is about the ballast */
+    bool walks;   /* it is about the ballast */
+    bool batches; /* it stands for a step of the client's batch */
 
     /* The judge's notes between steps. */
     size_t written;
@@ -74,11 +77,24 @@ struct request {
     uint64_t version, sequence;
 };
 
+struct client_batch {
+    struct bulk_batch run;
+    struct bulk_caller caller;
+    char *buffer;
+    struct object *directory, *file;
+
+    /* Of the last step. */
+    bool stepped;
+    int result;
+    uint64_t reported[BULK_BYTES_CHANGED + 1];
+};
+
 struct client {
     struct host *host;
     struct op op;
     struct timer timer;
     struct request request;
+    struct client_batch batch;
     struct version synced; /* what its fsync covers */
     struct object *directory, *open_file;
     uint64_t error_cursor;
@@ -258,6 +274,12 @@ int walks_judge_step(struct client *client, struct txn *txn);
 
 /* After each step of the simulation. */
 void walks_check(const struct world *world);
+
+/* ---- batches.c */
+
+/* Sets the client's request to a batch in its directory. */
+void batches_choose(struct client *client);
+int batches_judge_step(struct client *client, struct txn *txn);
 
 /* ---- judge.c */
 

@@ -15,6 +15,8 @@ enum {
 
 int call_step(struct call *call, struct txn *txn)
 {
+    if (call->instead)
+        return call->instead(call, txn);
     switch (call->kind) {
     case CALL_GETATTR:
         return fs_getattr(txn, call->ref, &call->attr);

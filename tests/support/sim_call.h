@@ -53,7 +53,8 @@ struct call {
         int (*custom)(struct txn *txn, void *buffer);
     };
 
-    void (*done)(struct call *call); /* optional */
+    int (*instead)(struct call *call, struct txn *txn); /* optional: has the call's effect */
+    void (*done)(struct call *call);                    /* optional */
     bool finished;
     int result;
     struct op op;
