@@ -127,14 +127,14 @@ static int walk_advance(struct bulk_walk *walk)
     walk->ended = true;
     TRY(channel_wait(channel));
 
-    const struct bulk_cursor *cursor = (void *)(channel->memory + channel->call.offset);
+    const struct bulk_cursors *cursors = (void *)(channel->memory + channel->call.offset);
     size_t other = other_buffer(channel->call.offset);
 
-    walk->next = channel->call.offset + sizeof(*cursor);
+    walk->next = channel->call.offset + sizeof(*cursors);
     walk->end = walk->next + channel->call.done_bytes;
-    walk->ended = cursor->ended;
+    walk->ended = cursors->yielding.ended;
     if (!walk->ended) {
-        memcpy(channel->memory + other, cursor, sizeof(*cursor));
+        memcpy(channel->memory + other, cursors, sizeof(*cursors));
         channel_start(channel, other, channel->call.bytes, true);
     }
     return 0;

@@ -53,7 +53,7 @@ struct bulk_batch {
     void *context;
     struct fs_ref directory;
 
-    /* Changes, which nothing else may alter meanwhile; or room for a cursor and what a walk yields.
+    /* Changes, which nothing else may alter meanwhile; or room for cursors and what a walk yields.
      * Any content is safe. */
     void *buffer;
     size_t bytes;
@@ -66,7 +66,7 @@ struct bulk_batch {
     struct fs_write write; /* progress, while `begun` */
 };
 
-/* The least room for a walk, after the cursor. */
+/* The least room for a walk, after the cursors. */
 #define BULK_LEAST_WALK_BYTES (48 * KIB)
 
 /* Each is a whole operation's `run`. An error from fs_bulk_change says why it has declined the

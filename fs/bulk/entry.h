@@ -14,7 +14,7 @@
 #include "base/util.h"
 
 enum {
-    BULK_MAX_BYTES = 1 << 20, /* of a batch's entries together, with a walk's cursor */
+    BULK_MAX_BYTES = 1 << 20, /* of a batch's entries together, with a walk's cursors */
     BULK_MAX_DEPTH = 64,      /* components of a path */
     BULK_MAX_XATTRS = 64,     /* of an entry, and their bytes: */
     BULK_MAX_XATTR_BYTES = 32 << 10,
@@ -146,15 +146,20 @@ int bulk_check_entry(const struct bulk_entry *entry, size_t bytes);
 /* Counts a path's components, or returns -EINVAL if it breaks the rules above. */
 int bulk_path_depth(const char *path);
 
-/* Where a walk goes on. The client keeps it from batch to batch, and starts it out zero. A forged
- * cursor gains nothing, since each batch follows the path afresh. */
 struct bulk_cursor {
     uint32_t depth; /* components in `path` */
     uint32_t ended;
+    uint64_t pages; /* passed since reading ahead last started, at least one for each name */
     struct bulk_position {
         uint64_t ino;
         uint64_t offset, end; /* a directory's cookie and horizon, or bytes of a file */
         uint32_t generation, is_file;
     } positions[BULK_MAX_DEPTH + 1]; /* from the batch's directory down */
     char path[PATH_MAX];
+};
+
+/* Where a walk goes on. The client keeps this from batch to batch, and starts it out zero. Forging
+ * it gains nothing, since each batch follows the paths afresh. */
+struct bulk_cursors {
+    struct bulk_cursor yielding, reading_ahead;
 };

@@ -1,11 +1,16 @@
 /* A batch that walks a tree. A move yields at most one entry and advances the cursor, after the
- * last call that can make it wait. */
+ * last call that can make it wait.
+ *
+ * A walk with data is preceded by a second one that reads ahead. That makes the same moves and the
+ * same checks, but only starts the reads, and its entries are overwritten. So the disk has a deep
+ * queue wherever the files lie. */
 #include <dirent.h>
 #include <linux/capability.h>
 #include <linux/xattr.h>
 
 #include "base/text.h"
 #include "fs/bulk/access.h"
+#include "fs/file/readahead.h"
 #include "fs/inode/acl.h"
 #include "store/store.h"
 
@@ -15,6 +20,7 @@ enum {
     FIRST_LISTING = 16, /* what follows a subdirectory is listed again, so listings start short */
     LONGEST_LISTING = 128,
     MOVES_IN_A_STEP = 64,
+    READ_AHEAD_STEP = 256, /* pages */
 };
 
 static_assert(sizeof(struct bulk_entry) + 2 * (size_t)PATH_MAX + BULK_MAX_XATTR_BYTES <
@@ -24,6 +30,10 @@ static_assert(sizeof(struct bulk_entry) + 2 * (size_t)PATH_MAX + BULK_MAX_XATTR_
 struct walk {
     struct bulk_batch *batch;
     struct bulk_cursor *cursor;
+    bool reads_ahead;
+    struct page_io *io; /* within a step that reads ahead */
+    bool missed;        /* it has had to start a read, so reading ahead has gone astray */
+
     unsigned followed;  /* the positions below the first that this batch has found to be true */
     size_t path_length; /* up to the last of those */
 
@@ -44,7 +54,7 @@ static struct fs_ref position_ref(const struct bulk_position *position)
 
 static size_t room_of(const struct walk *walk)
 {
-    return walk->batch->bytes - sizeof(*walk->cursor) - walk->batch->done_bytes;
+    return walk->batch->bytes - sizeof(struct bulk_cursors) - walk->batch->done_bytes;
 }
 
 /* ---- Entries. Every byte of one is written, so that none of the daemon's memory shows. */
@@ -58,7 +68,8 @@ static void pad(char *part, size_t bytes)
 static struct bulk_entry *begin_entry(const struct walk *walk, enum bulk_kind kind,
                                       const char *name)
 {
-    struct bulk_entry *entry = (void *)((char *)(walk->cursor + 1) + walk->batch->done_bytes);
+    char *entries = (char *)walk->batch->buffer + sizeof(struct bulk_cursors);
+    struct bulk_entry *entry = (void *)(entries + walk->batch->done_bytes);
     char *end = stpcpy(bulk_path(entry), walk->cursor->path);
 
     if (name)
@@ -70,6 +81,9 @@ static struct bulk_entry *begin_entry(const struct walk *walk, enum bulk_kind ki
 
 static int yield(struct walk *walk, struct bulk_entry *entry)
 {
+    walk->cursor->pages += MAX(div_round_up(entry->data_bytes, BLOCK_BYTES), 1);
+    if (walk->reads_ahead)
+        return 0;
     pad(bulk_data(entry), entry->data_bytes);
     walk->batch->done_bytes += bulk_entry_bytes(entry);
     return 0;
@@ -138,22 +152,52 @@ static int add_target(struct txn *txn, const struct fs_attr *attr, struct bulk_e
     return 0;
 }
 
-/* Adds the file's bytes from `offset` on, and BULK_MORE unless they reach `end` or its own end. */
-static int add_bytes(struct txn *txn, const struct walk *walk, const struct fs_attr *attr,
-                     uint64_t offset, uint64_t end, struct bulk_entry *entry)
+static int start_reading(struct txn *txn, const struct walk *walk, struct fs_ref ref,
+                         uint64_t offset, size_t length, struct bulk_entry *entry)
 {
-    size_t room = (room_of(walk) - bulk_entry_bytes(entry)) / BLOCK_BYTES * BLOCK_BYTES;
-    struct fs_read read = {.offset = offset,
-                           .length = MIN(end - offset, MIN(room, READ_STEP_BYTES))};
+    struct inode inode;
 
-    TRY(access_check(txn, walk->batch->caller, attr, R_OK));
-    TRY(fs_read(txn, attr_ref(attr), &read));
+    TRY(inode_get_file(txn, ref, LOCK_SHARED, &inode));
+    if (offset >= inode_size(&inode))
+        return 0;
+    read_ahead_pages(&inode, walk->io, offset / BLOCK_BYTES,
+                     div_round_up(offset + length, BLOCK_BYTES));
+    entry->data_bytes = length;
+    return 0;
+}
+
+static int copy_bytes(struct txn *txn, struct walk *walk, struct fs_ref ref, uint64_t offset,
+                      size_t length, struct bulk_entry *entry)
+{
+    struct fs *fs = fs_of(txn);
+    struct fs_read read = {.offset = offset, .length = length, .flags = FS_IO_DIRECT};
+    size_t reading = fs->page_cache->counts[PAGE_READING];
+    int result = fs_read(txn, ref, &read);
+
+    walk->missed |= fs->page_cache->counts[PAGE_READING] > reading;
+    TRY(result);
     for (unsigned i = 0; i < read.segment_count; i++) {
         memcpy(bulk_data(entry) + entry->data_bytes, read.segments[i].iov_base,
                read.segments[i].iov_len);
         entry->data_bytes += read.segments[i].iov_len;
     }
-    if (entry->data_bytes == read.length && read.length < end - offset)
+    drop_behind(fs, ref.ino, offset / BLOCK_BYTES,
+                div_round_up(offset + entry->data_bytes, BLOCK_BYTES));
+    return 0;
+}
+
+/* Adds the file's bytes from `offset` on, and BULK_MORE unless they reach `end` or its own end. */
+static int add_bytes(struct txn *txn, struct walk *walk, const struct fs_attr *attr,
+                     uint64_t offset, uint64_t end, struct bulk_entry *entry)
+{
+    size_t room = (room_of(walk) - bulk_entry_bytes(entry)) / BLOCK_BYTES * BLOCK_BYTES;
+    size_t length =
+        MIN(end - offset, walk->reads_ahead ? READ_STEP_BYTES : MIN(room, READ_STEP_BYTES));
+
+    TRY(access_check(txn, walk->batch->caller, attr, R_OK));
+    TRY(walk->reads_ahead ? start_reading(txn, walk, attr_ref(attr), offset, length, entry)
+                          : copy_bytes(txn, walk, attr_ref(attr), offset, length, entry));
+    if (entry->data_bytes == length && length < end - offset)
         entry->flags |= BULK_MORE;
     return 0;
 }
@@ -228,13 +272,9 @@ static int follow(struct txn *txn, struct walk *walk)
     return 0;
 }
 
-static int take_cursor(struct walk *walk, struct bulk_batch *batch)
+static int take_cursor(struct walk *walk, struct bulk_batch *batch, struct bulk_cursor *cursor)
 {
-    struct bulk_cursor *cursor = batch->buffer;
-
-    if (batch->bytes < sizeof(*cursor) + BULK_LEAST_WALK_BYTES ||
-        batch->walk_flags >= 2 * BULK_WITH_DATA || cursor->depth > BULK_MAX_DEPTH ||
-        !memchr(cursor->path, '\0', sizeof(cursor->path)) ||
+    if (cursor->depth > BULK_MAX_DEPTH || !memchr(cursor->path, '\0', sizeof(cursor->path)) ||
         (*cursor->path ? bulk_path_depth(cursor->path) : 0) != (int)cursor->depth)
         return -EINVAL;
     cursor->positions[0].ino = batch->directory.ino;
@@ -242,6 +282,7 @@ static int take_cursor(struct walk *walk, struct bulk_batch *batch)
     cursor->positions[0].is_file = false;
     walk->batch = batch;
     walk->cursor = cursor;
+    walk->followed = walk->path_length = walk->next = walk->count = 0;
     return 0;
 }
 
@@ -294,7 +335,7 @@ static int read_on(struct txn *txn, struct walk *walk)
     return yield(walk, entry);
 }
 
-static int add_content(struct txn *txn, const struct walk *walk, const struct fs_attr *attr,
+static int add_content(struct txn *txn, struct walk *walk, const struct fs_attr *attr,
                        struct bulk_entry *entry)
 {
     const struct bulk_batch *batch = walk->batch;
@@ -325,7 +366,7 @@ static int examine(struct txn *txn, struct walk *walk, struct fs_dirent *dirent,
     else if (dirent->type == DT_DIR || batch->walk_flags & (BULK_WITH_XATTRS | BULK_WITH_DATA))
         TRY(fs_getattr(txn, attr_ref(attr), attr));
     describe(entry, &attr->st);
-    if (batch->walk_flags & (BULK_WITH_ACLS | BULK_WITH_XATTRS))
+    if (batch->walk_flags & (BULK_WITH_ACLS | BULK_WITH_XATTRS) && !walk->reads_ahead)
         TRY(add_xattrs(txn, walk, attr, entry));
     return add_content(txn, walk, attr, entry);
 }
@@ -364,21 +405,79 @@ static int move(struct txn *txn, struct walk *walk)
     return result < 0 ? end_position(walk, result) : result;
 }
 
+/* ---- Steps */
+
+struct walks {
+    struct walk yielding, ahead;
+};
+
+static int begin(struct walks *walks, struct bulk_batch *batch)
+{
+    struct bulk_cursors *cursors = batch->buffer;
+
+    if (batch->bytes < sizeof(*cursors) + BULK_LEAST_WALK_BYTES ||
+        batch->walk_flags >= 2 * BULK_WITH_DATA)
+        return -EINVAL;
+    walks->ahead.reads_ahead = true;
+    TRY(take_cursor(&walks->ahead, batch, &cursors->reading_ahead));
+    return take_cursor(&walks->yielding, batch, &cursors->yielding);
+}
+
+/* The lead grows while it proves useful, so that walks which evict each other's pages back off. */
+static bool should_read_ahead(const struct fs *fs, struct walks *walks)
+{
+    struct bulk_cursor *yielding = walks->yielding.cursor, *ahead = walks->ahead.cursor;
+
+    if (walks->yielding.missed || ahead->pages < yielding->pages) {
+        walks->yielding.missed = false;
+        yielding->pages = 0;
+        *ahead = *yielding;
+        take_cursor(&walks->ahead, walks->ahead.batch, ahead);
+    }
+
+    uint64_t lead = clamp(4 * yielding->pages, READ_AHEAD_STEP, fs->page_cache->capacity / 4);
+    return !ahead->ended && ahead->pages - yielding->pages + READ_AHEAD_STEP <= lead;
+}
+
+/* Whatever goes wrong here, the yielding walk meets it in its turn. */
+static int read_ahead_step(struct txn *txn, struct walk *walk)
+{
+    uint64_t first = walk->cursor->pages;
+    int result = 0;
+
+    walk->io = page_io_create(fs_of(txn));
+    while (!result && !walk->cursor->ended && walk->cursor->pages - first < READ_AHEAD_STEP &&
+           !txn_is_large(txn))
+        result = move(txn, walk);
+    page_io_submit_read(walk->io);
+    return result == OP_WAIT ? OP_WAIT : OP_MORE;
+}
+
 /* A step ends once it has changed an access time, which a later wait would roll back. */
+static int yielding_step(struct txn *txn, struct walk *walk)
+{
+    size_t enough = walk->batch->done_bytes + READ_STEP_BYTES;
+
+    for (unsigned moves = 0; moves < MOVES_IN_A_STEP; moves++) {
+        TRY(move(txn, walk));
+        if (walk->cursor->ended || room_of(walk) < BULK_LEAST_WALK_BYTES || txn->bytes ||
+            txn_is_large(txn) || walk->batch->done_bytes >= enough)
+            break;
+    }
+    return OP_MORE;
+}
+
 int fs_bulk_walk(struct txn *txn, struct bulk_batch *batch)
 {
     static const char state_key;
-    struct walk *walk = op_local(txn->op, &state_key, sizeof(*walk));
-    size_t enough = batch->done_bytes + READ_STEP_BYTES;
+    struct walks *walks = op_local(txn->op, &state_key, sizeof(*walks));
+    struct walk *walk = &walks->yielding;
 
     if (!walk->batch)
-        TRY(take_cursor(walk, batch));
-    for (unsigned moves = 0; !walk->cursor->ended && room_of(walk) >= BULK_LEAST_WALK_BYTES;
-         moves++) {
-        if (moves == MOVES_IN_A_STEP || txn->bytes || txn_is_large(txn) ||
-            batch->done_bytes >= enough)
-            return OP_MORE;
-        TRY(move(txn, walk));
-    }
-    return 0;
+        TRY(begin(walks, batch));
+    if (walk->cursor->ended || room_of(walk) < BULK_LEAST_WALK_BYTES)
+        return 0;
+    if (batch->walk_flags & BULK_WITH_DATA && should_read_ahead(fs_of(txn), walks))
+        return read_ahead_step(txn, &walks->ahead);
+    return yielding_step(txn, walk);
 }

@@ -143,6 +143,14 @@ void page_drop(struct fs *fs, struct page *page)
         page_set_state(fs, page, PAGE_FREE);
 }
 
+void page_evict(struct fs *fs, struct page *page)
+{
+    struct file *file = page->file;
+
+    page_drop(fs, page);
+    file_free_if_unused(fs, file);
+}
+
 static struct page *take_free_page(struct fs *fs, const struct file *keep)
 {
     struct page_cache *cache = fs->page_cache;
@@ -175,13 +183,11 @@ struct page *page_add(struct fs *fs, uint64_t ino, uint64_t index, enum page_sta
 int page_use(struct txn *txn, struct page *page)
 {
     struct fs *fs = fs_of(txn);
-    struct file *file = page->file;
 
     if (page->state == PAGE_READING)
         return txn_wait(txn, &page->io->waiters);
     if (page->state == PAGE_FAILED) {
-        page_drop(fs, page);
-        file_free_if_unused(fs, file);
+        page_evict(fs, page);
         return -EIO;
     }
     if (page->state == PAGE_CLEAN)

@@ -144,6 +144,9 @@ struct page *page_add(struct fs *fs, uint64_t ino, uint64_t index, enum page_sta
 /* Leaves a page that is in flight to its I/O batch, and frees any other. Never frees the file. */
 void page_drop(struct fs *fs, struct page *page);
 
+/* Drops a clean or failed page, and may free the file. */
+void page_evict(struct fs *fs, struct page *page);
+
 /* Takes the page off its list, and puts a clean or failed page on the idle list. */
 void page_set_state(struct fs *fs, struct page *page, enum page_state state);
 

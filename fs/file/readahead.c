@@ -201,6 +201,21 @@ void read_ahead(struct inode *inode, struct page_io *io, uint64_t first, uint64_
         follow_stream(inode, io, missed);
 }
 
+void read_ahead_pages(struct inode *inode, struct page_io *io, uint64_t first, uint64_t end)
+{
+    if (clock_now(inode->fs->config.clock) >= inode->fs->page_cache->cautious_until)
+        add_pages(io, inode->tree.root, first, end);
+}
+
+void drop_behind(struct fs *fs, uint64_t ino, uint64_t first, uint64_t end)
+{
+    for (uint64_t index = first; index < end; index++) {
+        struct page *page = page_find(file_find(fs, ino), index);
+        if (page && page->state == PAGE_CLEAN)
+            page_evict(fs, page);
+    }
+}
+
 void readahead_init(struct fs *fs)
 {
     fs->readahead = xalloc(sizeof(*fs->readahead));

@@ -12,7 +12,7 @@ enum {
     USER = 1001,
     MOST_BATCHES = 4,
     MOST_CHANGES = 8,
-    WALK_BYTES = sizeof(struct bulk_cursor) + BULK_LEAST_WALK_BYTES + 2 * KIB,
+    WALK_BYTES = sizeof(struct bulk_cursors) + BULK_LEAST_WALK_BYTES + 2 * KIB,
 };
 
 /* The user's directory comes first, and the paths from GUARDED on must not change. */
@@ -160,8 +160,9 @@ static void walk(struct input *input, struct sim_node *node)
     struct bulk_batch batch = sim_batch(node, &user, fs_root(node->fs), cursor, WALK_BYTES);
 
     batch.walk_flags = ~input_below(input, 16) % 16;
-    if (input_below(input, 2))
-        forge_cursor(input, cursor);
+    for (unsigned which = 0; which < 2; which++)
+        if (input_below(input, 2))
+            forge_cursor(input, cursor + which);
     while (!sim_walk_on(&batch, keep_secret, NULL) && !cursor->ended)
         CHECK(batch.done_bytes);
     free(cursor);

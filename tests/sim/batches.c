@@ -1,5 +1,5 @@
 /* Each step of a batch of changes stands for one call, and is judged as that call. What a walk
- * yields is compared with calls that are made, and judged, in the same transaction. */
+ * yields is compared with the model, and with a getattr that is judged in the same transaction. */
 #include <stdlib.h>
 
 #include "tests/sim/mappings.h"
@@ -8,7 +8,7 @@
 
 enum {
     MOST_CHANGES = 6,
-    WALK_BYTES = sizeof(struct bulk_cursor) + BULK_LEAST_WALK_BYTES + 16 * KIB,
+    WALK_BYTES = sizeof(struct bulk_cursors) + BULK_LEAST_WALK_BYTES + 16 * KIB,
 };
 
 static struct client *client_of(struct call *call)
@@ -212,18 +212,15 @@ static void choose_changes(struct client *client)
 
 /* ---- Walks */
 
-static int judge_bytes(struct client *client, struct txn *txn, struct object *file,
-                       const struct bulk_entry *entry)
+static void judge_bytes(const struct client *client, const struct object *file,
+                        const struct bulk_entry *entry)
 {
-    struct fs_read *read = &stand_for(client, CALL_READ, file)->read;
-    const char *data = bulk_data(entry);
+    const struct bytes *bytes = &file->content.current.bytes;
 
-    *read = (struct fs_read){.length = entry->data_bytes, .flags = FS_IO_NOATIME};
-    TRY(judge_step(client, txn));
-    for (unsigned i = 0; i < read->segment_count; data += read->segments[i++].iov_len)
-        REQUIRE(!memcmp(data, read->segments[i].iov_base, read->segments[i].iov_len),
-                "coherence: a walk yields other bytes than inode %" PRIu64 " has", entry->ino);
-    return 0;
+    REQUIRE(model_doubts(client->host->life, file) || !entry->data_bytes ||
+                (entry->data_bytes <= bytes->size &&
+                 !memcmp(bulk_data(entry), bytes->data, entry->data_bytes)),
+            "coherence: a walk yields other bytes than inode %" PRIu64 " has", entry->ino);
 }
 
 static int judge_found(struct client *client, struct txn *txn, const struct bulk_entry *entry)
@@ -245,13 +242,15 @@ static int judge_found(struct client *client, struct txn *txn, const struct bulk
     REQUIRE(S_ISLNK(entry->mode) || may_use(&client->batch, &attr),
             "permissions: user %u reads an inode of user %u", client->batch.caller.uid,
             attr.st.st_uid);
-    return S_ISREG(entry->mode) ? judge_bytes(client, txn, object, entry) : 0;
+    if (S_ISREG(entry->mode))
+        judge_bytes(client, object, entry);
+    return 0;
 }
 
 static int judge_walk(struct client *client, struct txn *txn)
 {
     struct client_batch *batch = &client->batch;
-    const char *entries = batch->buffer + sizeof(struct bulk_cursor);
+    const char *entries = batch->buffer + sizeof(struct bulk_cursors);
     size_t at = batch->run.done_bytes;
     int result = fs_bulk_walk(txn, &batch->run);
 
@@ -279,7 +278,7 @@ static void choose_walk(struct client_batch *batch, bool goes_on)
     struct bulk_cursor *cursor = (void *)(batch->buffer = xresize(batch->buffer, WALK_BYTES, 1));
 
     if (!goes_on || cursor->ended)
-        memset(cursor, 0, sizeof(*cursor));
+        memset(cursor, 0, sizeof(struct bulk_cursors));
     batch->run.bytes = WALK_BYTES;
     batch->run.walk_flags = BULK_WITH_DATA | BULK_WITH_XATTRS | BULK_WITH_TARGETS;
 }

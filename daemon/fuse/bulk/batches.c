@@ -15,7 +15,6 @@ enum {
 
 struct batch_request {
     struct request *request;
-    uint32_t account;
     struct job job;
     int memfd, err;
     struct bulk_caller caller;
@@ -80,8 +79,9 @@ static void start(struct request *request);
 static void pass_turn(struct requests *requests, uint32_t account)
 {
     list_for_each (request, &requests->active, struct request, link) {
-        if (request_is_batch(request) && !request->batch &&
-            account_of(&requests->accounts, request->header.uid) == account) {
+        if (request_is_batch(request) && request->batch.queued &&
+            request->batch.account == account) {
+            request->batch.queued = false;
             signal_poll_stop(&request->poll);
             start(request);
             return;
@@ -92,7 +92,6 @@ static void pass_turn(struct requests *requests, uint32_t account)
 static void reply(struct batch_request *running)
 {
     struct request *request = running->request;
-    struct requests *requests = request->requests;
     struct {
         struct fuse_ioctl_out out;
         struct bulk_call call;
@@ -100,11 +99,12 @@ static void reply(struct batch_request *running)
 
     answer.call.done_bytes = running->batch.done_bytes;
     answer.call.begun = running->batch.begun;
+    request->batch.running = NULL;
+    pass_turn(request->requests, request->batch.account);
     if (running->err)
         request_fail(request, running->err);
     else
         request_reply(request, &answer, sizeof(answer));
-    pass_turn(requests, running->account);
     sender_free(&running->caller);
     free(running);
 }
@@ -124,7 +124,7 @@ static void copy_out(struct job *job)
 
     if (!running->err)
         running->err = memfd_write(running->memfd, call_of(running->request)->offset, batch->buffer,
-                                   sizeof(struct bulk_cursor) + batch->done_bytes);
+                                   sizeof(struct bulk_cursors) + batch->done_bytes);
     close(running->memfd);
 }
 
@@ -140,7 +140,7 @@ static void changes_shown(struct unseen_changes *unseen)
 
 static void ended(struct request *request, int err)
 {
-    struct batch_request *running = request->batch;
+    struct batch_request *running = request->batch.running;
 
     if (is_walk(request)) {
         running->err = err;
@@ -160,7 +160,7 @@ static void succeeded(struct request *request)
 
 static int run_batch(struct request *request, struct txn *txn)
 {
-    return (is_walk(request) ? fs_bulk_walk : fs_bulk_change)(txn, &request->batch->batch);
+    return (is_walk(request) ? fs_bulk_walk : fs_bulk_change)(txn, &request->batch.running->batch);
 }
 
 static void copy_in(struct job *job)
@@ -180,7 +180,7 @@ static void copy_in(struct job *job)
         return;
     }
     running->err = memfd_read(running->memfd, call->offset, running->batch.buffer,
-                              walks ? MIN(call->bytes, sizeof(struct bulk_cursor)) : call->bytes);
+                              walks ? MIN(call->bytes, sizeof(struct bulk_cursors)) : call->bytes);
     if (running->err || !walks)
         close(running->memfd);
 }
@@ -205,10 +205,9 @@ static void start(struct request *request)
 {
     static const struct bulk_events events = {is_open, changed, removed};
     const struct bulk_call *call = call_of(request);
-    struct batch_request *running = request->batch = xalloc(sizeof(*running));
+    struct batch_request *running = request->batch.running = xalloc(sizeof(*running));
 
     running->request = request;
-    running->account = account_of(&request->requests->accounts, request->header.uid);
     running->unseen.kcache = request->kcache;
     running->batch = (struct bulk_batch){
         .caller = &running->caller,
@@ -222,14 +221,20 @@ static void start(struct request *request)
     submit_job(running, copy_in, copied_in);
 }
 
-static bool must_wait(const struct request *request)
+static void start_or_queue(struct request *request)
 {
     uint32_t account = account_of(&request->requests->accounts, request->header.uid);
     unsigned running = 0;
 
     list_for_each (other, &request->requests->active, struct request, link)
-        running += request_is_batch(other) && other->batch && other->batch->account == account;
-    return running >= MOST_RUNNING;
+        running +=
+            request_is_batch(other) && other->batch.running && other->batch.account == account;
+    request->batch.account = account;
+    request->batch.queued = running >= MOST_RUNNING;
+    if (request->batch.queued)
+        request_stay_killable(request);
+    else
+        start(request);
 }
 
 void on_batch(struct request *request)
@@ -238,8 +243,6 @@ void on_batch(struct request *request)
         request_fail(request, -EINVAL);
     else if (backlog_is_full(&request->requests->backlogs, request->header.uid))
         request_fail(request, -ENOMEM);
-    else if (must_wait(request))
-        request_stay_killable(request);
     else
-        start(request);
+        start_or_queue(request);
 }

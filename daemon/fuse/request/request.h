@@ -103,7 +103,11 @@ struct request {
             int whence;
             uint64_t offset;
         } seek;
-        struct batch_request *batch; /* NULL while it waits for its turn */
+        struct {
+            struct batch_request *running;
+            uint32_t account;
+            bool queued;
+        } batch;
         struct fs_change change;
         struct fs_listing listing;
         struct fs_fallocate fallocate;

@@ -8,7 +8,7 @@
 #include "tests/support/sim_tree.h"
 #include "tests/support/unit.h"
 
-#define LEAST_BYTES (sizeof(struct bulk_cursor) + BULK_LEAST_WALK_BYTES)
+#define LEAST_BYTES (sizeof(struct bulk_cursors) + BULK_LEAST_WALK_BYTES)
 
 static uint64_t buffer[BULK_MAX_BYTES / sizeof(uint64_t)];
 static struct bulk_cursor *const cursor = (void *)buffer;
@@ -84,7 +84,7 @@ static struct bulk_batch begin_walk(struct sim_node *node, size_t bytes, unsigne
     struct bulk_batch batch = root_batch(node, buffer, bytes);
 
     memset(buffer, 0xa5, bytes);
-    memset(cursor, 0, sizeof(*cursor));
+    memset(cursor, 0, sizeof(struct bulk_cursors));
     batch.walk_flags = flags;
     return batch;
 }
@@ -119,6 +119,36 @@ static void a_walk_is_the_same_in_any_room(void)
     CHECK(cold.files == files && cold.bytes == bytes && !cold.errors && !cold.kinds[BULK_DECLINED]);
     CHECK_EQUAL(walk_all(node, BULK_MAX_BYTES, BULK_WITH_DATA).digest, cold.digest);
     sim_cluster_finish(node->cluster);
+}
+
+/* The files are read in another order than they lie on the disk, whose every command is slow. */
+static void a_walk_keeps_the_disk_busy(void)
+{
+    enum {
+        FILES = 1500,
+        DIRECTORIES = 50
+    };
+    struct sim_cluster *cluster = sim_cluster_create(&(struct sim_cluster_options){
+        .seed = unit_seed(), .nodes = 1, .disk_latency = 5 * MILLISECOND});
+    struct sim_node *node = cluster->nodes;
+    struct fs_ref directories[DIRECTORIES];
+
+    CHECK(!sim_mount(node));
+    struct fs_ref top = sim_mkdir(node, fs_root(node->fs), "top");
+    for (unsigned i = 0; i < DIRECTORIES; i++)
+        directories[i] = sim_mkdir(node, top, numbered(i).name);
+    for (unsigned i = 0; i < FILES; i++)
+        CHECK(!sim_fill(node, sim_create(node, directories[i % DIRECTORIES], numbered(i).name), 0,
+                        4 * (uint64_t)BLOCK_BYTES));
+    sim_remount(node);
+
+    uint64_t start = cluster->time.now, read = sim_io(node).bytes_read;
+    struct census census = walk_all(node, BULK_MAX_BYTES, BULK_WITH_DATA);
+    CHECK_EQUAL(census.files, FILES);
+    CHECK(cluster->time.now - start < FILES / 10 * (5 * MILLISECOND));
+    CHECK(sim_io(node).bytes_read - read < census.bytes * 5 / 4);
+    CHECK_EQUAL(fs_stats(node->fs).data_bytes, 0);
+    sim_cluster_finish(cluster);
 }
 
 static struct census walk_chain(const char *name)
@@ -289,7 +319,8 @@ static void steps_are_short(void)
     sim_cluster_finish(node->cluster);
 }
 
-UNIT_MAIN(TEST(a_walk_is_the_same_in_any_room), TEST(deep_and_long_paths_are_declined),
-          TEST(holes_and_large_xattrs_are_declined), TEST(a_walk_leaves_a_directory_that_has_moved),
-          TEST(a_forged_cursor_shows_nothing), TEST(malformed_changes_are_refused),
-          TEST(a_full_volume_leaves_one_file_begun), TEST(steps_are_short))
+UNIT_MAIN(TEST(a_walk_is_the_same_in_any_room), TEST(a_walk_keeps_the_disk_busy),
+          TEST(deep_and_long_paths_are_declined), TEST(holes_and_large_xattrs_are_declined),
+          TEST(a_walk_leaves_a_directory_that_has_moved), TEST(a_forged_cursor_shows_nothing),
+          TEST(malformed_changes_are_refused), TEST(a_full_volume_leaves_one_file_begun),
+          TEST(steps_are_short))
