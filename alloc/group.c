@@ -80,6 +80,24 @@ static int absent(enum evidence evidence, const char *kind, uint64_t ino)
                 kind, ino);
 }
 
+static struct read_ahead first_range(const struct geometry *geometry, uint64_t start)
+{
+    uint64_t from = start * BLOCK_BYTES;
+
+    return (struct read_ahead){from, MIN(from + SMALL_READ, geometry->blocks * BLOCK_BYTES),
+                               unpack_group, 0};
+}
+
+void group_prefetch(struct txn *txn, uint64_t start)
+{
+    struct lock *lock = lock_of(txn, LOCK_GROUP, start);
+    struct record_id id = group_id(start);
+    struct read_ahead ahead = first_range(&txn->store->geometry, start);
+
+    if (lock_set_has(lock_usable(lock, LOCK_SHARED), 0) && !cache_find(txn->store, id.address))
+        fetch_start(txn->store, lock, 0, &id, &ahead);
+}
+
 int group_read(struct txn *txn, uint64_t start, enum lock_mode mode, enum evidence evidence,
                struct record **header)
 {
@@ -89,11 +107,7 @@ int group_read(struct txn *txn, uint64_t start, enum lock_mode mode, enum eviden
     if (!run_is_allocatable(geometry, start, 1))
         return absent(evidence, "the group of inode", id.owner);
     struct lock *lock = lock_of(txn, LOCK_GROUP, start);
-    struct read_ahead ahead = {
-        .from = id.address,
-        .to = MIN(id.address + SMALL_READ, geometry->blocks * BLOCK_BYTES),
-        .unpack = unpack_group,
-    };
+    struct read_ahead ahead = first_range(geometry, start);
     TRY(lock_only(txn, lock, 0, mode));
     TRY((evidence == MAY_BE_GONE ? txn_probe : txn_read)(txn, lock, 0, &id, &ahead, header));
     if (!get16(group_data(*header)->records))

@@ -17,6 +17,9 @@ enum evidence {
 int group_read(struct txn *txn, uint64_t start, enum lock_mode mode, enum evidence evidence,
                struct record **header);
 
+/* Starts to read the header of what has been a group, if the header is held and not cached. */
+void group_prefetch(struct txn *txn, uint64_t start);
+
 /* Locks an inode, and opportunistically its whole group. Reads as much of the group as is held. */
 int group_read_inode(struct txn *txn, uint64_t ino, enum lock_mode mode, enum evidence evidence,
                      struct record **inode);

@@ -2,6 +2,15 @@
  *
  * A minimum hold time makes contention cheap: a sub-lock that has just been handed over stays for a
  * multiple of what the handover cost, as long as it is in steady use.
+ *
+ * Nodes that take turns want the opposite: each asks only when the other has finished, and then
+ * needs all that the other has used. There are two signs of that, and each is believed for
+ * TURNS_MEMORY, or until this node works through most of a hold time while another waits:
+ *
+ * - Another node has waited out a hold time in which the sub-lock was not used again. The lock is
+ *   then handed over promptly, without waiting for a pause.
+ * - A writer has needed sub-locks that were used lately, twice, and this node has neither used the
+ *   lock in between nor asked for it. The lock is then migratory, and is handed over whole.
  */
 #include <stdlib.h>
 
@@ -12,8 +21,9 @@
 #define HOLD_MIN (4 * MILLISECOND)
 #define HOLD_MAX (150 * MILLISECOND) /* three other nodes' turns come to under half a second */
 #define HOLD_IDLE (2 * MILLISECOND)
+#define TURNS_MEMORY SECOND
 
-void recent_advance(struct recent *recent, uint64_t now)
+static void recent_advance(struct recent *recent, uint64_t now)
 {
     uint64_t second = now / SECOND;
 
@@ -24,7 +34,7 @@ void recent_advance(struct recent *recent, uint64_t now)
     recent->second = second;
 }
 
-struct lock_set recent_sublocks(const struct recent *recent, uint64_t now)
+static struct lock_set recent_sublocks(const struct recent *recent, uint64_t now)
 {
     struct recent copy = *recent;
 
@@ -67,16 +77,48 @@ bool sublock_contended(const struct lock *lock, unsigned sublock)
     return lock_set_has(&revoked, sublock);
 }
 
+struct lock_set lock_revoke(struct lock *lock, const struct lock_set *needed, enum lock_mode keep)
+{
+    uint64_t now = lock_now(lock);
+    struct lock_set used = recent_sublocks(&lock->used, now);
+
+    recent_advance(&lock->revoked, now);
+    lock_set_unite(&lock->revoked.current, needed);
+    if (!lock_set_overlaps(&used, needed))
+        return used;
+
+    /* Once the work has moved to the other node, what is kept would follow one by one. */
+    bool abandoned = lock->used_at + COARSE_TICK <= lock->revoked_in_use_at;
+    if (keep == LOCK_NONE && lock->idle && list_empty(&lock->requests))
+        lock->migratory_until = now + TURNS_MEMORY;
+    lock->revoked_in_use_at = now;
+    lock->idle = true;
+    return abandoned || (keep == LOCK_NONE && now < lock->migratory_until) ? (struct lock_set){0}
+                                                                           : used;
+}
+
 /* ---- Minimum hold times */
+
+static void free_hold_time(struct hold_time *hold)
+{
+    list_remove(&hold->link);
+    free(hold);
+}
 
 static void expire_hold_times(struct lock *lock, uint64_t now)
 {
-    list_for_each (hold, &lock->hold_times, struct hold_time, link) {
-        if (now >= hold->start + (hold->used ? hold->length : HOLD_MAX)) {
-            list_remove(&hold->link);
-            free(hold);
-        }
-    }
+    list_for_each (hold, &lock->hold_times, struct hold_time, link)
+        if (now >= hold->start + (hold->used ? hold->length : HOLD_MAX))
+            free_hold_time(hold);
+}
+
+/* A user that had more to do last time has not finished when it pauses, but is held up. Between
+ * turns, though, that was more likely a little work in the background. */
+static uint64_t longest_pause(const struct lock_request *request, uint64_t length, uint64_t now)
+{
+    if (now < request->lock->prompt_until)
+        return request->cut_short ? HOLD_IDLE : 0;
+    return request->cut_short ? length / 2 : HOLD_IDLE;
 }
 
 void hold_time_begin(const struct lock_request *request)
@@ -95,8 +137,7 @@ void hold_time_begin(const struct lock_request *request)
     hold->length = clamp((request->cut_short ? BUSY_HOLD_FACTOR : HOLD_FACTOR) *
                              (lock->handover_cost + 2 * trip),
                          HOLD_MIN, HOLD_MAX);
-    /* A user that had more to do last time has not finished when it pauses, but is held up. */
-    hold->longest_pause = request->cut_short ? hold->length / 2 : HOLD_IDLE;
+    hold->longest_pause = longest_pause(request, hold->length, now);
     hold->start = hold->last_use = now;
     list_append(&lock->hold_times, &hold->link);
 }
@@ -116,20 +157,52 @@ void hold_time_use(struct lock *lock, unsigned word, uint64_t mask)
     }
 }
 
-uint64_t hold_time_end(const struct lock *lock, const struct lock_set *sublocks,
-                       const struct lock_set *busy)
+static uint64_t end_of(const struct hold_time *hold, const struct lock_set *busy)
 {
-    uint64_t latest = 0;
+    uint64_t end = hold->start + hold->length;
+
+    return lock_set_overlaps(&hold->sublocks, busy)
+               ? end
+               : MIN(end, hold->last_use + hold->longest_pause);
+}
+
+struct lock_set hold_times_running(const struct lock *lock, const struct lock_set *busy,
+                                   uint64_t now)
+{
+    struct lock_set sublocks = {0};
+
+    list_for_each (hold, &lock->hold_times, struct hold_time, link)
+        if (now < end_of(hold, busy))
+            lock_set_unite(&sublocks, &hold->sublocks);
+    return sublocks;
+}
+
+void hold_times_await(struct lock *lock, const struct lock_set *sublocks,
+                      const struct lock_set *busy, uint64_t now)
+{
+    uint64_t earliest = NEVER;
 
     list_for_each (hold, &lock->hold_times, struct hold_time, link) {
-        uint64_t end = hold->start + hold->length;
+        if (!lock_set_overlaps(&hold->sublocks, sublocks) || end_of(hold, busy) <= now)
+            continue;
+        earliest = MIN(earliest, end_of(hold, busy));
+        if (!hold->awaited_at)
+            hold->awaited_at = now;
+    }
+    settle_at(lock->cache->endpoint, earliest);
+}
+
+void hold_times_end(struct lock *lock, const struct lock_set *sublocks)
+{
+    list_for_each (hold, &lock->hold_times, struct hold_time, link) {
         if (!lock_set_overlaps(&hold->sublocks, sublocks))
             continue;
-        if (!lock_set_overlaps(&hold->sublocks, busy))
-            end = MIN(end, hold->last_use + hold->longest_pause);
-        latest = MAX(latest, end);
+        if (hold->used && hold->last_use < hold->awaited_at)
+            lock->prompt_until = lock_now(lock) + TURNS_MEMORY;
+        else if (hold->awaited_at && hold->last_use > hold->awaited_at + hold->length / 2)
+            lock->prompt_until = lock->migratory_until = 0;
+        free_hold_time(hold);
     }
-    return latest;
 }
 
 /* ---- The record of waits, for dlm_contended */

@@ -52,6 +52,7 @@ struct hold_time {
     struct lock_set sublocks;
     uint64_t length, longest_pause;
     uint64_t start, last_use; /* both the time of the grant, until the first use */
+    uint64_t awaited_at;      /* when it first kept another node waiting, or 0 */
     bool used;
 };
 
@@ -67,6 +68,7 @@ struct lock {
     void *user;
     uint64_t used_at;           /* by the cache's `coarse_now` */
     uint64_t revoked_in_use_at; /* when another node last needed a sub-lock that was used lately */
+    bool idle;                  /* it has not been used since then */
     struct list hold_times;
     struct holding usable;
     struct recent used;
@@ -76,6 +78,10 @@ struct lock {
     struct list requests;
     struct recent revoked;
     uint64_t handover_cost;
+
+    /* While nodes take turns (see activity.c), until these times a hold time allows no pause, and
+     * a writer is also given the sub-locks that have been used lately. */
+    uint64_t prompt_until, migratory_until;
 
     enum lock_state state;
     struct lock_set demoted; /* down to `keep`, unless the lock is steady */
@@ -119,18 +125,25 @@ static inline uint64_t lock_now(const struct lock *lock)
 
 /* ---- activity.c */
 
-void recent_advance(struct recent *recent, uint64_t now);
-struct lock_set recent_sublocks(const struct recent *recent, uint64_t now);
-
 /* Brings `used_at`, `used` and the lock's place among the cached up to date. */
 void lock_touch(struct lock *lock);
+
+/* Notes that `needed` is about to be demoted for other nodes. Returns the sub-locks that are in
+ * use, and so should not go with it. */
+struct lock_set lock_revoke(struct lock *lock, const struct lock_set *needed, enum lock_mode keep);
 
 void hold_time_begin(const struct lock_request *request);
 void hold_time_use(struct lock *lock, unsigned word, uint64_t mask);
 
-/* When the sub-locks may be revoked. A sub-lock in `busy` does not count as idle. */
-uint64_t hold_time_end(const struct lock *lock, const struct lock_set *sublocks,
-                       const struct lock_set *busy);
+/* The sub-locks that may not be revoked yet. A sub-lock in `busy` does not count as idle. */
+struct lock_set hold_times_running(const struct lock *lock, const struct lock_set *busy,
+                                   uint64_t now);
+
+/* Another node waits for those sub-locks: has the cache settle when a hold time of theirs ends. */
+void hold_times_await(struct lock *lock, const struct lock_set *sublocks,
+                      const struct lock_set *busy, uint64_t now);
+void hold_times_end(struct lock *lock, const struct lock_set *sublocks); /* which are demoted */
+
 void count_wait(const struct lock_request *request); /* which was queued, and has been granted */
 
 /* ---- cache.c */

@@ -2,87 +2,106 @@
  *
  * A sub-lock that another node needs is demoted, unless an older operation has pinned it or its
  * minimum hold time is running. The sub-locks that the other node would take opportunistically are
- * demoted with it, except those that have been used lately.
+ * demoted with it, except those that are in use. One demotion serves all the requests that are
+ * waiting, so its cost is shared by more of them the longer it takes.
  */
 #include "dlm/locks/cache.h"
 
 #define SHRINK_AGE (2 * COARSE_TICK) /* a lock that was used since stays in a full cache */
 
-static bool grant_is_pending(const struct lock *lock, const struct lock_set *sublocks)
+/* A demotion that is being put together, for the rivals that tolerate one mode. */
+struct plan {
+    bool begun;
+    uint64_t now;
+    struct pins pins;
+    struct lock_set holding;               /* whose minimum hold times are running */
+    struct lock_set needed, opportunistic; /* by the rivals that can be served now */
+    struct lock_set put_off;               /* needed by rivals that wait for a hold time */
+};
+
+/* The sub-locks of grants that are not stable yet. */
+static struct lock_set pending_grants(const struct lock *lock)
 {
+    struct lock_set sublocks = {0};
+
     list_for_each (request, &lock->requests, struct lock_request, link)
-        if (lock_set_overlaps(&request->grant.shared, sublocks))
-            return true;
-    return false;
+        lock_set_unite(&sublocks, &request->grant.shared);
+    return sublocks;
 }
 
-/* The sub-locks to keep: those used lately. But if another node has revoked such a sub-lock before,
- * this node has not used the lock since, and now `needed` has one again, the work has moved to the
- * other node. Then none is kept, or the rest would follow one by one. */
-static struct lock_set sublocks_in_use(struct lock *lock, const struct lock_set *needed,
-                                       uint64_t now)
+/* Adds `rival`, another node's request, to the plan. Returns false if the rival has to wait. */
+static bool admit(struct plan *plan, const struct lock *lock, const struct table_request *rival,
+                  const struct lock_set *needed)
 {
-    struct lock_set used = recent_sublocks(&lock->used, now);
-
-    if (!lock_set_overlaps(&used, needed))
-        return used;
-    bool abandoned = lock->used_at + COARSE_TICK <= lock->revoked_in_use_at;
-    lock->revoked_in_use_at = now;
-    return abandoned ? (struct lock_set){0} : used;
-}
-
-/* Begins a demotion for `rival`, another node's request. Returns false if that has to wait. */
-static bool give_way(struct lock *lock, const struct table_request *rival,
-                     const struct lock_set *needed)
-{
-    struct lock_cache *cache = lock->cache;
     enum lock_mode keep = mode_tolerates(rival->mode);
-    struct pins pins = lockers_pins(lock, keep, rival);
 
-    if (lock_set_overlaps(&pins.older, needed) || grant_is_pending(lock, needed))
-        return false;
-
-    uint64_t now = endpoint_now(cache->endpoint), end = hold_time_end(lock, needed, &pins.busy);
-    if (now < end) {
-        settle_at(cache->endpoint, end);
+    if (!plan->begun) {
+        plan->begun = true;
+        plan->now = lock_now(lock);
+        plan->pins = lockers_pins(lock, keep, NULL);
+        plan->holding = hold_times_running(lock, &plan->pins.busy, plan->now);
+    }
+    if (lock_set_overlaps(&plan->pins.all, needed)) {
+        struct pins pins = lockers_pins(lock, keep, rival);
+        if (lock_set_overlaps(&pins.older, needed))
+            return false;
+    }
+    if (lock_set_overlaps(&plan->holding, needed)) {
+        lock_set_unite(&plan->put_off, needed);
         return false;
     }
-
-    struct lock_set sublocks = rival->opportunistic, used = sublocks_in_use(lock, needed, now);
-    lock_set_intersect(&sublocks, holding_above(&lock->held, keep));
-    lock_set_subtract(&sublocks, &used);
-    lock_set_subtract(&sublocks, &pins.all);
-    list_for_each (hold, &lock->hold_times, struct hold_time, link)
-        if (now < hold->start + hold->length)
-            lock_set_subtract(&sublocks, &hold->sublocks);
-    lock_set_unite(&sublocks, needed);
-
-    recent_advance(&lock->revoked, now);
-    lock_set_unite(&lock->revoked.current, needed);
-    cache->stats.revocations++;
-    lock_begin_demotion(lock, &sublocks, keep);
+    lock_set_unite(&plan->needed, needed);
+    lock_set_unite(&plan->opportunistic, &rival->opportunistic);
     return true;
 }
 
-/* Returns whether a request is kept waiting. end_release puts the lock on `wanted` again. */
+static void give_way(struct lock *lock, const struct plan *plan, enum lock_mode keep)
+{
+    struct lock_set sublocks = plan->opportunistic;
+    struct lock_set in_use = lock_revoke(lock, &plan->needed, keep);
+
+    lock_set_intersect(&sublocks, holding_above(&lock->held, keep));
+    lock_set_subtract(&sublocks, &in_use);
+    lock_set_subtract(&sublocks, &plan->pins.all);
+    lock_set_subtract(&sublocks, &plan->holding);
+    lock_set_unite(&sublocks, &plan->needed);
+    hold_times_end(lock, &sublocks);
+    lock->cache->stats.revocations++;
+    lock_begin_demotion(lock, &sublocks, keep);
+}
+
+/* Returns whether a request is kept waiting. end_release puts the lock on `wanted` again. The
+ * oldest rival that can be served decides the mode, so neither readers nor writers starve. */
 static bool review(struct lock *lock)
 {
     const struct table_lock *entry = table_find(&lock->cache->table, lock_name(lock));
+
+    if (!entry || list_empty(&entry->waiters) || lock->state != LOCK_STEADY)
+        return false;
+
+    struct lock_set pending = pending_grants(lock);
+    struct plan plans[LOCK_EXCLUSIVE] = {0}; /* by the mode to keep */
+    const struct table_request *oldest = NULL;
     bool kept_waiting = false;
 
-    if (!entry || lock->state != LOCK_STEADY)
-        return false;
     list_for_each (waiter, &entry->waiters, struct table_waiter, link) {
         const struct table_request *rival = &waiter->request;
-        struct lock_set needed = *holding_above(&lock->held, mode_tolerates(rival->mode));
+        enum lock_mode keep = mode_tolerates(rival->mode);
+        struct lock_set needed = *holding_above(&lock->held, keep);
         lock_set_intersect(&needed, &rival->need);
         if (rival->member == lock->cache->epoch->self || lock_set_empty(&needed))
             continue;
-        if (give_way(lock, rival, &needed))
-            return false;
-        kept_waiting = true;
+        if (lock_set_overlaps(&pending, &needed) || !admit(&plans[keep], lock, rival, &needed))
+            kept_waiting = true;
+        else if (!oldest)
+            oldest = rival;
     }
-    return kept_waiting;
+    for (const struct plan *plan = plans; plan < plans + ARRAY_SIZE(plans); plan++)
+        if (!lock_set_empty(&plan->put_off))
+            hold_times_await(lock, &plan->put_off, &plan->pins.busy, plan->now);
+    if (oldest)
+        give_way(lock, &plans[mode_tolerates(oldest->mode)], mode_tolerates(oldest->mode));
+    return kept_waiting && !oldest;
 }
 
 /* The lock to give up when the cache is over its size. */

@@ -49,6 +49,7 @@ static inline void use_sublocks(struct locker *locker, struct lock *lock, unsign
     if (lock->used_at != lock->cache->coarse_now)
         lock_touch(lock);
     lock->used.current.words[word] |= mask;
+    lock->idle = false;
     if (!list_empty(&lock->hold_times))
         hold_time_use(lock, word, mask);
     locker->cache = lock->cache;

@@ -6,8 +6,10 @@
 #include "alloc/suballoc.h"
 #include "fs/file/page.h"
 
-/* Waiting a little lets one handover of a group's header serve many frees. */
+/* Waiting a little lets one handover of a group's header serve many frees. The wait is longer if
+ * the handover would interrupt another node's work. */
 #define REAP_DELAY (100 * MILLISECOND)
+#define CONTENDED_REAP_DELAY (500 * MILLISECOND)
 
 enum {
     BATCH = 128, /* well below what a list's root holds, so that a full disk can be emptied */
@@ -57,6 +59,11 @@ static void start_within(struct fs *fs, uint64_t delay)
     timer_start_within(fs->config.clock, &fs->reaper->timer, delay);
 }
 
+static struct lock *group_lock(struct fs *fs, uint64_t ino)
+{
+    return dlm_find_lock(dlm_of(fs), lock_name_of(LOCK_GROUP, inode_group(ino)));
+}
+
 static void make_ready(struct fs *fs, struct reap_candidate *candidate)
 {
     struct reaper *reaper = fs->reaper;
@@ -64,8 +71,12 @@ static void make_ready(struct fs *fs, struct reap_candidate *candidate)
     if (list_linked(&candidate->link))
         return;
     list_append(&reaper->ready, &candidate->link);
-    if (++reaper->ready_count == 1 || reaper->ready_count == BATCH)
-        start_within(fs, reaper->ready_count == 1 ? REAP_DELAY : 0);
+    if (++reaper->ready_count == BATCH) {
+        start_within(fs, 0);
+    } else if (reaper->ready_count == 1) {
+        const struct lock *lock = group_lock(fs, candidate->ino);
+        start_within(fs, lock && lock_contended(lock) ? CONTENDED_REAP_DELAY : REAP_DELAY);
+    }
 }
 
 static void nominate(struct fs *fs, unsigned slot, uint64_t ino)
@@ -103,11 +114,6 @@ int orphan_remove(struct txn *txn, uint64_t ino)
 
     TRY(area_tree(txn, fs_of(txn)->alloc.slot, AREA_ORPHANS, &orphans));
     return tree_delete(&orphans, make_key(KEY_ORPHAN, ino));
-}
-
-static struct lock *group_lock(struct fs *fs, uint64_t ino)
-{
-    return dlm_find_lock(dlm_of(fs), lock_name_of(LOCK_GROUP, inode_group(ino)));
 }
 
 void fs_unused(struct fs *fs, uint64_t ino)

@@ -14,7 +14,11 @@ enum {
 
 struct recent_write {
     uint64_t ino, until;
-    uint64_t child_group; /* of a directory: where its latest child went, or 0 */
+
+    /* Of a directory, or 0: where its latest child went, and where this node has found a child
+     * that another node made since this node last asked for the directory. */
+    uint64_t child_group, found_group;
+    uint64_t coming[2]; /* those groups, from when they are asked for until they are read */
 };
 
 void inodes_init(struct fs *fs)
@@ -85,23 +89,51 @@ enum lock_mode inode_lookup_mode(const struct inode *directory, uint64_t ino)
     if (!sublock_contended(record_lock(record), record->sublock) ||
         !was_written_lately(txn, directory->ino))
         return LOCK_SHARED;
+
+    struct recent_write *recent = recent_write(directory->fs, directory->ino);
     const struct lock *lock = lock_of(txn, LOCK_GROUP, inode_group(ino));
+    if (inode_group(ino) != recent->child_group && lock_contended(lock))
+        recent->found_group = inode_group(ino);
     return lock_set_has(lock_usable(lock, LOCK_SHARED), inode_index(ino)) ||
                    sublock_contended(lock, inode_index(ino))
                ? LOCK_SHARED
                : LOCK_EXCLUSIVE;
 }
 
+/* Asks, along with a directory, for the groups that the last turn at it needed. Whoever has looked
+ * at this node's children has taken their group's header too. */
+static void ask_for_groups(struct txn *txn, struct recent_write *recent)
+{
+    recent->coming[0] = recent->child_group;
+    if (recent->found_group)
+        recent->coming[1] = recent->found_group;
+    recent->found_group = 0;
+    for (size_t i = 0; i < ARRAY_SIZE(recent->coming); i++)
+        if (recent->coming[i])
+            lock_prefetch(lock_of(txn, LOCK_GROUP, recent->coming[i]), 0, LOCK_EXCLUSIVE);
+}
+
+/* The directory has come, and the groups' headers are read at the same time as it is. */
+static void read_groups(struct txn *txn, struct recent_write *recent)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(recent->coming); i++) {
+        if (recent->coming[i])
+            group_prefetch(txn, recent->coming[i]);
+        recent->coming[i] = 0;
+    }
+}
+
 int inode_read(struct txn *txn, uint64_t ino, enum lock_mode mode, enum evidence evidence,
                struct inode *inode)
 {
+    struct recent_write *recent = recent_write(fs_of(txn), ino);
     struct record *record;
 
     if (expects_to_write(txn, ino)) {
-        uint64_t child_group = recent_write(fs_of(txn), ino)->child_group;
-        if (child_group) /* whoever has looked at those children has taken the header too */
-            lock_prefetch(lock_of(txn, LOCK_GROUP, child_group), 0, LOCK_EXCLUSIVE);
+        ask_for_groups(txn, recent);
         mode = LOCK_EXCLUSIVE;
+    } else if (recent->ino == ino) {
+        read_groups(txn, recent);
     }
     TRY(group_read_inode(txn, ino, mode, evidence, &record));
     inode_wrap(txn, record, inode);
