@@ -12,6 +12,7 @@
 #include "fs/file/commit.h"
 #include "fs/file/errseq.h"
 #include "fs/file/readahead.h"
+#include "fs/file/throttle.h"
 #include "fs/file/write_failure.h"
 #include "fs/file/writeback.h"
 #include "fs/mount/mount.h"
@@ -79,6 +80,7 @@ struct fs *fs_mount(const struct fs_config *config)
     page_cache_init(fs, data_bytes);
     readahead_init(fs);
     writeback_init(fs);
+    throttle_init(fs);
     write_failures_init(fs);
     fs->errors = errseq_create();
     periodic_commit_init(fs);
@@ -106,6 +108,7 @@ void fs_destroy(struct fs *fs)
     errseq_destroy(fs->errors);
     write_failures_destroy(fs);
     writeback_destroy(fs);
+    free(fs->throttle);
     free(fs->readahead);
     page_cache_destroy(fs);
     free(fs->recent_writes);

@@ -32,6 +32,7 @@ struct fs {
     struct page_cache *page_cache;
     struct readahead *readahead;
     struct writeback *writeback;
+    struct throttle *throttle;
     struct write_failures *failures;
     struct errseq *errors;
     struct periodic_commit *commit;

@@ -142,11 +142,14 @@ static void home_is_durable(struct batch *batch, int err)
 static void home_was_written(struct batch *batch, int err)
 {
     struct store *store = store_of(batch);
+    struct journal *journal = &store->journal;
 
     if (journal_cannot_go_on(store, err))
         return;
-    free(store->journal.checkpoint.buffer);
-    store->journal.checkpoint.buffer = NULL;
+    free(journal->checkpoint.buffer);
+    journal->checkpoint.buffer = NULL;
+    journal->home_sequence = journal->checkpoint.sequence;
+    store_wake(store, &journal->waiters);
     batch_flush(batch);
     batch_run(batch, home_is_durable);
 }

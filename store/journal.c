@@ -154,7 +154,7 @@ static void start_what_is_wanted(struct timer *timer)
     }
 }
 
-static void journal_commit(struct store *store)
+void journal_commit(struct store *store)
 {
     store->journal.want_commit = true;
     timer_start_within(store->clock, &store->journal.start_timer, 0);
@@ -195,15 +195,31 @@ int journal_await_durable(struct txn *txn, uint64_t sequence)
     return txn_wait(txn, &journal->waiters);
 }
 
-int journal_await_checkpointed(struct txn *txn, uint64_t sequence)
+static int wait_for_checkpoint(struct txn *txn, uint64_t sequence)
 {
     struct journal *journal = &txn->store->journal;
 
-    if (sequence < journal->tail_sequence)
-        return 0;
     if (!journal->checkpoint.running || sequence >= journal->checkpoint.sequence)
         journal_checkpoint(txn->store);
     return txn_wait(txn, &journal->waiters);
+}
+
+int journal_await_home(struct txn *txn, uint64_t sequence)
+{
+    return sequence < txn->store->journal.home_sequence ? 0 : wait_for_checkpoint(txn, sequence);
+}
+
+int journal_await_checkpointed(struct txn *txn, uint64_t sequence)
+{
+    return sequence < txn->store->journal.tail_sequence ? 0 : wait_for_checkpoint(txn, sequence);
+}
+
+int journal_give_way(struct txn *txn, uint64_t checkpoints)
+{
+    struct journal *journal = &txn->store->journal;
+    bool due = journal->checkpoint.running || (journal->want_checkpoint && journal->used);
+
+    return due && journal->checkpoints <= checkpoints ? txn_wait(txn, &journal->waiters) : 0;
 }
 
 int journal_admit_data(struct txn *txn)
@@ -287,6 +303,7 @@ void journal_init(struct store *store)
     *journal = (struct journal){
         .sequence = 1,
         .durable_sequence = 1,
+        .home_sequence = 1,
         .tail_sequence = 1,
         .start_timer.fire = start_what_is_wanted,
     };
@@ -306,8 +323,8 @@ void journal_open(struct store *store, const struct disk_journal *header)
     journal->size = journal_bytes(header);
     journal->limit = MIN(journal->size / 4, store->cache.budget / 8);
     journal->head = get64(header->tail);
-    journal->sequence = journal->durable_sequence = journal->tail_sequence =
-        get64(header->sequence);
+    journal->sequence = journal->durable_sequence = journal->home_sequence =
+        journal->tail_sequence = get64(header->sequence);
 }
 
 void journal_destroy(struct store *store)

@@ -8,7 +8,8 @@
  * A checkpoint starts as a commit that also copies the records that earlier commits logged.
  * Once that is durable it writes the copies home, flushes, and moves the journal's tail past
  * them. Nothing but moving the tail takes an image out of the journal, so there are no revoke
- * records: a lock is given up, and a freed block reused, only after a checkpoint.
+ * records: a lock is given up, and a freed block reused, only after a checkpoint. A lock may be
+ * shared as soon as the copies are at home, since a replay would write the same bytes there.
  *
  * Neither a commit nor a checkpoint needs a lock or an allocation, so anything may wait for them.
  */
@@ -27,6 +28,7 @@ struct journal {
 
     uint64_t sequence;         /* of the next commit to begin */
     uint64_t durable_sequence; /* of the first commit that is not yet durable */
+    uint64_t home_sequence;    /* of the first commit whose records are not yet at home */
     uint64_t tail_sequence;    /* of the oldest commit that is not yet checkpointed */
 
     unsigned data_in_flight;
@@ -65,7 +67,8 @@ void journal_destroy(struct store *store);
  * mount as its owner. */
 void journal_open(struct store *store, const struct disk_journal *header);
 
-/* Asks for a checkpoint, soon. */
+/* Each asks for that, soon. */
+void journal_commit(struct store *store);
 void journal_checkpoint(struct store *store);
 
 /* The last commit, begun or not, that holds a change made so far. */
@@ -77,7 +80,11 @@ uint64_t journal_last_change_of(const struct store *store, struct lock *lock,
 
 /* Each returns 0 if the commit has got that far; otherwise it hastens the commit and waits. */
 int journal_await_durable(struct txn *txn, uint64_t sequence);
+int journal_await_home(struct txn *txn, uint64_t sequence); /* where other nodes can read it */
 int journal_await_checkpointed(struct txn *txn, uint64_t sequence);
+
+/* Waits while a checkpoint is due or running, unless more than `checkpoints` have ended. */
+int journal_give_way(struct txn *txn, uint64_t checkpoints);
 
 /* Waits while a commit is waiting for the writes of file data to be over. */
 int journal_admit_data(struct txn *txn);

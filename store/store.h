@@ -4,7 +4,8 @@
  * 1. A record is cached only while its sub-lock is held, and was held throughout the read.
  * 2. A record differs from its home on disk only while the sub-lock is held exclusively.
  * 3. A changed record reaches its home only after a durable commit holds it.
- * 4. A sub-lock is given up only when the journal holds no live image of any of its records.
+ * 4. A sub-lock is given up only when the journal holds no live image of any of its records. While
+ *    it is only shared, the newest such image is the same as the record's home.
  */
 #pragma once
 

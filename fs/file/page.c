@@ -123,6 +123,7 @@ void page_set_dirty(struct fs *fs, struct page *page, enum page_mapping mapping,
     page->mapping = mapping;
     page->reserved = reserved;
     count_dirty(fs, page, 1);
+    file->portion_pages++;
     file->dirty_is_sorted = !last || (file->dirty_is_sorted && page_index(last) < page_index(page));
     list_append(&file->dirty, &page->link);
     if (!last) {

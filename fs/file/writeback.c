@@ -230,15 +230,22 @@ static void write_back_what_is_due(struct timer *timer)
     submit_open_io(&fs->writeback->submit_timer);
 }
 
+/* Makes the file due, and puts it before `position` among the dirty files. */
+static void promote(struct file *file, struct list *position)
+{
+    file->dirtied = 0;
+    if (position == &file->dirty_link)
+        return;
+    list_remove(&file->dirty_link);
+    list_insert_before(position, &file->dirty_link);
+}
+
 void writeback_consider(struct fs *fs, struct file *file)
 {
     struct page_cache *cache = fs->page_cache;
 
-    if (file->dirty_count >= cache->capacity / STREAM_SHARE) {
-        file->dirtied = 0;
-        list_remove(&file->dirty_link);
-        list_insert_before(cache->dirty_files.next, &file->dirty_link);
-    }
+    if (file->dirty_count >= cache->capacity / STREAM_SHARE)
+        promote(file, cache->dirty_files.next);
     fs->writeback->over_threshold |= cache->counts[PAGE_DIRTY] >= cache->capacity / START_SHARE;
     if (next_due(fs))
         start_soon(fs);
@@ -258,6 +265,24 @@ int writeback_await(struct txn *txn, uint64_t ticket)
     const struct file *oldest = list_first(&cache->dirty_files, struct file, dirty_link);
 
     return oldest && oldest->dirtied <= ticket ? txn_wait(txn, &cache->waiters) : 0;
+}
+
+int writeback_inodes(struct txn *txn, uint64_t group, const struct lock_set *inodes)
+{
+    struct fs *fs = fs_of(txn);
+    struct page_cache *cache = fs->page_cache;
+    struct list *last = &cache->dirty_files; /* of those promoted, which keep their order */
+
+    list_for_each (file, &cache->dirty_files, struct file, dirty_link) {
+        if (inode_group(file->ino) == group && lock_set_has(inodes, inode_index(file->ino))) {
+            promote(file, last->next);
+            last = &file->dirty_link;
+        }
+    }
+    if (last == &cache->dirty_files)
+        return 0;
+    start_soon(fs);
+    return txn_wait(txn, &cache->waiters);
 }
 
 void writeback_init(struct fs *fs)

@@ -19,6 +19,9 @@ void writeback_consider(struct fs *fs, struct file *file);
 uint64_t writeback_all(struct fs *fs);
 int writeback_await(struct txn *txn, uint64_t ticket);
 
+/* Starts on some inodes of a group, ahead of all other files, and waits in the same way. */
+int writeback_inodes(struct txn *txn, uint64_t group, const struct lock_set *inodes);
+
 /* Does a step of the same for one file, as all of a transaction, and returns OP_MORE; or returns
  * 0 if there is nothing to do. */
 int file_write_back(struct inode *inode);

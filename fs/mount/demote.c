@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "alloc/bitmap.h"
+#include "fs/file/throttle.h"
 #include "fs/file/writeback.h"
 
 struct demotions {
@@ -32,16 +33,29 @@ static bool has_window(const struct fs *fs, const struct demotion *demotion)
            lock_set_has(&demotion->sublocks, SLOT_SPACE);
 }
 
-/* Whether some dirty page cannot be written back without these sub-locks. */
-static bool is_needed_for_writeback(struct fs *fs, const struct demotion *demotion)
+/* Waits until the dirty pages that need these sub-locks have been given blocks and submitted. */
+static int write_back(struct txn *txn, const struct demotion *demotion)
 {
-    if (has_window(fs, demotion))
-        return fs->page_cache->unmapped_pages;
-    list_for_each (file, &fs->page_cache->dirty_files, struct file, dirty_link)
-        if (inode_group(file->ino) == demotion->invalidation.group &&
-            lock_set_has(&demotion->invalidation.inodes, inode_index(file->ino)))
-            return true;
-    return false;
+    struct fs *fs = fs_of(txn);
+
+    if (!has_window(fs, demotion))
+        return writeback_inodes(txn, demotion->invalidation.group, &demotion->invalidation.inodes);
+    if (fs->page_cache->unmapped_pages)
+        return writeback_await(txn, writeback_all(fs));
+
+    /* Reverting a failed write may need a block. */
+    return fs->page_cache->fresh_writes ? txn_wait(txn, &fs->page_cache->waiters) : 0;
+}
+
+/* Only a node that may change a record needs the record's images out of our journal. */
+static int write_home(struct txn *txn, const struct demotion *demotion)
+{
+    uint64_t sequence = journal_last_change_of(txn->store, demotion->lock, &demotion->sublocks);
+
+    if (sequence && lock_kind(demotion->lock) == LOCK_GROUP)
+        throttle_note_handover(fs_of(txn));
+    return demotion->keep == LOCK_SHARED ? journal_await_home(txn, sequence)
+                                         : journal_await_checkpointed(txn, sequence);
 }
 
 static int run_demotion(struct op *op, struct txn *txn)
@@ -52,13 +66,8 @@ static int run_demotion(struct op *op, struct txn *txn)
     if (lock_kind(demotion->lock) == LOCK_MOUNT && fs->demotions->mount_lock_taken)
         return txn_yield(txn, &fs->demotions->waiters);
     TRY(bitmap_await_release(txn, demotion->lock, &demotion->sublocks));
-    if (is_needed_for_writeback(fs, demotion))
-        return writeback_await(txn, writeback_all(fs));
-    if (has_window(fs, demotion) && fs->page_cache->fresh_writes)
-        return txn_wait(txn,
-                        &fs->page_cache->waiters); /* reverting a failed write may need a block */
-    TRY(journal_await_checkpointed(
-        txn, journal_last_change_of(txn->store, demotion->lock, &demotion->sublocks)));
+    TRY(write_back(txn, demotion));
+    TRY(write_home(txn, demotion));
     return demotion->invalidating ? txn_yield(txn, &fs->demotions->waiters) : 0;
 }
 
