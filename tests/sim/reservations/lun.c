@@ -113,6 +113,8 @@ static void answer(struct timer *timer)
 {
     struct mount *mount = container_of(timer, struct mount, answer);
 
+    if (mount->lun.request.action == LUN_REGISTER_ANEW && timer_armed(&mount->write))
+        mount_submit_write(mount); /* while a fenced mount may have a key again */
     if (target_is_nvme(&mount->world->target)
             ? nvme_exchange_advance(&mount->nvme_exchange, &mount->lun.answer)
             : scsi_exchange_advance(&mount->exchange, &mount->lun.answer))
@@ -124,12 +126,14 @@ static void answer(struct timer *timer)
 static void send_request(struct lun *lun)
 {
     struct mount *mount = mount_of(lun);
+    bool overtaken = lun->request.action == LUN_REGISTER_ANEW && world_maybe_fence(mount);
 
     if (target_is_nvme(&mount->world->target))
         nvme_exchange_begin(&mount->nvme_exchange, &lun->request);
     else
         scsi_exchange_begin(&mount->exchange, &lun->request);
-    timer_start(&mount->world->clock.clock, &mount->execute, draw_delay(mount->world));
+    timer_start(&mount->world->clock.clock, &mount->execute,
+                overtaken ? draw(mount->world, 80 * MILLISECOND) : draw_delay(mount->world));
 }
 
 /* ---- Writes */

@@ -244,6 +244,24 @@ static void fence_somebody(struct world *world, struct mount *mount)
         fence_mount(victim, mount);
 }
 
+static bool is_idle(const struct mount *mount)
+{
+    return mount && mount->phase == MOUNT_RUNNING && !mount->clock.frozen;
+}
+
+/* Chance alone would hardly ever have a fence overtake a new path's registration. */
+bool world_maybe_fence(struct mount *victim)
+{
+    struct world *world = victim->world;
+    struct mount *mount = world->hosts[draw(world, world->host_count)].mount;
+
+    if (world->calm || !is_writing(victim) || mount == victim || !is_idle(mount) ||
+        is_anyone_unregistering(world) || (victim->held && draw(world, 4)))
+        return false;
+    fence_mount(mount, victim);
+    return true;
+}
+
 static void break_link(struct world *world, struct host *host)
 {
     struct link *link = &host->links[draw(world, host->path_count)];
@@ -288,7 +306,7 @@ static void pass_time(struct world *world, uint64_t duration)
 static void happen(struct world *world, struct host *host)
 {
     struct mount *mount = host->mount;
-    bool idle = mount && mount->phase == MOUNT_RUNNING && !mount->clock.frozen;
+    bool idle = is_idle(mount);
     unsigned event = draw(world, 12);
 
     if (event < 4) {

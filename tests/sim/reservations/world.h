@@ -98,5 +98,6 @@ void link_lose_session(struct world *world, struct host *host, struct link *link
 
 /* world.c */
 void world_run(struct world *world);
+bool world_maybe_fence(struct mount *victim); /* returns whether another mount has begun to */
 void world_check_write(struct mount *mount);
 void world_check_target(const struct world *world);
