@@ -158,9 +158,9 @@ static void make_way(struct filelocks *files, const struct filelock_request *req
 {
     struct cached_file *file = request->file;
 
-    if (!terms_cover(&file->terms, &request->lock, request->is_test)) {
-        cached_file_learn(file, &request->lock, request->is_test);
-        (request->is_test ? give_up : give_back)(files, file);
+    if (!terms_cover(&file->terms, &request->lock, false)) {
+        cached_file_learn(file, &request->lock, false);
+        give_back(files, file);
     } else if (waits_for_range(request) && files->local_wait_count >= DELEGATED_WAITERS_MAX &&
                filetable_conflict(&files->own, OWN, &request->lock)) {
         give_up(files, file);
@@ -212,8 +212,9 @@ void route_recheck(struct filelocks *files, struct filelock_request *request)
     request_move(files, request, FILELOCK_ASKED);
     if (!is_joined(files))
         return;
+    cached_file_learn(request->file, &request->lock, true);
     if (request->file->state == DELEGATION_HELD)
-        make_way(files, request);
+        give_up(files, request->file);
 
     struct writer *change = epoch_change(files->epoch, CHANGE_FILE_RECHECK);
     put_number(change, request->id);
