@@ -153,14 +153,15 @@ static void ask_for_delegation(struct filelocks *files, const struct filelock_re
     put_terms(change, &terms);
 }
 
-/* Returns the file's delegation if the request is beyond it. */
+/* Returns the file's delegation if the request is beyond it. Only an exclusive request may ask for
+ * another at once: a shared one could be granted the other holders' terms again, for ever. */
 static void make_way(struct filelocks *files, const struct filelock_request *request)
 {
     struct cached_file *file = request->file;
 
     if (!terms_cover(&file->terms, &request->lock, false)) {
         cached_file_learn(file, &request->lock, false);
-        give_back(files, file);
+        (request->lock.mode == LOCK_EXCLUSIVE ? give_back : give_up)(files, file);
     } else if (waits_for_range(request) && files->local_wait_count >= DELEGATED_WAITERS_MAX &&
                filetable_conflict(&files->own, OWN, &request->lock)) {
         give_up(files, file);
