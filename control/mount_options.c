@@ -41,7 +41,7 @@ static const char help[] =
     "300)\n"
     "  fence=METHOD        auto, manual or agent:PATH (default: auto)\n"
     "  drain=SECONDS       how long a fenced node's writes may take to land, 1 to 240 (default: "
-    "3)\n"
+    "2.5)\n"
     "  lun_reset           reset the LUN after fencing a node, which ends that node's writes\n"
     "  alloc=POLICY        the placement policy, for experiments\n"
     "  log=FILE            log there instead of to syslog\n"

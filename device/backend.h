@@ -6,7 +6,7 @@
 
 /* A dead node's locks stay taken for 3.6 s in any case, and this default leaves the rest of that
  * time for a flush and a replay. */
-#define DEFAULT_WRITE_DRAIN (3 * SECOND)
+#define DEFAULT_WRITE_DRAIN (2500 * MILLISECOND)
 
 /* Sets the device's size and sectors, or refuses sectors that a volume cannot use. */
 int device_set_geometry(struct device *device, uint64_t size, uint32_t sector_size,

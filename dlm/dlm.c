@@ -5,6 +5,7 @@
 #include "dlm/broadcast.h"
 #include "dlm/locks/cache.h"
 #include "dlm/membership/round.h"
+#include "dlm/parking_changes.h"
 #include "dlm/posix/filelocks.h"
 
 /* The storage of the parts. */
@@ -30,6 +31,9 @@ static uint64_t fingerprint_tables(struct dlm *dlm, uint64_t seed)
 
 static bool need_version_2(struct dlm *dlm)
 {
+    membership_for_each (member, &dlm->epoch->membership)
+        if (member->parked_at)
+            return true;
     return filelocks_have_delegations(dlm->filelocks);
 }
 
@@ -58,7 +62,10 @@ static bool read_tables(struct dlm *dlm, const struct membership *next, struct r
 
 static void announce_leave(struct dlm *dlm)
 {
-    put_number(epoch_change(dlm->epoch, CHANGE_REMOVE), dlm->endpoint->config.incarnation);
+    if (dlm->endpoint->parks)
+        parking_announce_self(dlm);
+    else
+        put_number(epoch_change(dlm->epoch, CHANGE_REMOVE), dlm->endpoint->config.incarnation);
 }
 
 static void resume(struct dlm *dlm)
@@ -88,7 +95,7 @@ static void apply_remove(struct dlm *dlm, unsigned sender, struct reader *reader
         endpoint_drop_out(dlm->endpoint, -ESHUTDOWN);
         return;
     }
-    if (recovered)
+    if (recovered && !member->parked_at)
         log_notice("node %u has been recovered, and its locks are free", member->address.node);
     membership_remove(membership, member);
     lock_cache_remove_member(dlm->locks, index);
@@ -111,6 +118,8 @@ static void apply_batch(struct dlm *dlm, unsigned sender, struct reader *reader)
         } else if (change == CHANGE_REMOVE) {
             apply_remove(dlm, sender, reader);
             reader_expect(reader, !reader->left || membership_at(&dlm->epoch->membership, sender));
+        } else if (change == CHANGE_PARK) {
+            parking_apply(dlm, sender, reader);
         } else {
             filelocks_apply(dlm->filelocks, sender, change, reader);
         }

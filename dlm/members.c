@@ -53,6 +53,8 @@ static enum dlm_node_state node_state(const struct dlm *dlm, const struct member
     };
     const struct peer *peer = peers_find(dlm->peers, member->address);
 
+    if (member->parked_at)
+        return DLM_NODE_PARKED;
     if (!member->present)
         return if_absent[member->state];
     return peer && peer->silence >= NOTABLE_SILENCE ? DLM_NODE_SILENT : DLM_NODE_PRESENT;
@@ -72,9 +74,7 @@ void dlm_evict(struct dlm *dlm, uint32_t node_id)
     assert(node_id != dlm_node_id(dlm));
     membership_for_each (member, &dlm->epoch->membership) {
         struct peer *peer = peers_find(dlm->peers, member->address);
-        if (member->present && peer && member->address.node == node_id) {
-            log_warning("evicting node %u, as the administrator asks", node_id);
+        if (member->present && peer && member->address.node == node_id)
             peers_request_round(dlm->peers, peer);
-        }
     }
 }

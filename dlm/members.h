@@ -14,6 +14,7 @@ enum dlm_node_state {
     DLM_NODE_EVICTED,     /* it may still be running */
     DLM_NODE_STOPPED,     /* ended or fenced */
     DLM_NODE_RECOVERED,   /* its lease has yet to run out */
+    DLM_NODE_PARKED,      /* see dlm/parking.h */
 };
 
 struct dlm_members {

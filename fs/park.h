@@ -43,10 +43,3 @@ void fs_evict(struct fs *fs, uint64_t incarnation, uint32_t node_id);
 /* After `failed`: false if an administrator has evicted the mount, or may have. A mount that has
  * not heard of that fails its successor with -EPERM. */
 bool fs_may_rejoin(const struct fs *fs);
-
-/* Visits each file's latest failed write, which a successor knows nothing of. An open file has been
- * told of it if its cursor is above `number`. Inode 0 stands for every file. */
-void fs_for_each_write_error(const struct fs *fs,
-                             void (*visit)(void *context, struct fs_ref ref, uint64_t number,
-                                           bool seen),
-                             void *context);

@@ -14,6 +14,7 @@ enum node_state {
     NODE_SILENT,      /* its daemon does not answer */
     NODE_UNREACHABLE, /* it may yet come back */
     NODE_RECOVERING,
+    NODE_PARKED, /* only its file locks are kept */
 };
 
 enum recovery_step {

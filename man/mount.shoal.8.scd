@@ -91,7 +91,7 @@ Options are separated by commas. A value in double quotes may contain commas.
 *drain=*_SECONDS_
 	How long a recovery waits after fencing a node, so that the writes which the
 	target had already accepted can finish. It can be 1 to 240, and the default
-	is 3. Give all nodes the same value; see _devices.md_.
+	is 2.5. Give all nodes the same value; see _devices.md_.
 
 *lun\_reset*
 	Reset the LUN after fencing a node by reservations. On LIO, the reset waits

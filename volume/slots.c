@@ -47,7 +47,7 @@ static void update_view(struct slot_table *table, unsigned slot, uint64_t now)
     view->still_for = moved ? 0 : view->still_for + now - table->read_at;
     if (!table->watch_until)
         view->suspect = false;
-    view->alive = view->suspect && slot_is_mounted(view) && moved;
+    view->alive = view->suspect && slot_may_write(view) && moved;
     if (view->alive && get32(view->entry.flags) & SLOT_LEAVING) {
         view->alive = false;
         table->watch_until = now + HEARTBEAT_TIMEOUT;
@@ -62,7 +62,7 @@ static bool worth_watching(const struct slot_table *table)
         const struct slot_view *view = &table->slots[slot];
         if (view->alive)
             return false;
-        undecided |= view->suspect && slot_is_mounted(view);
+        undecided |= view->suspect && slot_may_write(view);
     }
     return undecided && clock_now(table->clock) < table->watch_until;
 }
@@ -151,6 +151,14 @@ const char *slot_release(const struct disk_slot_entry *entry)
 unsigned slot_protocol(const struct disk_slot_entry *entry)
 {
     return MAX(get32(entry->protocol), 1);
+}
+
+bool slot_table_is_damaged(const struct slot_table *table)
+{
+    for (unsigned slot = 0; slot < entry_count(table); slot++)
+        if (table->slots[slot].fault)
+            return true;
+    return false;
 }
 
 int slot_table_find(const struct slot_table *table, uint64_t incarnation)

@@ -49,7 +49,7 @@ void slot_table_destroy(struct slot_table *table);
 void slot_table_read(struct slot_table *table, slot_table_done *done);
 
 /* After a read: reads on until a suspect slot shows life (a new beat, or a new mount), no suspect
- * slot is mounted any more, or HEARTBEAT_TIMEOUT has passed. A mount that is leaving is waited
+ * slot may write any more, or HEARTBEAT_TIMEOUT has passed. A mount that is leaving is waited
  * for. */
 void slot_table_watch(struct slot_table *table, slot_table_done *done);
 
@@ -58,9 +58,22 @@ static inline bool slot_is_mounted(const struct slot_view *slot)
     return get32(slot->entry.status) == SLOT_MOUNTED;
 }
 
+static inline bool slot_is_parked(const struct slot_view *slot)
+{
+    return slot_is_mounted(slot) && get32(slot->entry.flags) & SLOT_PARKED;
+}
+
+/* Whether the slot's mount has neither unmounted, parked nor been recovered. */
+static inline bool slot_may_write(const struct slot_view *slot)
+{
+    return slot_is_mounted(slot) && !slot_is_parked(slot);
+}
+
 /* The release of shoal that wrote the entry, and the newest lock protocol that it speaks. */
 const char *slot_release(const struct disk_slot_entry *entry);
 unsigned slot_protocol(const struct disk_slot_entry *entry);
+
+bool slot_table_is_damaged(const struct slot_table *table); /* in any entry, as last read */
 
 /* The slot that a mount has, or had last; -1 if there is none. */
 int slot_table_find(const struct slot_table *table, uint64_t incarnation);

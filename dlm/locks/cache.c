@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "dlm/locks/cache.h"
+#include "dlm/parking.h"
 
 #define LINGER (2 * SECOND) /* as long as contention is remembered */
 #define HANDOVER_COST_MAX (10 * SECOND)
@@ -266,6 +267,12 @@ static void send_open_locks(struct lock_cache *cache, uint64_t name,
     put_set(change, open_locks);
 }
 
+void open_lock_publish(struct lock *lock, unsigned sublock)
+{
+    lock_set_add(&lock->open_locks, sublock);
+    send_open_locks(lock->cache, lock_name(lock), &lock->open_locks);
+}
+
 void open_lock_drop(struct lock *lock, unsigned sublock)
 {
     if (!lock_set_has(&lock->open_locks, sublock))
@@ -441,6 +448,10 @@ static void correct_table(struct lock_cache *cache)
         release_unused(cache, entry->link.key, &holder->holding, &lock->held, LOCK_NONE);
         release_unused(cache, entry->link.key, &holder->holding, &lock->held, LOCK_SHARED);
     }
+    hash_for_each (lock, &cache->locks, struct lock, link)
+        if (!lock_set_empty(&lock->open_locks) &&
+            !table_holder(table_find(&cache->table, lock_name(lock)), cache->epoch->self))
+            send_open_locks(cache, lock_name(lock), &lock->open_locks);
 }
 
 static bool is_recorded(const struct lock *lock)

@@ -23,6 +23,7 @@ struct endpoint {
     enum dlm_phase phase;
     uint64_t deadline; /* for joining or leaving */
     bool established;  /* has been in PHASE_JOINED */
+    bool parks;        /* it leaves as a parked member */
     bool quorate;
     int failure; /* yet to be reported, as is `left` */
     bool left;

@@ -6,6 +6,10 @@
 /* Allows for clocks' rates, and for the sides of a split learning of it at different times. */
 #define LEASE_MARGIN (100 * MILLISECOND)
 
+/* Any change of corosync's ring suspends quorum for a moment. In a longer time, the other side may
+ * have gained members to acknowledge its heartbeats. */
+#define BRIEF_QUORUM_LOSS SECOND
+
 enum {
     FIRST_EXPLANATION = 2, /* heartbeats into a stall */
     EXPLANATION_INTERVAL = 30,
@@ -14,6 +18,11 @@ enum {
 static struct member *find_member(struct failover *failover, uint64_t incarnation)
 {
     return membership_find(&failover->epoch->membership, incarnation);
+}
+
+static bool needs_recovery(const struct member *member)
+{
+    return !member->present && !member->parked_at && !member->parking;
 }
 
 static bool learn_state(struct failover *failover, struct member *member, enum member_state state)
@@ -47,6 +56,20 @@ void failover_apply_state(struct failover *failover, struct reader *reader)
         learn_state(failover, member, state);
 }
 
+/* A lease needs another member's acknowledgement. If all the others have stayed with us, we have
+ * received whichever heartbeat they acknowledged. */
+static void note_last_heartbeat(struct failover *failover, const struct member *member)
+{
+    const struct epoch *epoch = failover->epoch;
+    const struct peer *peer = peers_find(epoch->peers, member->address);
+    bool alone = peer && epoch->id && epoch->membership.protocol >= DLM_PROTOCOL_2;
+
+    membership_for_each (other, &epoch->membership)
+        alone &= !needs_recovery(other);
+    failover->left_alone = alone ? member->incarnation : 0;
+    failover->last_heard = alone ? MAX(peer->heartbeat_at, failover->resumed_at) : 0;
+}
+
 /* The end of a process counts only if the member was present until then. An absent member may have
  * fenced us meanwhile, and taken locks that we know nothing of. */
 void failover_departed(struct failover *failover, const struct departure *departure)
@@ -56,6 +79,7 @@ void failover_departed(struct failover *failover, const struct departure *depart
 
     if (!member)
         return;
+    note_last_heartbeat(failover, member);
     member->present = false;
     if (departure->ended)
         learn_state(failover, member, MEMBER_STOPPED);
@@ -74,6 +98,8 @@ void failover_quorum_changed(struct failover *failover)
     failover->quorate_since = now;
     if (!failover->quorum_lost_at)
         return;
+    if (now - failover->quorum_lost_at > BRIEF_QUORUM_LOSS)
+        failover->left_alone = 0;
 
     /* A member of protocol 1 resumes renewing its lease after a fixed wait, whatever the token. */
     uint64_t longest =
@@ -86,6 +112,7 @@ void failover_quorum_changed(struct failover *failover)
 
 void failover_resume(struct failover *failover, const struct membership *old)
 {
+    failover->resumed_at = endpoint_now(failover->endpoint);
     membership_for_each (member, &failover->epoch->membership) {
         const struct member *known = membership_find(old, member->incarnation);
         member->dead_since = endpoint_now(failover->endpoint);
@@ -111,7 +138,10 @@ void dlm_recovered(struct dlm *dlm, uint64_t incarnation)
 
 static uint64_t caches_expire(const struct failover *failover, const struct member *member)
 {
-    uint64_t renewed_until = MAX(member->dead_since, failover->quorate_since);
+    bool left_alone = failover->left_alone == member->incarnation && failover->endpoint->quorate;
+    uint64_t renewed_until =
+        left_alone ? failover->last_heard : MAX(member->dead_since, failover->quorate_since);
+
     return renewed_until + LEASE + DLM_CACHE_GRACE + LEASE_MARGIN;
 }
 
@@ -127,7 +157,7 @@ static const struct member *most_pressing(const struct failover *failover)
     const struct member *found = NULL;
 
     membership_for_each (member, &failover->epoch->membership)
-        if (!member->present && (!found || member->state < found->state))
+        if (needs_recovery(member) && (!found || member->state < found->state))
             found = member;
     return found;
 }
@@ -138,7 +168,7 @@ static void remove_recovered(struct failover *failover)
 {
     membership_for_each (member, &failover->epoch->membership) {
         uint64_t due = caches_expire(failover, member);
-        if (member->present || member->removing)
+        if (!needs_recovery(member) || member->removing)
             continue;
         if (endpoint_now(failover->endpoint) < due) {
             settle_at(failover->endpoint, due);
@@ -184,12 +214,16 @@ void failover_explain_stall(struct failover *failover)
     bool waits_for_member = coordinator && member && member->state != MEMBER_RECOVERED;
     bool quorate = failover->endpoint->quorate;
 
+    if (quorate && failover->has_missed_quorum)
+        log_notice("the cluster has quorum again");
+    failover->has_missed_quorum &= !quorate;
     if (quorate && !waits_for_member) {
         failover->stalled_beats = 0;
         return;
     }
     if (++failover->stalled_beats % EXPLANATION_INTERVAL != FIRST_EXPLANATION)
         return;
+    failover->has_missed_quorum = !quorate;
     if (!quorate)
         log_warning("waiting for the cluster to regain quorum");
     else if (member->state < MEMBER_STOPPED)

@@ -22,8 +22,11 @@ struct failover {
     struct epoch *epoch;
     uint64_t recovering;  /* the incarnation that the user is recovering, or 0 */
     uint64_t evict_after; /* unreachable members have until then to return */
-    uint64_t quorum_lost_at, quorate_since;
+    uint64_t quorum_lost_at, quorate_since, resumed_at;
+    uint64_t left_alone; /* the incarnation of the only member to have departed, or 0 */
+    uint64_t last_heard; /* that member's lease counts from no later than this */
     unsigned stalled_beats;
+    bool has_missed_quorum; /* the log says that it waits for quorum */
 };
 
 void failover_departed(struct failover *failover, const struct departure *departure);

@@ -57,7 +57,6 @@ void net_heartbeat_stop(struct net_heartbeat *heartbeat)
 void net_heartbeat_resume(struct net_heartbeat *heartbeat)
 {
     memset(heartbeat->recent, 0, sizeof(heartbeat->recent));
-    heartbeat->resumed_at = endpoint_now(heartbeat->endpoint);
     if (!heartbeat->in_flight && lease_is_short(heartbeat))
         make_due(heartbeat);
 }
@@ -121,7 +120,7 @@ void net_heartbeat_receive(struct net_heartbeat *heartbeat, struct peer *sender,
 static bool is_confirmed(const struct net_heartbeat *heartbeat, const struct sent_heartbeat *sent)
 {
     const struct failover *failover = heartbeat->failover;
-    uint64_t calm_since = MAX(heartbeat->resumed_at, failover->quorate_since);
+    uint64_t calm_since = MAX(failover->resumed_at, failover->quorate_since);
     uint64_t fenced_by = MAX(calm_since + FENCING_TIMEOUT, failover->evict_after + FENCING_TIME);
     size_t voters = 0, votes = 0;
 

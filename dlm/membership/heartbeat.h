@@ -23,7 +23,7 @@ struct net_heartbeat {
     struct failover *failover;
     struct timer timer;
     bool due, in_flight;
-    uint64_t sent_at, resumed_at;
+    uint64_t sent_at;
     struct sent_heartbeat {
         uint64_t sent_at, position;
     } recent[4]; /* of this epoch, latest first */

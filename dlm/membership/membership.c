@@ -45,11 +45,16 @@ void membership_inherit(struct membership *membership, const struct membership *
     membership_for_each (member, membership) {
         const struct member *known = membership_find(old, member->incarnation);
         member->piggyback = known ? known->piggyback : 0;
-        member->diverged |= !member->present && known && known->diverged;
+        member->diverged |= !member->present && !member->parked_at && known && known->diverged;
     }
 }
 
 /* ---- On the wire */
+
+enum {
+    ABSENT_DIVERGED = 1,
+    ABSENT_PARKED,
+};
 
 void membership_write(const struct membership *membership, struct writer *writer)
 {
@@ -84,7 +89,7 @@ void membership_read(struct membership *membership, struct reader *reader)
 }
 
 /* A snapshot of version 1 begins with the epoch's id, which is never 0. A later version begins with
- * 0 and its number, and also says which absent members have diverged. */
+ * 0 and its number, and also says which absent members have diverged, and which have parked. */
 void membership_write_snapshot(const struct membership *membership, uint64_t id,
                                struct writer *writer)
 {
@@ -96,7 +101,7 @@ void membership_write_snapshot(const struct membership *membership, uint64_t id,
     membership_write(membership, writer);
     membership_for_each (member, membership)
         if (membership->protocol > DLM_PROTOCOL_1 && !member->present)
-            put_number(writer, member->diverged);
+            put_number(writer, member->parked_at ? ABSENT_PARKED : member->diverged);
 }
 
 uint64_t membership_read_snapshot(struct membership *membership, enum dlm_protocol newest,
@@ -109,9 +114,14 @@ uint64_t membership_read_snapshot(struct membership *membership, enum dlm_protoc
         id = take_number(reader, UINT64_MAX);
     reader_expect(reader, id);
     membership_read(membership, reader);
-    membership_for_each (member, membership)
-        if (membership->protocol > DLM_PROTOCOL_1 && !member->present)
-            member->diverged = take_number(reader, 1);
+    membership_for_each (member, membership) {
+        if (membership->protocol == DLM_PROTOCOL_1 || member->present)
+            continue;
+        unsigned kind =
+            take_number(reader, member->state >= MEMBER_STOPPED ? ABSENT_PARKED : ABSENT_DIVERGED);
+        member->diverged = kind == ABSENT_DIVERGED;
+        member->parked_at = kind == ABSENT_PARKED; /* the snapshot's position */
+    }
     return id;
 }
 

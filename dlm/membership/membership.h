@@ -27,6 +27,10 @@ struct member {
     bool removing; /* we have sent its CHANGE_REMOVE */
     uint64_t dead_since;
 
+    /* Kept by parking.c. */
+    uint64_t parked_at; /* a position in the epoch; 0 unless it is parked */
+    bool parking;       /* we have sent its CHANGE_PARK */
+
     /* Kept by epoch.c and compare.c, from the member's batches. */
     uint64_t acknowledged; /* a position in the epoch */
     uint64_t piggyback;

@@ -85,6 +85,7 @@ bool peers_note_heartbeat(struct peers *peers, struct peer *sender)
 {
     uint64_t now = endpoint_now(peers->endpoint);
 
+    sender->heartbeat_at = now;
     sender->in_step_until = now + HEARTBEAT_INTERVAL / 2;
     for (const struct peer *peer = peers->all; peer < peers->all + peers->count; peer++)
         if (!peer->evicted && peer->silence <= HEARTBEAT_INTERVAL && peer->in_step_until <= now)

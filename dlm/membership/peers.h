@@ -14,6 +14,7 @@ struct peer {
     struct address address;
     uint64_t silence;       /* since its last message */
     uint64_t counted_at;    /* when `silence` was last brought up to date */
+    uint64_t heartbeat_at;  /* when its last heartbeat in this view came */
     uint64_t in_step_until; /* its last heartbeat belongs to the current burst until then */
     bool suspected;         /* we have asked for a round without it */
     bool evicted;           /* this view goes on without it */

@@ -52,8 +52,7 @@ void round_view(struct round *round, const struct view *view)
 static void drop_out_evicted(struct round *round)
 {
     endpoint_drop_out(round->endpoint,
-                      fail(-ENOLINK, "the other nodes have evicted this one from the cluster: "
-                                     "unmount the volume and mount it again"));
+                      fail(-ENOLINK, "the other nodes have evicted this one from the cluster"));
 }
 
 static void receive_restart(struct round *round, struct reader *reader)

@@ -15,6 +15,8 @@ static bool is_stalled(const struct fs *fs, const struct slot_view *view)
 static enum node_state state_of(const struct fs *fs, enum dlm_node_state state,
                                 const struct slot_view *view)
 {
+    if (state == DLM_NODE_PARKED)
+        return NODE_PARKED;
     if (state >= DLM_NODE_EVICTED)
         return NODE_RECOVERING;
     if (state != DLM_NODE_PRESENT)

@@ -121,6 +121,7 @@ static int discard(struct task *task, struct txn *txn)
     run->blocks = MIN(run->blocks, to - run->start);
     run->blocks = MIN(run->blocks, txn->store->device->discard_limit / BLOCK_BYTES);
     bitmap_withhold(alloc, run->start / CHUNK_BLOCKS);
+    task->op.leaseless = true; /* parking waits for the release */
     batch_discard(&task->batch, run->start * BLOCK_BYTES, run->blocks * BLOCK_BYTES);
     return task_after_io(task, judge);
 }
@@ -148,6 +149,7 @@ static int judge(struct task *task, struct txn *txn)
 
 static int release(struct task *task, struct txn *txn)
 {
+    task->op.leaseless = false;
     trimmer_of(task)->run.blocks = 0;
     bitmap_release(allocator_of(txn));
     return task_after_pause(task, 0, discard); /* operations that waited for the chunk go first */

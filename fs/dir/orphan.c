@@ -118,7 +118,7 @@ int orphan_remove(struct txn *txn, uint64_t ino)
 
 void fs_unused(struct fs *fs, uint64_t ino)
 {
-    if (fs_store(fs)->stopped)
+    if (fs_store(fs)->stopped || !dlm_of(fs))
         return;
     struct reap_candidate *candidate =
         hash_find(&fs->reaper->candidates, ino, struct reap_candidate, by_key);

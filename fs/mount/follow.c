@@ -181,7 +181,7 @@ int follow_lagging_slot(const struct fs *fs, const struct slot_table *table)
 
     for (int slot = 0; slot < (int)table->geometry->slot_count; slot++) {
         const struct slot_view *view = &table->slots[slot];
-        if (view->fault || (slot_is_mounted(view) && get64(view->entry.revision) < revision))
+        if (view->fault || (slot_may_write(view) && get64(view->entry.revision) < revision))
             return slot;
     }
     return -1;
@@ -200,7 +200,7 @@ bool follow_look_at_slots(struct fs *fs, const struct slot_table *table)
     follower->behind = follower->asked_for_size = false;
     for (unsigned slot = 0; slot < table->geometry->slot_count; slot++) {
         const struct slot_view *view = &table->slots[slot];
-        if (!slot_is_mounted(view))
+        if (!slot_may_write(view))
             continue;
         follower->behind |= get64(view->entry.revision) > get64(fs->config.super.revision);
         follower->asked_for_size |= get32(view->entry.flags) & SLOT_GROWING;

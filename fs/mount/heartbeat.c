@@ -7,6 +7,13 @@
 #include "base/log.h"
 #include "dlm/members.h"
 #include "fs/dir/orphan.h"
+#include "fs/mount/evict.h"
+#include "fs/mount/grace.h"
+#include "fs/mount/park.h"
+#include "fs/park.h"
+
+/* A mount whose lease is running out may be asked to park, and reads the table this often. */
+#define WARY_INTERVAL (200 * MILLISECOND)
 
 struct heartbeat {
     struct fs *fs;
@@ -20,8 +27,15 @@ struct heartbeat {
     uint64_t last_beat;    /* when the latest write was submitted */
     uint64_t written_beat; /* the last beat whose write has completed */
     bool has_news;         /* the entry has changed, and does not wait for the next beat */
-    bool stopping, leaves_cleanup;
-    struct task *waiter; /* for the next durable write */
+    bool leaves_cleanup;
+    enum {
+        BEATING,
+        SILENT,  /* until the last write is asked for */
+        ENDING,  /* the next write is the last */
+        STOPPED, /* that write has been submitted */
+    } state;
+    void (*written)(void *context, int err); /* for the next durable write */
+    void *context;
 
     uint64_t reads_begun, reads_ended, read_wanted;
     struct list readers;
@@ -36,11 +50,15 @@ static void schedule(struct fs *fs)
 {
     struct heartbeat *heartbeat = fs->heartbeat;
     uint64_t now = clock_now(fs->config.clock);
-    bool urgent = heartbeat->stopping || heartbeat->read_wanted > heartbeat->reads_begun;
+    uint64_t delay = MAX(next_beat(heartbeat), now) - now;
 
-    if (!heartbeat->busy)
-        timer_start(fs->config.clock, &heartbeat->timer,
-                    urgent ? 0 : MAX(next_beat(heartbeat), now) - now);
+    if (heartbeat->busy || heartbeat->state == SILENT || heartbeat->state == STOPPED)
+        return;
+    if (heartbeat->state == ENDING || heartbeat->read_wanted > heartbeat->reads_begun)
+        delay = 0;
+    else if (park_may_be_asked(fs))
+        delay = MIN(delay, WARY_INTERVAL);
+    timer_start(fs->config.clock, &heartbeat->timer, delay);
 }
 
 static uint64_t request_read(struct fs *fs)
@@ -54,7 +72,6 @@ static void entry_was_written(struct batch *batch, int err)
 {
     struct fs *fs = container_of(batch, struct heartbeat, batch)->fs;
     struct heartbeat *heartbeat = fs->heartbeat;
-    struct task *waiter = batch->durable ? heartbeat->waiter : NULL;
 
     heartbeat->busy = false;
     if (fs->phase == FS_ENDED)
@@ -65,16 +82,15 @@ static void entry_was_written(struct batch *batch, int err)
         return;
     }
     heartbeat->written_beat = get64(heartbeat->entry.beat);
-    store_renew_disk_lease(fs_store(fs),
-                           heartbeat->last_beat + HEARTBEAT_TIMEOUT - DLM_CACHE_GRACE);
-    if (!heartbeat->stopping)
+    fs->unfenced_at = MAX(fs->unfenced_at, heartbeat->last_beat);
+    if (!fs->has_stopped)
+        store_renew_disk_lease(fs_store(fs),
+                               heartbeat->last_beat + HEARTBEAT_TIMEOUT - DLM_CACHE_GRACE);
+    if (heartbeat->state == BEATING)
         dlm_set_piggyback(dlm_of(fs), get64(heartbeat->entry.beat));
-    if (get32(heartbeat->entry.status) == SLOT_MOUNTED)
-        schedule(fs);
-    if (waiter) {
-        heartbeat->waiter = NULL;
-        task_resume(waiter, 0);
-    }
+    schedule(fs);
+    if (batch->durable)
+        heartbeat->written(heartbeat->context, 0);
 }
 
 static void write_entry(struct fs *fs, bool durable)
@@ -82,7 +98,7 @@ static void write_entry(struct fs *fs, bool durable)
     struct heartbeat *heartbeat = fs->heartbeat;
     struct disk_slot_entry *entry = &heartbeat->entry;
 
-    if (fs->phase != FS_MOUNTING) {
+    if (fs->has_mounted) {
         entry->blocks_used = to_le64(fs->alloc.blocks_used);
         entry->inodes_used = to_le64(fs->alloc.inodes_used);
     }
@@ -149,11 +165,14 @@ static void table_was_read(struct slot_table *table, int err)
         reaper_look_at_slots(fs, table);
         if (follow_look_at_slots(fs, table))
             request_read(fs);
+        evictions_look_at_slots(fs, table);
+        grace_look_at_slots(fs, table);
+        park_look_at_slots(fs, table, heartbeat->entry.asked_to_park);
     }
     heartbeat->has_news |= follow_describe(fs, &heartbeat->entry);
-    if (fs->phase == FS_UNMOUNTING && !heartbeat->stopping)
+    if ((fs->phase == FS_UNMOUNTING || fs->phase == FS_PARKING) && heartbeat->state == BEATING)
         heartbeat->entry.flags = to_le32(get32(heartbeat->entry.flags) | SLOT_LEAVING);
-    if (!heartbeat->stopping &&
+    if (heartbeat->state == BEATING &&
         (heartbeat->has_news || clock_now(fs->config.clock) >= next_beat(heartbeat)))
         write_entry(fs, false);
     else
@@ -167,8 +186,8 @@ static void beat(struct timer *timer)
 
     if (fs->phase == FS_ENDED)
         return;
-    if (heartbeat->stopping) {
-        heartbeat->entry.status = to_le32(SLOT_FREE);
+    if (heartbeat->state == ENDING) {
+        heartbeat->state = STOPPED;
         write_entry(fs, true);
         return;
     }
@@ -189,6 +208,7 @@ struct disk_slot_entry heartbeat_new_entry(struct fs *fs)
         .mounted = to_le64(clock_wall(fs->config.clock).tv_sec),
         .node_id = to_le32(dlm_node_id(dlm_of(fs))),
         .fence_method = to_le32(fs->config.fence->method),
+        .grace = to_le32(div_round_up(fs->config.grace, SECOND)),
     };
 
     snprintf(entry.host, sizeof(entry.host), "%s", fs->config.host);
@@ -206,23 +226,65 @@ int heartbeat_start(struct task *task, const struct disk_slot_entry *former, tas
     heartbeat->entry.inodes_used = former->inodes_used;
 
     /* A read-only mount leaves the slot as it finds it. */
-    heartbeat->leaves_cleanup = fs->config.read_only && get32(former->flags) & SLOT_NEEDS_CLEANUP;
+    heartbeat->leaves_cleanup =
+        fs->config.read_only && get32(former->flags) & (SLOT_NEEDS_CLEANUP | SLOT_PARKED);
+    heartbeat->written = task_resume;
+    heartbeat->context = task;
     write_entry(fs, true);
-    return task_after_call(heartbeat->waiter = task, next);
+    return task_after_call(task, next);
 }
 
-int heartbeat_stop(struct task *task, bool needs_cleanup, task_step *next)
+void heartbeat_silence(struct fs *fs)
 {
-    struct fs *fs = fs_of_store(task->op.store);
-    struct heartbeat *heartbeat = fs->heartbeat;
-
-    heartbeat->entry.flags =
-        to_le32(needs_cleanup || heartbeat->leaves_cleanup ? SLOT_NEEDS_CLEANUP : 0);
-    heartbeat->stopping = true;
+    fs->heartbeat->state = SILENT;
+    timer_stop(&fs->heartbeat->timer);
     follow_leave(fs);
     dlm_set_piggyback(dlm_of(fs), 0);
+}
+
+static void write_last_entry(struct fs *fs, void (*done)(void *context, int err), void *context)
+{
+    heartbeat_silence(fs);
+    fs->heartbeat->state = ENDING;
+    fs->heartbeat->written = done;
+    fs->heartbeat->context = context;
     schedule(fs);
-    return task_after_call(heartbeat->waiter = task, next);
+}
+
+void heartbeat_free_slot(struct fs *fs, bool needs_cleanup, void (*done)(void *context, int err),
+                         void *context)
+{
+    struct heartbeat *heartbeat = fs->heartbeat;
+
+    heartbeat->entry.status = to_le32(SLOT_FREE);
+    heartbeat->entry.flags =
+        to_le32(needs_cleanup || heartbeat->leaves_cleanup ? SLOT_NEEDS_CLEANUP : 0);
+    write_last_entry(fs, done, context);
+}
+
+void heartbeat_park_slot(struct fs *fs, void (*done)(void *context, int err), void *context)
+{
+    struct disk_slot_entry *entry = &fs->heartbeat->entry;
+    struct filelock_summary summary;
+
+    static_assert(sizeof(summary) == sizeof(entry->locked_files), "the summary fits the entry");
+    filelock_summarize(dlm_of(fs), &summary);
+    memcpy(entry->locked_files, &summary, sizeof(summary));
+    entry->flags = to_le32((get32(entry->flags) & SLOT_READ_ONLY) | SLOT_PARKED);
+    entry->discard_drain = to_le32(0);
+    if (!get32(entry->grace))
+        entry->grace = to_le32(FS_DEFAULT_GRACE / SECOND);
+    write_last_entry(fs, done, context);
+}
+
+void heartbeat_ask_to_park(struct fs *fs, const uint8_t slots[MAX_SLOTS / 8])
+{
+    struct disk_slot_entry *entry = &fs->heartbeat->entry;
+
+    if (!get64(entry->beat) || !memcmp(entry->asked_to_park, slots, sizeof(entry->asked_to_park)))
+        return;
+    memcpy(entry->asked_to_park, slots, sizeof(entry->asked_to_park));
+    heartbeat_publish(fs);
 }
 
 const struct slot_table *newest_slot_table(const struct fs *fs)
@@ -250,7 +312,8 @@ void heartbeat_set_discard_drain(struct fs *fs, unsigned seconds)
 uint64_t heartbeat_publish(struct fs *fs)
 {
     fs->heartbeat->has_news = true;
-    request_read(fs);
+    if (get64(fs->heartbeat->entry.beat))
+        request_read(fs);
     return get64(fs->heartbeat->entry.beat) + 1;
 }
 

@@ -17,10 +17,19 @@ void heartbeat_destroy(struct fs *fs);
 /* The fields that say who this mount is. */
 struct disk_slot_entry heartbeat_new_entry(struct fs *fs);
 
-/* For a step to return. They durably mark the slot mounted, with a heartbeat from then on, or free.
- * If that fails, the mount stops. */
+/* For a step to return. It durably marks the slot mounted, with a heartbeat from then on. If this
+ * or any later write fails, the mount stops. */
 int heartbeat_start(struct task *task, const struct disk_slot_entry *former, task_step *next);
-int heartbeat_stop(struct task *task, bool needs_cleanup, task_step *next);
+
+/* Each ends the heartbeat. The last two then durably write the entry once more, and need no store.
+ */
+void heartbeat_silence(struct fs *fs);
+void heartbeat_free_slot(struct fs *fs, bool needs_cleanup, void (*done)(void *context, int err),
+                         void *context);
+void heartbeat_park_slot(struct fs *fs, void (*done)(void *context, int err), void *context);
+
+/* Publishes the slots whose mounts should park. A mount that has no slot yet cannot ask. */
+void heartbeat_ask_to_park(struct fs *fs, const uint8_t slots[MAX_SLOTS / 8]);
 
 const struct slot_table *newest_slot_table(const struct fs *fs);
 bool heartbeat_is_stalled(const struct fs *fs);

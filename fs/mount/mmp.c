@@ -20,6 +20,7 @@ struct mmp {
     struct batch batch;
     char *blocks;
     struct timer beat;
+    uint64_t last_beat;                   /* when the latest write was submitted */
     void (*left)(void *context, int err); /* set by mmp_leave */
     void *left_context;
 };
@@ -47,6 +48,8 @@ static void intent_was_written(struct batch *batch, int err)
 
     if (fs->phase == FS_ENDED)
         return;
+    if (!err)
+        fs->unfenced_at = MAX(fs->unfenced_at, mmp->last_beat);
     if (err) {
         fs_fail(fs, fail(err, "%s: cannot write to the slot table: %s", fs->config.device->name,
                          err == -ENOLINK ? "this mount has been fenced" : strerror(-err)));
@@ -62,6 +65,7 @@ static void intent_was_written(struct batch *batch, int err)
 static void write_intent(struct mmp *mmp)
 {
     add64(&mmp->entry.beat, 1);
+    mmp->last_beat = clock_now(mmp->fs->config.clock);
     add_write(mmp, intent_index(&mmp->entry), &mmp->entry, 0);
     batch_run(&mmp->batch, intent_was_written);
 }
@@ -70,7 +74,7 @@ static void beat(struct timer *timer)
 {
     struct mmp *mmp = container_of(timer, struct mmp, beat);
 
-    if (mmp->fs->phase == FS_MOUNTING)
+    if (mmp->fs->phase != FS_ENDED)
         write_intent(mmp);
 }
 

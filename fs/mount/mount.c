@@ -9,10 +9,14 @@
 #include "dlm/transport/transport.h"
 #include "fs/dir/orphan.h"
 #include "fs/mount/demote.h"
+#include "fs/mount/evict.h"
 #include "fs/mount/foreign.h"
+#include "fs/mount/grace.h"
 #include "fs/mount/heartbeat.h"
 #include "fs/mount/key_check.h"
 #include "fs/mount/mmp.h"
+#include "fs/mount/park.h"
+#include "fs/mount/reclaim.h"
 #include "fs/mount/recovery.h"
 #include "fs/mount/unmount.h"
 
@@ -26,7 +30,8 @@
 struct mount {
     struct task task; /* its buffer is for the journal's header */
     struct slot_reader slots;
-    bool registering, joined, has_slot;
+    bool registering, joined, has_slot, owns_journal;
+    bool must_park; /* once it owns its journal */
     struct list join_waiter;
     struct dlm_members members; /* as the mount lock was granted */
     uint64_t lagging_until;     /* how long to wait for the other mounts to follow the superblock */
@@ -40,7 +45,8 @@ struct mount {
 static task_step read_methods, watch_methods, check_methods, register_mount, join, prove_fencing,
     protect, open_recovery, lock_mounting;
 static task_step read_slots, inspect_slots, judge_foreign, recover_foreign, await_followers,
-    choose_slot, take_slot, clear_intent, read_slots_again, own_journal, open_journal, open_slot;
+    choose_slot, read_journal, take_slot, clear_intent, read_slots_again, own_journal, open_journal,
+    open_slot;
 
 /* ---- Before joining */
 
@@ -104,13 +110,35 @@ static void joined(void *context)
     store_wake(fs_store(fs), &fs->mount->join_waiter);
 }
 
+void mount_lose_cluster(struct fs *fs)
+{
+    if (fs->phase == FS_UNMOUNTING)
+        unmount_without_cluster(fs);
+    else if (fs->mount->owns_journal)
+        park_unasked(fs);
+    else
+        fs->mount->must_park = true;
+}
+
+/* Other errors mean that this node's lock manager is not to be trusted. */
+static bool survives(const struct fs *fs, int err)
+{
+    if ((err != -ENOTCONN && err != -ENOLINK) || !fs->mount->has_slot || fs->phase > FS_UNMOUNTING)
+        return false;
+    return fs->phase == FS_UNMOUNTING ? !is_banned(fs, fs->incarnation) : park_is_enabled(fs);
+}
+
 /* A mount that has no slot, and is not using the fence, can still go without needing recovery. */
 static void cluster_failed(void *context, int err)
 {
     struct fs *fs = context;
 
-    if (fs->phase == FS_MOUNTING && !fs->mount->has_slot && !mmp_is_entering(fs) &&
-        !recovery_is_busy(fs))
+    if (park_has_begun(fs))
+        return;
+    if (survives(fs, err))
+        mount_lose_cluster(fs);
+    else if (fs->phase == FS_MOUNTING && !fs->mount->has_slot && !mmp_is_entering(fs) &&
+             !recovery_is_busy(fs) && !batch_running(&fs->mount->task.batch))
         depart_at_once(fs, err);
     else
         fs_fail(fs, err);
@@ -151,6 +179,7 @@ static int join(struct task *task, struct txn *txn)
     };
 
     store_set_dlm(txn->store, dlm_join(&config));
+    evictions_listen(fs);
     return task_next(task, prove_fencing);
 }
 
@@ -170,7 +199,7 @@ static int open_recovery(struct task *task, struct txn *txn)
 {
     recovery_set_open(fs_of(txn), true);
     task->op.leaseless = false;
-    return task_next(task, lock_mounting);
+    return reclaim_open_files(task, lock_mounting);
 }
 
 static int lock_mounting(struct task *task, struct txn *txn)
@@ -216,14 +245,15 @@ static int inspect_slots(struct task *task, struct txn *txn)
         if (view->fault)
             return fail(-EUCLEAN, "%s: the entry of slot %u is damaged (%s): run fsck.shoal",
                         fs->config.device->name, slot, view->fault);
-        bool foreign = is_foreign(fs, view);
+        bool foreign = is_foreign(fs, view) && !slot_is_parked(view);
         mount->foreign[slot] = foreign ? get64(view->entry.incarnation) : 0;
         view->suspect = foreign && !has_surely_ended(fs, view);
         any_foreign |= foreign;
     }
     TRY(check_same_disk(fs, &mount->slots.table));
+    grace_look_at_slots(fs, &mount->slots.table);
     return any_foreign ? task_after_watch(task, &mount->slots, judge_foreign)
-                       : task_next(task, await_followers);
+                       : grace_end(task, await_followers);
 }
 
 static int judge_foreign(struct task *task, struct txn *txn)
@@ -242,7 +272,7 @@ static int recover_foreign(struct task *task, struct txn *txn)
 
     for (unsigned slot = 0; slot < txn->store->geometry.slot_count; slot++) {
         const struct slot_view *view = &mount->slots.table.slots[slot];
-        if (mount->foreign[slot] && slot_is_mounted(view)) {
+        if (mount->foreign[slot] && slot_may_write(view)) {
             mount->foreign[slot] = 0;
             return recovery_of_foreign(task, view, mount->foreign, recover_foreign);
         }
@@ -289,7 +319,8 @@ static bool may_be_written_late(struct fs *fs, const struct disk_slot_entry *ent
 }
 
 /* A node goes back to the slot that it had, since its files are there, and leaves other nodes'
- * slots to them while it can. Returns -1 if none is free. */
+ * slots to them while it can, most of all one that tells its node of a ban. Returns -1 if none is
+ * free. */
 static int best_free_slot(struct fs *fs, const struct slot_table *table)
 {
     int best = -1, best_rank = 0;
@@ -297,7 +328,10 @@ static int best_free_slot(struct fs *fs, const struct slot_table *table)
     for (unsigned slot = 0; slot < fs_store(fs)->geometry.slot_count; slot++) {
         const struct disk_slot_entry *entry = &table->slots[slot].entry;
         bool same_node = get32(entry->node_id) == dlm_node_id(dlm_of(fs));
-        int rank = !get64(entry->incarnation) ? 2 : same_node ? 3 : 1;
+        int rank = !get64(entry->incarnation)          ? 3
+                   : same_node                         ? 4
+                   : get32(entry->flags) & SLOT_BANNED ? 1
+                                                       : 2;
         if (!slot_is_mounted(&table->slots[slot]) && rank > best_rank &&
             !may_be_written_late(fs, entry)) {
             best = (int)slot;
@@ -331,13 +365,28 @@ static struct record_id journal_id(const struct fs *fs)
     return area_id(slot, get64(fs->config.super.slot_start[slot]), AREA_JOURNAL);
 }
 
+/* A parked mount's slot comes free unless its successor, which needs the mount lock, takes it. */
+static int await_parked_slot(struct task *task, struct fs *fs)
+{
+    mount_lock_release(fs);
+    task->op.leaseless = false;
+    return task_after_pause(task, SLOT_POLL, lock_mounting);
+}
+
 static int choose_slot(struct task *task, struct txn *txn)
 {
     struct fs *fs = fs_of(txn);
     const struct slot_table *table = &fs->mount->slots.table;
     unsigned count = txn->store->geometry.slot_count;
-    int slot = best_free_slot(fs, table);
+    int inherited = reclaim_slot(fs, table);
+    int slot = inherited >= 0 ? inherited : best_free_slot(fs, table);
 
+    TRY(reclaim_check_ban(fs, table));
+    if (inherited >= 0 && may_be_written_late(fs, &table->slots[slot].entry))
+        return task_after_pause(task, SLOT_POLL, read_slots);
+    for (unsigned i = 0; i < count && slot < 0; i++)
+        if (slot_is_parked(&table->slots[i]))
+            return await_parked_slot(task, fs);
     if (slot < 0 && may_come_free(fs, table))
         return task_after_pause(task, SLOT_POLL, read_slots);
     if (slot < 0)
@@ -346,7 +395,12 @@ static int choose_slot(struct task *task, struct txn *txn)
     for (unsigned i = 0; i < count; i++)
         fs->mount->incarnations[i] = get64(table->slots[i].entry.incarnation);
     allocator_set_slot(&fs->alloc, slot);
-    batch_read(&task->batch, journal_id(fs).address, task->buffer, BLOCK_BYTES);
+    return inherited >= 0 ? reclaim_file_locks(task, read_journal) : task_next(task, read_journal);
+}
+
+static int read_journal(struct task *task, struct txn *txn)
+{
+    batch_read(&task->batch, journal_id(fs_of(txn)).address, task->buffer, BLOCK_BYTES);
     return task_after_io(task, take_slot);
 }
 
@@ -403,9 +457,12 @@ static int open_journal(struct task *task, struct txn *txn)
         return fail(task->io_err, "%s: cannot write the journal header: %s",
                     txn->store->device->name, strerror(-task->io_err));
     journal_open(txn->store, task->buffer);
+    fs_of(txn)->mount->owns_journal = true;
+    if (fs_of(txn)->mount->must_park)
+        return 0;
     mount_lock_release(fs_of(txn));
     task->op.leaseless = false;
-    return task_next(task, open_slot);
+    return reclaim_await_others(task, open_slot);
 }
 
 static int open_slot(struct task *task, struct txn *txn)
@@ -422,11 +479,16 @@ static void mount_ended(struct task *task, int err)
 
     if (fs->phase != FS_MOUNTING)
         return;
-    if (!err) {
+    if (!err && fs->mount->must_park) {
+        park_unasked(fs);
+    } else if (!err) {
         fs->phase = FS_MOUNTED;
+        fs->has_mounted = true;
         reaper_sweep(fs, fs->alloc.slot);
         fs->config.events->mounted(fs->config.context);
-    } else if (!registered || fs->mount->has_slot) {
+    } else if (task->cancelled && fs->mount->owns_journal) {
+        depart_from_slot(fs, err);
+    } else if (!registered || fs->mount->has_slot || task->io_err) {
         fs_fail(fs, err);
     } else if (dlm_of(fs)) {
         depart(fs, err);
@@ -435,9 +497,14 @@ static void mount_ended(struct task *task, int err)
     }
 }
 
+bool mount_owns_journal(const struct fs *fs)
+{
+    return fs->mount->owns_journal;
+}
+
 void fs_interrupt_mount(struct fs *fs)
 {
-    if (fs->phase == FS_MOUNTING && !fs->mount->has_slot)
+    if (fs->phase == FS_MOUNTING && (!fs->mount->has_slot || reclaim_has_waited(fs)))
         task_cancel(&fs->mount->task);
 }
 
@@ -452,6 +519,10 @@ void mount_begin(struct fs *fs)
     mmp_init(fs);
     demotions_init(fs);
     unmount_init(fs);
+    evictions_init(fs);
+    parking_init(fs);
+    grace_init(fs, &mount->slots);
+    reclaim_init(fs);
     slot_reader_init(&mount->slots, fs, false);
     list_init(&mount->join_waiter);
     task_init(&mount->task, fs_store(fs), IO_JOURNAL, BLOCK_BYTES, mount_ended);
@@ -464,6 +535,10 @@ void mount_destroy(struct fs *fs)
     task_destroy(&fs->mount->task);
     slot_reader_destroy(&fs->mount->slots);
     free(fs->mount);
+    reclaim_destroy(fs);
+    grace_destroy(fs);
+    parking_destroy(fs);
+    evictions_destroy(fs);
     unmount_destroy(fs);
     demotions_destroy(fs);
     mmp_destroy(fs);

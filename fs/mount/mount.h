@@ -9,6 +9,8 @@
  *      and read the table again in case another cluster did so too.
  *   4. Make this mount the owner of the slot's journal.
  *
+ * reclaim.h adds the steps that concern parked mounts.
+ *
  * A mount asks for no other lock before that. So after a total outage nothing is granted until
  * every journal has been replayed.
  */
@@ -19,3 +21,8 @@
 /* These also set up and destroy the other parts of this folder. */
 void mount_begin(struct fs *fs);
 void mount_destroy(struct fs *fs);
+
+bool mount_owns_journal(const struct fs *fs);
+
+/* Has a mount that has a slot park, or finish its unmount, as soon as it can. Not within a run. */
+void mount_lose_cluster(struct fs *fs);

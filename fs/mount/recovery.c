@@ -5,24 +5,39 @@
 
 #include "base/log.h"
 #include "dlm/members.h"
+#include "dlm/parking.h"
 #include "dlm/transport/transport.h"
+#include "fs/mount/evict.h"
 #include "fs/mount/foreign.h"
+#include "fs/mount/heartbeat.h"
 #include "fs/mount/key_check.h"
 
 #define FIRST_RETRY SECOND
 #define SLOWEST_RETRY (30 * SECOND)
 #define SUCCESSOR_TIMEOUT (30 * SECOND)
 
-/* The steps, in order. A mount that died before it took a slot has only its intent to clear. */
-static task_step read_slots, fence, read_slots_again, drain, read_journal, apply_journal,
-    outwait_caches, read_slot_state, free_slot, slot_was_freed;
-static task_step clear_intent, intent_was_cleared;
+/* How long a member has to show that it is parking, and then to finish. One that was seen to end
+ * has lost corosync or is dead, and needs no asking. None is waited for whose beat stands still. */
+#define ENDED_TIMEOUT (750 * MILLISECOND)
+#define ASKED_TIMEOUT (1500 * MILLISECOND)
+#define PARKING_TIMEOUT (3500 * MILLISECOND)
+#define STILL_TIMEOUT (2500 * MILLISECOND)
+#define PARKING_POLL (50 * MILLISECOND)
 
-/* ---- Fencing */
+static const uint8_t no_slots[MAX_SLOTS / 8];
+
+/* The steps, in order. A mount that died before it took a slot has only its intent to clear, and
+ * one that has parked needs no recovery. */
+static task_step read_slots, ask_to_park, fence, read_slots_again, drain, read_journal,
+    apply_journal, outwait_caches, read_slot_state, free_slot, slot_was_freed;
+static task_step clear_intent, intent_was_cleared;
+static task_step prove_unfenced;
+
+/* ---- Parking */
 
 static int read_slots(struct task *task, struct txn *txn)
 {
-    return task_after_follow(task, &fs_of(txn)->recovery->slots, fence);
+    return task_after_follow(task, &fs_of(txn)->recovery->slots, ask_to_park);
 }
 
 /* Sets `slot`. A damaged entry might be the dead mount's, so the rest would prove nothing. */
@@ -38,6 +53,94 @@ static int find_slot(struct fs *fs)
             return fail(-EUCLEAN, "the entry of slot %u is damaged: run fsck.shoal", slot);
     return 0;
 }
+
+static bool may_park(struct fs *fs, uint64_t incarnation)
+{
+    return !dlm_knows(dlm_of(fs), incarnation) ||
+           (dlm_may_park(dlm_of(fs), incarnation) && !is_banned(fs, incarnation));
+}
+
+static bool has_parked(struct fs *fs, uint64_t incarnation)
+{
+    const struct slot_table *table = &fs->recovery->slots.table;
+    int slot = slot_table_find(table, incarnation);
+
+    return slot >= 0 && slot_is_parked(&table->slots[slot]) && may_park(fs, incarnation);
+}
+
+/* The member's slot if it is worth waiting for, else -1. */
+static int slot_about_to_park(struct fs *fs, const struct dlm_member *member)
+{
+    int slot = slot_table_find(&fs->recovery->slots.table, member->incarnation);
+
+    if (slot < 0 || (member->state != DLM_NODE_EVICTED && member->state != DLM_NODE_STOPPED))
+        return -1;
+
+    const struct slot_view *view = &fs->recovery->slots.table.slots[slot];
+    uint64_t timeout = get32(view->entry.flags) & SLOT_LEAVING ? PARKING_TIMEOUT
+                       : member->state == DLM_NODE_EVICTED     ? ASKED_TIMEOUT
+                                                               : ENDED_TIMEOUT;
+    bool waits = slot_may_write(view) && get32(view->entry.grace) &&
+                 may_park(fs, member->incarnation) &&
+                 clock_now(fs->config.clock) < fs->recovery->asked_at + timeout &&
+                 newest_slot_table(fs)->slots[slot].still_for < STILL_TIMEOUT &&
+                 !has_surely_ended(fs, view) && !has_successor_mount(fs, &view->entry);
+    return waits ? slot : -1;
+}
+
+static int accept_parking(struct task *task, struct fs *fs)
+{
+    heartbeat_ask_to_park(fs, no_slots);
+    heartbeat_publish(fs);
+    fs->recovery->parked_seen_at = clock_now(fs->config.clock);
+    return task_next(task, prove_unfenced);
+}
+
+/* One call of the fence may block all dead members, so it waits for any of them that may park. */
+static int ask_to_park(struct task *task, struct txn *txn)
+{
+    struct fs *fs = fs_of(txn);
+    struct dlm_members membership;
+    uint8_t asked[MAX_SLOTS / 8] = {0};
+
+    TRY(find_slot(fs));
+    if (has_parked(fs, fs->recovery->current->incarnation))
+        return accept_parking(task, fs);
+    dlm_members(dlm_of(fs), &membership);
+    for (size_t i = 0; i < membership.count; i++) {
+        int slot = slot_about_to_park(fs, &membership.members[i]);
+        if (slot >= 0)
+            bit_assign(asked, slot, true);
+    }
+    heartbeat_ask_to_park(fs, asked);
+    return bits_end(asked, MAX_SLOTS) ? task_after_pause(task, PARKING_POLL, read_slots)
+                                      : task_next(task, fence);
+}
+
+/* The parked mount may have fenced this one before it parked, and gone on to take locks that our
+ * tables lack. Fencing it would have shown that. A heartbeat that reaches the disk does too. */
+static int prove_unfenced(struct task *task, struct txn *txn)
+{
+    struct fs *fs = fs_of(txn);
+
+    if (fs->unfenced_at < fs->recovery->parked_seen_at)
+        return task_after_pause(task, PARKING_POLL / 10, prove_unfenced);
+    if (!may_park(fs, fs->recovery->current->incarnation))
+        return task_next(task, read_slots);
+    fs->recovery->fenced = fs->recovery->parked = true;
+    return 0;
+}
+
+static void report_parked(struct fs *fs, uint64_t incarnation)
+{
+    struct filelock_summary summary;
+
+    memcpy(&summary, fs->recovery->slots.table.slots[fs->recovery->slot].entry.locked_files,
+           sizeof(summary));
+    dlm_parked(dlm_of(fs), incarnation, &summary);
+}
+
+/* ---- Fencing */
 
 /* A mount that never took a slot has no journal, and one that has ended needs only to drain. */
 static int check_can_fence(struct fs *fs)
@@ -97,8 +200,9 @@ static size_t list_to_be_fenced(struct fs *fs, uint64_t incarnations[DLM_MEMBERS
 
     dlm_members(dlm_of(fs), &membership);
     for (size_t i = 0; i < membership.count; i++)
-        if (membership.members[i].state == DLM_NODE_EVICTED ||
-            membership.members[i].state == DLM_NODE_STOPPED)
+        if ((membership.members[i].state == DLM_NODE_EVICTED ||
+             membership.members[i].state == DLM_NODE_STOPPED) &&
+            !has_parked(fs, membership.members[i].incarnation))
             incarnations[count++] = membership.members[i].incarnation;
     for (unsigned slot = 0; fs->recovery->foreign.incarnation && slot < MAX_SLOTS; slot++)
         if (fs->recovery->others[slot])
@@ -162,6 +266,8 @@ static int drain(struct task *task, struct txn *txn)
     TRY(find_slot(fs_of(txn)));
     if (recovery->slot < 0)
         return task_after_read(task, &recovery->intents, clear_intent);
+    if (has_parked(fs_of(txn), recovery->current->incarnation))
+        return accept_parking(task, fs_of(txn));
 
     /* A heartbeat that has gone on since the fencing shows that the fence is a false one. */
     const struct slot_view *view = &recovery->slots.table.slots[recovery->slot];
@@ -232,7 +338,8 @@ static int free_slot(struct task *task, struct txn *txn)
         entry.inodes_used = state->inodes_used;
     }
     entry.status = to_le32(SLOT_FREE);
-    entry.flags = to_le32(SLOT_NEEDS_CLEANUP | SLOT_FENCED);
+    entry.flags = to_le32(SLOT_NEEDS_CLEANUP | SLOT_FENCED |
+                          (is_banned(fs_of(txn), get64(entry.incarnation)) ? SLOT_BANNED : 0));
     slot_entry_write(&task->batch, &txn->store->geometry, recovery->slot, &entry, task->buffer);
     return task_after_io(task, slot_was_freed);
 }
@@ -291,6 +398,9 @@ static void recovery_ended(struct task *task, int err)
         return;
     recovery->current = NULL;
     store_wake(fs_store(fs), &recovery->waiters);
+    heartbeat_ask_to_park(fs, no_slots);
+    if (task->cancelled && err) /* see recovery_abandon */
+        return;
     if (!err && !recovery->fenced) { /* see awaits_successor */
         start_soon(fs, FIRST_RETRY);
         return;
@@ -310,10 +420,12 @@ static void recovery_ended(struct task *task, int err)
     } else {
         job->incarnation = recovery->retry_delay = 0;
         start_soon(fs, 0);
-        if (job == &recovery->member)
-            dlm_recovered(dlm_of(fs), incarnation);
-        else
+        if (job != &recovery->member)
             task_resume(recovery->mount, err);
+        else if (recovery->parked && dlm_knows(dlm_of(fs), incarnation))
+            report_parked(fs, incarnation);
+        else
+            dlm_recovered(dlm_of(fs), incarnation);
     }
 }
 
@@ -327,6 +439,7 @@ static void start_next(struct timer *timer)
         recovery->task.op.store->stopped)
         return;
     recovery->current = job;
+    recovery->parked = false;
     task_start(&recovery->task, read_slots);
 }
 
@@ -336,6 +449,7 @@ void recovery_of_member(void *context, uint64_t incarnation, uint32_t node_id)
 
     assert(!fs->recovery->member.incarnation);
     fs->recovery->member = (struct recovery_job){incarnation, node_id};
+    fs->recovery->asked_at = clock_now(fs->config.clock);
     start_soon(fs, 0);
 }
 
@@ -361,6 +475,18 @@ void recovery_set_open(struct fs *fs, bool open)
 bool recovery_is_busy(const struct fs *fs)
 {
     return fs->recovery->current != NULL;
+}
+
+void recovery_abandon(struct fs *fs)
+{
+    recovery_set_open(fs, false);
+    heartbeat_ask_to_park(fs, no_slots);
+    task_cancel(&fs->recovery->task);
+}
+
+bool recovery_is_calling(const struct fs *fs)
+{
+    return fs->recovery->task.calls;
 }
 
 int recovery_await_idle(struct txn *txn)

@@ -1,6 +1,9 @@
 /* Recovering a dead mount: fence it, replay its journal, and mark its slot free and in need of
  * cleanup. Ordinary transactions later clean up its window, free log and orphans (fs/dir/orphan.c).
  *
+ * A member that is still writing its heartbeat is first asked to park (park.h), which spares it all
+ * of that.
+ *
  * Nothing here takes a lock, and every step may be repeated, on this node or on another. */
 #pragma once
 
@@ -25,7 +28,8 @@ struct slot_recovery {
     struct list waiters;
 
     struct recovery_job *current; /* NULL when idle */
-    bool fenced;
+    bool fenced, parked;
+    uint64_t asked_at, parked_seen_at;
     uint64_t last_beat; /* the highest that the dead mount can have written, if its fence holds */
     int slot;           /* the dead mount's, or -1 */
     struct slot_reader slots, intents;
@@ -45,6 +49,10 @@ int recovery_of_foreign(struct task *task, const struct slot_view *slot,
 
 /* Recoveries start only while this is open. If this node leaves, another is asked. */
 void recovery_set_open(struct fs *fs, bool open);
+
+/* For parking, and not within a run. No further step begins, but a call may still be under way. */
+void recovery_abandon(struct fs *fs);
+bool recovery_is_calling(const struct fs *fs);
 
 bool recovery_is_busy(const struct fs *fs);
 int recovery_await_idle(struct txn *txn);

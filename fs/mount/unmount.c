@@ -1,5 +1,6 @@
 #include "fs/mount/unmount.h"
 
+#include <limits.h>
 #include <stdlib.h>
 
 #include "alloc/freelog.h"
@@ -8,12 +9,19 @@
 #include "fs/dir/orphan.h"
 #include "fs/file/writeback.h"
 #include "fs/mount/demote.h"
+#include "fs/mount/grace.h"
 #include "fs/mount/heartbeat.h"
 #include "fs/mount/mmp.h"
+#include "fs/mount/park.h"
 #include "fs/mount/recovery.h"
+
+/* How long an unmount waits for the cluster to renew its lease. */
+#define CLUSTER_TIMEOUT (8 * SECOND)
 
 struct unmount {
     struct task task;
+    struct timer watch;
+    uint64_t began;
     unsigned cleanups_done;
     bool needs_cleanup; /* the slot keeps something for another mount to clean up */
     int refusal;        /* why the mount failed, or 0 */
@@ -87,30 +95,67 @@ static int clean_up(struct task *task, struct txn *txn)
         unmount->cleanups_done++;
         return OP_MORE;
     }
+    TRY(grace_await_idle(txn));
     task->op.leaseless = true;
 
     /* A later mount fences only those that have a slot or an intent. Without either, a replay that
      * was held up here could overwrite what that mount has written since. */
     recovery_set_open(fs, false);
     TRY(recovery_await_idle(txn));
-    return heartbeat_stop(task, unmount->needs_cleanup || (writes && fs->alloc.has_freed),
-                          slot_is_free);
+    heartbeat_free_slot(fs, unmount->needs_cleanup || (writes && fs->alloc.has_freed), task_resume,
+                        task);
+    return task_after_call(task, slot_is_free);
+}
+
+/* The last steps need no cluster. */
+void unmount_without_cluster(struct fs *fs)
+{
+    if (fs->phase == FS_UNMOUNTING && !fs->unmount->task.op.leaseless)
+        park_to_unmount(fs);
+}
+
+static void watch_lease(struct timer *timer)
+{
+    struct unmount *unmount = container_of(timer, struct unmount, watch);
+    struct fs *fs = fs_of_store(unmount->task.op.store);
+    uint64_t now = clock_now(fs->config.clock);
+    uint64_t due = MAX(unmount->began, MIN(dlm_lease_end(dlm_of(fs)), now)) + CLUSTER_TIMEOUT;
+
+    if (now < due)
+        timer_start(fs->config.clock, timer, due - now);
+    else
+        unmount_without_cluster(fs);
+}
+
+static void begin(struct fs *fs)
+{
+    fs->phase = FS_UNMOUNTING;
+    fs->unmount->began = clock_now(fs->config.clock);
+    timer_start(fs->config.clock, &fs->unmount->watch, CLUSTER_TIMEOUT);
+    grace_close(fs);
+    reaper_release_all(fs);
+    task_start(&fs->unmount->task, clean_up);
 }
 
 void fs_unmount(struct fs *fs)
 {
-    if (fs->phase != FS_MOUNTED)
-        return;
-    fs->phase = FS_UNMOUNTING;
-    reaper_release_all(fs);
-    task_start(&fs->unmount->task, clean_up);
+    if (fs->phase == FS_MOUNTED)
+        begin(fs);
+}
+
+void depart_from_slot(struct fs *fs, int refusal)
+{
+    fs->unmount->refusal = refusal;
+    fs->unmount->cleanups_done = UINT_MAX;
+    fs->unmount->needs_cleanup = true;
+    begin(fs);
 }
 
 /* ---- Leaving the cluster */
 
 static int slot_is_free(struct task *task, struct txn *txn)
 {
-    depart(fs_of(txn), 0);
+    depart(fs_of(txn), fs_of(txn)->unmount->refusal);
     return task_next(task, await_idle);
 }
 
@@ -157,6 +202,8 @@ static void unregistered(void *context, int err)
     fs->phase = FS_ENDED;
     if (fs->unmount->refusal)
         fs->config.events->failed(fs->config.context, fs->unmount->refusal);
+    else if (park_keeps_slot(fs))
+        fs->config.events->parked(fs->config.context);
     else
         fs->config.events->unmounted(fs->config.context);
 }
@@ -192,11 +239,13 @@ void depart_at_once(struct fs *fs, int refusal)
 void unmount_init(struct fs *fs)
 {
     fs->unmount = xalloc(sizeof(*fs->unmount));
+    fs->unmount->watch.fire = watch_lease;
     task_init(&fs->unmount->task, fs_store(fs), IO_METADATA, 0, unmount_ended);
 }
 
 void unmount_destroy(struct fs *fs)
 {
+    timer_stop(&fs->unmount->watch);
     task_destroy(&fs->unmount->task);
     free(fs->unmount);
 }

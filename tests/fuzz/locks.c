@@ -2,8 +2,8 @@
  * from the others is altered on the way, and messages are made up in their names. */
 #include <stdlib.h>
 
-#include "dlm/filelock.h"
 #include "dlm/membership/epoch.h"
+#include "dlm/parking.h"
 #include "tests/fuzz/input.h"
 #include "tests/support/sim_transport.h"
 
@@ -59,7 +59,11 @@ static void demote(void *context, struct lock *lock, const struct lock_set *subl
 static void recovered(struct timer *timer)
 {
     struct user *user = container_of(timer, struct user, recovery);
-    dlm_recovered(user->dlm, user->dead);
+
+    if (user->dead % 2 && dlm_may_park(user->dlm, user->dead))
+        dlm_parked(user->dlm, user->dead, &(struct filelock_summary){.bits = {user->dead}});
+    else
+        dlm_recovered(user->dlm, user->dead);
 }
 
 static void recover(void *context, uint64_t incarnation, uint32_t node_id)
@@ -222,6 +226,11 @@ static void move(void)
         pass_time(choice < 240 ? choice * MILLISECOND : 5 * SECOND);
         break;
     case 3:
+        if (choice & 64 && user->joined) {
+            user->joined = false;
+            dlm_park(user->dlm);
+            pass_time(10 * MILLISECOND);
+        }
         stop(user);
         start(user, choice % 4 ? DLM_PROTOCOL_NEWEST : DLM_PROTOCOL_1);
         break;

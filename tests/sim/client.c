@@ -28,6 +28,8 @@ static void done(struct op *op, int err)
     if (op->store->stopped || client->host->dead)
         return;
     client->successes += !err;
+    if (!err)
+        parking_note_call(client);
     world->tally->calls++;
     digest(world, err);
     client->burst -= client->burst > 0;
@@ -79,12 +81,14 @@ void client_close(struct client *client)
 
 void client_init(struct client *client, struct host *host)
 {
-    *client = (struct client){.host = host, .timer.fire = make_next_call};
+    *client =
+        (struct client){.host = host, .timer.fire = make_next_call, .open_file = client->open_file};
 }
 
 void client_destroy(struct client *client)
 {
     free(client->synced.bytes.data);
+    free(client->acknowledged.bytes.data);
     free(client->buffer);
     free(client->batch.buffer);
 }

@@ -11,6 +11,7 @@ static const struct {
     const char *name;
     unsigned weight;
     bool gentle; /* no mount that it leaves alone may stop for it */
+    bool blip;   /* with enough grace, it may cost nothing but time */
 } faults[FAULTS] = {
     [FAULT_KILL] = {"its daemon is killed", 30, true},
     [FAULT_NO_MEMORY] = {"it is about to run out of memory", 15, true},
@@ -18,10 +19,10 @@ static const struct {
     [FAULT_POWER_CUT] = {"the power fails everywhere", 8, true},
     [FAULT_FREEZE] = {"its daemon freezes", 4, false},
     [FAULT_FREEZE_NODE] = {"it freezes", 2, false},
-    [FAULT_COROSYNC_DIES] = {"its corosync dies", 2, false},
+    [FAULT_COROSYNC_DIES] = {"its corosync dies", 4, false, true},
     [FAULT_COROSYNC_FREEZES] = {"its corosync freezes", 2, false},
-    [FAULT_ISOLATE] = {"it is cut off", 5, false},
-    [FAULT_SPLIT] = {"the network splits", 3, false},
+    [FAULT_ISOLATE] = {"it is cut off", 5, false, true},
+    [FAULT_SPLIT] = {"the network splits", 3, false, true},
     [FAULT_PATH_STALLS] = {"its path to the disk stalls", 3, true},
     [FAULT_DISK_STALLS] = {"the disk stalls", 1, true},
     [FAULT_PATH_LOST] = {"it loses its path to the disk", 2, true},
@@ -29,6 +30,9 @@ static const struct {
     [FAULT_DATA_ERRORS] = {"some of its writes of file data fail", 12, true},
     [FAULT_DISK_FULL] = {"the disk is full for some of its file data", 8, true},
     [FAULT_UNMOUNT] = {"it is told to unmount", 6, true},
+    [FAULT_RESTART] = {"it is told to restart in place", 6, true, true},
+    [FAULT_COROSYNC_DIES_EVERYWHERE] = {"corosync dies everywhere", 3, false, true},
+    [FAULT_EVICT] = {"its administrator evicts another node", 1, false},
 };
 
 static struct world *afflicted;
@@ -191,6 +195,14 @@ static void split(struct world *world, uint64_t duration)
                        duration + draw_scaled(world, 4 * SECOND, 12));
 }
 
+static void evict_another(struct host *host)
+{
+    const struct host *victim = &host->world->hosts[draw(host->world, host->world->host_count)];
+
+    if (host->state == HOST_UP && victim != host && victim->node->fs)
+        fs_evict(host->node->fs, fs_incarnation(victim->node->fs), victim->node->id);
+}
+
 static void afflict(struct host *host, enum fault fault)
 {
     struct world *world = host->world;
@@ -239,6 +251,16 @@ static void afflict(struct host *host, enum fault fault)
     case FAULT_UNMOUNT:
         host_unmount(host);
         break;
+    case FAULT_RESTART:
+        host_restart(host);
+        break;
+    case FAULT_COROSYNC_DIES_EVERYWHERE:
+        for (unsigned i = 0; i < world->host_count; i++)
+            stop_corosync(&world->hosts[i], true, duration + draw_scaled(world, 8 * SECOND, 8));
+        break;
+    case FAULT_EVICT:
+        evict_another(host);
+        break;
     default:
         break;
     }
@@ -261,6 +283,7 @@ static void strike(struct host *host, enum fault fault)
         host_kill(host);
     } else {
         world->tally->other_faults++;
+        world->crashes_left -= world->temper.only_blips && world->crashes_left;
         afflict(host, fault);
     }
 }
@@ -331,8 +354,9 @@ void faults_begin(struct world *world)
     struct temper *temper = &world->temper;
 
     for (unsigned fault = 0; fault < FAULTS; fault++) {
-        bool allowed = faults[fault].gentle || !temper->gentle;
-        unsigned emphasis = fault == FAULT_KILL ? 1 : draw(world, 4);
+        bool allowed =
+            temper->only_blips ? faults[fault].blip : faults[fault].gentle || !temper->gentle;
+        unsigned emphasis = fault == FAULT_KILL || fault == FAULT_RESTART ? 1 : draw(world, 4);
         temper->fault_weights[fault] = allowed ? faults[fault].weight * emphasis : 0;
     }
     for (unsigned i = 0; i < world->host_count; i++) {

@@ -3,6 +3,7 @@
 
 #include "fs/state.h"
 #include "tests/sim/limits.h"
+#include "tests/sim/locking.h"
 #include "tests/sim/mappings.h"
 #include "tests/sim/world.h"
 
@@ -33,16 +34,21 @@ static void mounted(void *context)
     struct fs *fs = host->node->fs;
 
     host->state = HOST_UP;
-    host->life->incarnation = fs->incarnation;
+    host->has_successor = false;
+    parking_judge_successor(host);
     host->life->slot = fs_stats(fs).slot;
+    host->life->incarnation = fs->incarnation;
     trace("node %u: mounted in slot %u", host->node->id, host->life->slot);
     if (world->temper.cached_locks)
         limit_cached_locks(fs_dlm(fs), world->temper.cached_locks);
     if (world->temper.always_prefetches)
         fs_store(fs)->long_walk = 0;
-    for (unsigned i = 0; i < world->temper.clients; i++)
+    for (unsigned i = 0; i < world->temper.clients; i++) {
+        losses_open(&host->clients[i]);
         client_rouse(&host->clients[i]);
+    }
     mappings_start(host);
+    locking_resume(host);
 }
 
 static void stop(struct host *host)
@@ -57,6 +63,34 @@ static void unmounted(void *context)
 
     trace("node %u: unmounted", host->node->id);
     model_unmounted(host->life);
+    host->has_successor = false;
+    stop(host);
+}
+
+static void stopping(void *context)
+{
+    struct host *host = host_of(context);
+
+    if (host->state == HOST_UP || host->state == HOST_DRAINING)
+        host->state = HOST_PARKING;
+    if (fs_dlm(host->node->fs))
+        filelock_detach(fs_dlm(host->node->fs));
+}
+
+static bool may_park(void *context)
+{
+    return one_in(host_of(context)->world, 4);
+}
+
+static void parked(void *context)
+{
+    struct host *host = host_of(context);
+
+    trace("node %u: parked", host->node->id);
+    host->world->tally->parkings++;
+    if (host->state == HOST_MOUNTING)
+        parking_judge_successor(host);
+    host->node->parked = host->has_successor = true;
     stop(host);
 }
 
@@ -72,6 +106,12 @@ static void failed(void *context, int err)
             strerror(-err));
     REQUIRE(world->wanted, "node %u cannot unmount: %s", host->node->id, strerror(-err));
     world->tally->evictions += was_mounted;
+    if (host->state != HOST_MOUNTING) {
+        host->has_successor =
+            host->state == HOST_PARKING && world->temper.grace && one_in(world, 2);
+        host->has_lost_locks = true;
+    }
+    host->has_successor &= err != -EPERM && fs_may_rejoin(host->node->fs);
     stop(host);
 }
 
@@ -113,7 +153,8 @@ static void invalidate(void *context, struct fs_invalidation *request)
         finish_invalidating(&invalidation->timer);
 }
 
-/* A slot is marked free after its journal has been emptied, and before its locks are let go. */
+/* A slot is marked free or parked after its journal has been emptied, and before its locks are let
+ * go. */
 static void write_landed(void *context, uint64_t offset)
 {
     struct world *world = context;
@@ -125,14 +166,19 @@ static void write_landed(void *context, uint64_t offset)
     if (slot >= get32(super->slot_count))
         return;
     sim_disk_peek(world->cluster->disk, slot_entry_id(slot).address, &entry, sizeof(entry));
-    if (get32(entry.status) != SLOT_FREE)
+    bool is_parked = get32(entry.flags) & SLOT_PARKED;
+    if (get32(entry.status) != SLOT_FREE && !is_parked)
         return;
     sim_disk_peek(world->cluster->disk,
                   area_id(slot, get64(super->slot_start[slot]), AREA_JOURNAL).address, &journal,
                   sizeof(journal));
-    list_for_each (life, &world->model.lives, struct life, link)
-        if (life->incarnation == get64(entry.incarnation) && life->first_lost == NEVER)
-            model_slot_freed(life, get64(journal.sequence));
+    list_for_each (life, &world->model.lives, struct life, link) {
+        if (life->incarnation != get64(entry.incarnation) || life->first_lost != NEVER)
+            continue;
+        model_slot_freed(life, get64(journal.sequence));
+        if (is_parked)
+            model_unmounted(life);
+    }
 }
 
 /* ---- The administrator */
@@ -141,11 +187,18 @@ static void begin_mount(struct host *host)
 {
     struct world *world = host->world;
     struct sim_node *node = host->node;
+    struct fs_config *config = &world->cluster->config;
+    bool old = world->temper.old_mounts && !host->has_successor && one_in(world, 3);
 
-    host->read_only = world->temper.read_only_mounts && !world->calm && one_in(world, 3);
-    world->cluster->config.read_only = host->read_only;
-    world->cluster->config.protocol =
-        world->temper.old_mounts && one_in(world, 3) ? DLM_PROTOCOL_1 : 0;
+    if (!host->has_successor || world->calm)
+        host->read_only = world->temper.read_only_mounts && !world->calm && one_in(world, 3);
+    config->read_only = host->read_only;
+    config->protocol = old ? DLM_PROTOCOL_1 : 0;
+    config->grace = old ? 0 : world->temper.grace;
+
+    /* A stalled path is a gentle fault only for as long as nobody is evicted for it. */
+    config->stall_timeout =
+        world->temper.gentle && world->temper.fault_weights[FAULT_PATH_STALLS] ? NEVER : 0;
     if (sim_mount_begin(node)) {
         host_attend(host, SECOND);
         return;
@@ -153,6 +206,7 @@ static void begin_mount(struct host *host)
     trace("node %u: mounting%s", node->id, host->read_only ? " read-only" : "");
     host->state = HOST_MOUNTING;
     host->life = model_begin_life(&world->model, node->id - 1);
+    host->acknowledged_sequence = 0;
     node->clock.wall_skew = (int64_t)draw(world, 10 * SECOND);
     if (world->temper.cache_bytes)
         fs_store(node->fs)->cache.budget = world->temper.cache_bytes;
@@ -170,47 +224,29 @@ static void unmount_once_idle(struct host *host)
         host_attend(host, 100 * MILLISECOND);
         return;
     }
+    host->life->running = false;
+    if (host->restarts && fs_can_park(host->node->fs)) {
+        trace("node %u: restarting", host->node->id);
+        stopping(host->node);
+        fs_park(host->node->fs);
+        return;
+    }
     trace("node %u: unmounting", host->node->id);
     for (unsigned i = 0; i < host->world->temper.clients; i++)
         client_close(&host->clients[i]);
     host->state = HOST_UNMOUNTING;
-    host->life->running = false;
     sim_unmount_begin(host->node);
 }
 
-static void attend(struct timer *timer)
+/* A mount that has parked must have outlasted its kernel's caches by itself. */
+static void end_mount(struct host *host)
 {
-    struct host *host = container_of(timer, struct host, timer);
-
-    if (host->state == HOST_DOWN && host->world->wanted)
-        begin_mount(host);
-    else if (host->state == HOST_DRAINING)
-        unmount_once_idle(host);
-    else if (host->state == HOST_STOPPED)
-        host_kill(host);
-}
-
-void host_attend(struct host *host, uint64_t delay)
-{
-    timer_start(&host->world->clock.clock, &host->timer, delay);
-}
-
-void host_unmount(struct host *host)
-{
-    if (host->state == HOST_UP) {
-        host->state = HOST_DRAINING;
-        host_attend(host, 0);
-    }
-}
-
-void host_kill(struct host *host)
-{
-    if (host->state == HOST_DOWN)
-        return;
+    parking_judge_losses(host);
+    locking_end_mount(host);
     host->state = HOST_DOWN;
-    host->life->running = false;
+    host->life->running &= host->node->parked;
     host->allocations_left = 0;
-    sim_kill(host->node);
+    sim_prepare_successor(host->node);
     mappings_end(host);
     host->dead = host->wronged = host->has_refused_data = false;
     timer_stop(&host->thaw);
@@ -222,12 +258,63 @@ void host_kill(struct host *host)
     host_attend(host, draw_scaled(host->world, 8 * SECOND, 10));
 }
 
+static void attend(struct timer *timer)
+{
+    struct host *host = container_of(timer, struct host, timer);
+
+    if (host->state == HOST_DOWN && host->world->wanted)
+        begin_mount(host);
+    else if (host->state == HOST_DRAINING)
+        unmount_once_idle(host);
+    else if (host->state == HOST_STOPPED && host->has_successor)
+        end_mount(host);
+    else if (host->state == HOST_STOPPED)
+        host_kill(host);
+}
+
+void host_attend(struct host *host, uint64_t delay)
+{
+    timer_start(&host->world->clock.clock, &host->timer, delay);
+}
+
+static void drain(struct host *host, bool restarts)
+{
+    if (host->state == HOST_UP) {
+        host->state = HOST_DRAINING;
+        host->restarts = restarts;
+        host_attend(host, 0);
+    }
+}
+
+void host_unmount(struct host *host)
+{
+    drain(host, false);
+}
+
+void host_restart(struct host *host)
+{
+    drain(host, true);
+}
+
+void host_kill(struct host *host)
+{
+    if (host->state != HOST_DOWN)
+        end_mount(host);
+    sim_kill(host->node);
+    locking_lose(host);
+    host->has_successor = host->has_lost_locks = false;
+    for (unsigned i = 0; i < host->world->temper.clients; i++)
+        host->clients[i].open_file = NULL;
+}
+
 void hosts_init(struct world *world)
 {
     struct sim_cluster *cluster = world->cluster;
 
-    world->events = (struct fs_events){mounted, unmounted, failed, invalidate,
-                                       .in_use = cluster->config.events->in_use};
+    parking_draw_temper(world);
+    world->events =
+        (struct fs_events){mounted,  unmounted, failed, invalidate, cluster->config.events->in_use,
+                           stopping, may_park,  parked};
     cluster->config.events = &world->events;
     sim_disk_observe(cluster->disk, write_landed, world);
     for (unsigned i = 0; i < world->host_count; i++) {

@@ -22,8 +22,8 @@ enum {
 
 struct program {
     struct list link;
-    struct host *host; /* NULL once its process has gone */
-    uint64_t incarnation;
+    struct host *host;    /* NULL if this only stands for what an ended mount may have held */
+    uint64_t incarnation; /* of that mount */
     unsigned number;
     bool ofd;
     enum lock_mode sure[BYTES], maybe[BYTES];
@@ -35,7 +35,8 @@ struct program {
     bool calling, testing;
     unsigned first, last; /* of the call, among BYTES */
     enum lock_mode mode;
-    bool contested; /* another program may have been in its way */
+    bool contested;  /* another program may have been in its way */
+    bool overridden; /* while its mount was away, another was given a lock that conflicts */
 };
 
 static struct {
@@ -81,6 +82,12 @@ static const struct program *sure_blocker(const struct program *caller)
         if (other != caller && counts(other) && conflicts(other->sure, caller))
             return other;
     return NULL;
+}
+
+static void override_absent_programs(const struct program *caller)
+{
+    list_for_each (other, &state.programs, struct program, link)
+        other->overridden |= other != caller && conflicts(other->sure, caller);
 }
 
 static bool is_remembered(const struct world *world, uint64_t incarnation)
@@ -130,6 +137,8 @@ static void judge_answer(const struct program *program, int err)
             program->testing ? "does not see" : "is granted", blocker->host->node->id);
     REQUIRE(!refused || program->contested || err == -EINTR,
             "file locks: node %u is refused one that nobody holds", node);
+    if (!refused)
+        override_absent_programs(program);
 }
 
 static void pause_program(struct program *program, uint64_t duration)
@@ -159,10 +168,8 @@ static void on_answer(struct filelock_request *request, int err)
     trace("node %u: program %u: file lock: %s", program->host->node->id, program->number,
           strerror(-err));
     digest(world, err);
-    if (err == -EIO) { /* the mount is ending */
-        memset(program->sure, 0, sizeof(program->sure));
+    if (err == -EIO) /* the mount is ending */
         return;
-    }
     if (counts(program))
         judge_answer(program, err);
     record_answer(program, err);
@@ -265,36 +272,85 @@ static void act(struct timer *timer)
 
 /* ---- The programs' lives */
 
-static void follow_mount(struct host *host)
+void locking_end_mount(struct host *host)
+{
+    list_for_each (program, &state.programs, struct program, link) {
+        if (program->host != host)
+            continue;
+        timer_stop(&program->timer);
+        program->calling = false;
+
+        struct program *remains = xalloc(sizeof(*remains));
+        remains->incarnation = fs_incarnation(host->node->fs);
+        memcpy(remains->maybe, program->maybe, sizeof(remains->maybe));
+        list_insert_before(&program->link, &remains->link);
+    }
+}
+
+void locking_lose(struct host *host)
+{
+    state.started[host->node->id - 1] = false;
+    list_for_each (program, &state.programs, struct program, link) {
+        if (program->host == host) {
+            list_remove(&program->link);
+            free(program);
+        }
+    }
+}
+
+static enum lock_mode reclaimed_mode(const struct program *program, unsigned byte)
+{
+    const struct sim_node *node = program->host->node;
+
+    for (size_t i = 0; i < node->lock_count; i++) {
+        const struct filelock *lock = &node->locks[i].lock;
+        if (lock->owner == program->number && lock->file == byte / FILE_BYTES &&
+            (lock->family == FILELOCK_FLOCK) == is_flock_byte(byte) &&
+            lock->first <= byte % FILE_BYTES && byte % FILE_BYTES <= lock->last)
+            return lock->mode;
+    }
+    return LOCK_NONE;
+}
+
+static void resume_program(struct program *program)
+{
+    unsigned node = program->host->node->id;
+
+    REQUIRE(!program->overridden,
+            "parking: node %u takes back a file lock that another has had meanwhile", node);
+    for (unsigned byte = 0; byte < BYTES; byte++) {
+        enum lock_mode mode = reclaimed_mode(program, byte);
+        REQUIRE(program->sure[byte] <= mode && mode <= program->maybe[byte],
+                "parking: node %u takes back other file locks than it had", node);
+        program->sure[byte] = program->maybe[byte] = mode;
+    }
+}
+
+void locking_resume(struct host *host)
 {
     bool *started = &state.started[host->node->id - 1];
 
-    if (*started && host->state == HOST_DOWN) {
-        *started = false;
-        list_for_each (program, &state.programs, struct program, link)
-            if (program->host == host)
-                program->host = NULL;
-    }
-    if (*started || host->state != HOST_UP)
+    if (!state.enabled)
         return;
-    *started = true;
     if (one_in(host->world, 4))
         limit_cached_files(dlm_of(host), 1 + draw(host->world, FILES));
-    for (unsigned number = 0; number < PROGRAMS; number++) {
+    list_for_each (program, &state.programs, struct program, link)
+        if (program->host == host)
+            resume_program(program);
+    for (unsigned number = 0; number < PROGRAMS && !*started; number++) {
         struct program *program = xalloc(sizeof(*program));
-        *program = (struct program){.host = host,
-                                    .incarnation = host->life->incarnation,
-                                    .number = number,
-                                    .ofd = one_in(host->world, 3),
-                                    .timer.fire = act};
+        *program = (struct program){
+            .host = host, .number = number, .ofd = one_in(host->world, 3), .timer.fire = act};
         list_append(&state.programs, &program->link);
     }
+    *started = true;
 }
 
 static void rouse_programs(struct world *world)
 {
     list_for_each (program, &state.programs, struct program, link) {
-        if (program->host && !program->calling && draw(world, world->host_count) < 2) {
+        if (program->host && program->host->state == HOST_UP && !program->calling &&
+            draw(world, world->host_count) < 2) {
             program->burst = 1 + draw(world, 12);
             pause_program(program, draw_scaled(world, 100 * MILLISECOND, 8));
         }
@@ -317,8 +373,6 @@ void locking_after_step(struct world *world)
 {
     if (!state.enabled)
         return;
-    for (unsigned i = 0; i < world->host_count; i++)
-        follow_mount(&world->hosts[i]);
     if (world->ambush.set && !state.roused)
         rouse_programs(world);
     state.roused = world->ambush.set;

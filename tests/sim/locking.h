@@ -7,6 +7,12 @@
 void locking_begin(struct world *world);
 void locking_after_step(struct world *world);
 
+/* The host's mount is about to be destroyed. Its programs keep their locks unless they lose them.
+ */
+void locking_end_mount(struct host *host);
+void locking_lose(struct host *host);
+void locking_resume(struct host *host); /* it has mounted */
+
 /* Whether each of the host's calls has ended, or waits for a lock that a living program holds. */
 bool locking_is_settled(const struct host *host);
 

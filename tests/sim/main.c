@@ -83,6 +83,8 @@ static void print_tally(const struct tally *tally)
            tally->crashes[WHILE_MOUNTING], tally->crashes[WHILE_UNMOUNTING], tally->power_cuts);
     printf("%" PRIu64 " other faults, which stopped %" PRIu64 " mounts\n", tally->other_faults,
            tally->evictions);
+    printf("%" PRIu64 " mounts parked, and %" PRIu64 " successors lost nothing\n", tally->parkings,
+           tally->resumptions);
     printf("digest %016" PRIx64 "\n", tally->digest);
 }
 

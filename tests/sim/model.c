@@ -4,12 +4,6 @@
 
 #include "tests/sim/report.h"
 
-struct field_change {
-    uint64_t sequence;
-    struct object *object;
-    uint64_t *field, before;
-};
-
 struct object *model_add(struct model *model, mode_t type, struct fs_ref ref)
 {
     struct object *object = xalloc(sizeof(*object));

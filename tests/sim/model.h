@@ -17,6 +17,12 @@ enum {
     XATTRS = 3
 };
 
+struct field_change {
+    uint64_t sequence;
+    struct object *object;
+    uint64_t *field, before;
+};
+
 /* One mount of one node. */
 struct life {
     struct list link;

@@ -2,6 +2,7 @@
  *
  *   world.c     draws the cluster from the seed, runs it, and checks how it ends
  *   host.c      a node's front end and administrator: mounts, unmounts and mounts again
+ *   parking.c   what a front end keeps when its mount parks or fails, and what it may have lost
  *   faults.c    what goes wrong, and when
  *   client.c    a process that makes calls
  *   workload.c  which calls
@@ -13,6 +14,7 @@
 #pragma once
 
 #include "fs/bulk/bulk.h"
+#include "fs/durable.h"
 #include "tests/sim/model.h"
 #include "tests/sim/report.h"
 #include "tests/support/sim_call.h"
@@ -35,6 +37,9 @@ enum fault {
     FAULT_DATA_ERRORS,
     FAULT_DISK_FULL, /* for file data; to metadata a full disk is a stalled one */
     FAULT_UNMOUNT,
+    FAULT_RESTART, /* in place */
+    FAULT_COROSYNC_DIES_EVERYWHERE,
+    FAULT_EVICT,
     FAULTS,
 };
 
@@ -50,6 +55,7 @@ struct tally {
     uint64_t runs, calls, steps, seconds;
     uint64_t crashes[ACTIVITIES]; /* a power cut is one */
     uint64_t power_cuts, other_faults, evictions;
+    uint64_t parkings, resumptions;
     uint64_t digest; /* of the time of every step and the result of every call */
 };
 
@@ -100,6 +106,12 @@ struct client {
     uint64_t error_cursor;
     bool owed_error; /* its next fsync of the open file must fail */
     unsigned burst;  /* calls until it rests */
+
+    /* Its last change of the open file's data that was acknowledged. */
+    struct version acknowledged;
+    struct fs_mark acknowledged_mark;
+    struct object *acknowledged_file;
+
     uint64_t successes;
     uint8_t *buffer;
     size_t buffer_capacity;
@@ -111,6 +123,7 @@ enum host_state {
     HOST_UP,
     HOST_DRAINING, /* its clients finish, and then it unmounts */
     HOST_UNMOUNTING,
+    HOST_PARKING, /* or about to fail */
     HOST_STOPPED, /* its mount has ended, and its process has yet to */
 };
 
@@ -123,6 +136,13 @@ struct host {
     struct timer timer; /* the administrator's next move */
     struct list invalidations;
     struct client clients[MOST_CLIENTS];
+
+    /* parking.c */
+    bool restarts;       /* it is draining in order to park */
+    bool has_successor;  /* its front end goes on from one mount to the next */
+    bool has_lost_locks; /* since it last served */
+    struct fs_mark acknowledged_mark;
+    uint64_t acknowledged_sequence; /* of the commit with the last change that the mark covers */
 
     /* faults.c */
     struct timer thaw, restart_corosync, reconnect;
@@ -150,6 +170,8 @@ struct temper {
     bool read_only_mounts;
     bool old_mounts; /* some speak only the first lock protocol */
     bool gentle;     /* no fault may stop a mount that it leaves alone */
+    uint64_t grace;
+    bool only_blips; /* gentle, and no fault may cost a file lock either */
     unsigned call_weights[32], fault_weights[FAULTS];
 };
 
@@ -219,12 +241,26 @@ void hosts_init(struct world *world);
 /* Has the administrator mount, unmount or clear away, as the state calls for. */
 void host_attend(struct host *host, uint64_t delay);
 void host_unmount(struct host *host);
+void host_restart(struct host *host);
 
 /* Ends its process. Not within one of its steps. */
 void host_kill(struct host *host);
 
 /* Whether its disk commands may fail. */
 bool host_is_impaired(const struct host *host);
+
+/* ---- parking.c */
+
+void parking_draw_temper(struct world *world);
+
+/* A call of the client has succeeded. */
+void parking_note_call(struct client *client);
+
+/* The mount is about to be destroyed. Whatever its front end takes for durable has to be. */
+void parking_judge_losses(struct host *host);
+
+/* The mount has reported `mounted` or `parked`, and had not been mounted before. */
+void parking_judge_successor(struct host *host);
 
 /* ---- faults.c */
 

@@ -6,6 +6,7 @@
 #include "alloc/policy.h"
 #include "base/log.h"
 #include "dlm/transports.h"
+#include "fs/state.h"
 #include "tests/support/unit.h"
 
 #define PATIENCE (600 * SECOND)
@@ -18,6 +19,20 @@ static void settled(void *context)
 static void failed(void *context, int err)
 {
     ((struct sim_node *)context)->failure = err;
+    settled(context);
+}
+
+static void stopping(void *context)
+{
+    struct dlm *dlm = fs_dlm(((struct sim_node *)context)->fs);
+
+    if (dlm)
+        filelock_detach(dlm);
+}
+
+static void parked(void *context)
+{
+    ((struct sim_node *)context)->parked = true;
     settled(context);
 }
 
@@ -64,7 +79,8 @@ static void log_errors_only(int level, const char *line)
 
 struct sim_cluster *sim_cluster_create(const struct sim_cluster_options *options)
 {
-    static const struct fs_events events = {settled, settled, failed, invalidate, .in_use = in_use};
+    static const struct fs_events events = {settled, settled,  failed,          invalidate,
+                                            in_use,  stopping, .parked = parked};
     struct sim_cluster *cluster = xalloc(sizeof(*cluster));
     uint64_t seed = options->seed ? options->seed : unit_seed();
 
@@ -137,8 +153,10 @@ int sim_mount_begin(struct sim_node *node)
         return -ENOTCONN;
     }
     node->port = sim_disk_attach(cluster->disk, config.clock);
-    node->settled = false;
+    node->settled = node->parked = false;
     node->failure = 0;
+    config.predecessor = (struct fs_predecessor){node->predecessor, node->locks, node->lock_count,
+                                                 node->open, node->open_count};
     config.device = &node->port->device;
     config.fence = &node->port->fence;
     config.transport = node->transport;
@@ -154,7 +172,7 @@ void sim_unmount_begin(struct sim_node *node)
     fs_unmount(node->fs);
 }
 
-void sim_kill(struct sim_node *node)
+static void end_mount(struct sim_node *node)
 {
     if (!node->fs)
         return;
@@ -163,7 +181,33 @@ void sim_kill(struct sim_node *node)
     node->fs = NULL;
     transport_close(node->transport);
     sim_clock_destroy(&node->clock);
-    node->open_count = 0;
+}
+
+void sim_kill(struct sim_node *node)
+{
+    end_mount(node);
+    free(node->locks);
+    node->locks = NULL;
+    node->predecessor = node->lock_count = node->lock_capacity = node->open_count = 0;
+}
+
+static void save_lock(const struct filelock *lock, uint32_t user, void *context)
+{
+    struct sim_node *node = context;
+
+    node->locks = xgrow(node->locks, node->lock_count, &node->lock_capacity, sizeof(*node->locks));
+    node->locks[node->lock_count++] = (struct fs_held_lock){*lock, user};
+}
+
+void sim_prepare_successor(struct sim_node *node)
+{
+    if (node->parked || node->fs->has_mounted) {
+        node->predecessor = fs_incarnation(node->fs);
+        node->lock_count = 0;
+    }
+    if (node->parked)
+        filelock_list(fs_dlm(node->fs), save_lock, node);
+    end_mount(node);
 }
 
 void sim_power_cut(struct sim_cluster *cluster)

@@ -2,7 +2,7 @@
  * front end that keeps no copies. */
 #pragma once
 
-#include "fs/fs.h"
+#include "fs/park.h"
 #include "tests/support/sim_offline.h"
 #include "tests/support/sim_transport.h"
 
@@ -26,6 +26,12 @@ struct sim_node {
     uint64_t open[SIM_MAX_OPEN]; /* inodes in use */
     size_t open_count;
     bool uses_all; /* as if every inode were open */
+
+    /* See sim_prepare_successor. */
+    bool parked;
+    uint64_t predecessor;
+    struct fs_held_lock *locks;
+    size_t lock_count, lock_capacity;
 };
 
 /* Zero chooses the default. */
@@ -69,6 +75,10 @@ void sim_remount(struct sim_node *node);
 
 /* Ends the node's mount wherever it is. Short of an unmount, that is a crash. */
 void sim_kill(struct sim_node *node);
+
+/* Ends a mount that has parked or failed, as a front end that goes on does: the node's files stay
+ * open, and its next mount is a successor. */
+void sim_prepare_successor(struct sim_node *node);
 
 /* Kills every node, and loses any of the writes that were not flushed. */
 void sim_power_cut(struct sim_cluster *cluster);

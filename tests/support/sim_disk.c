@@ -443,7 +443,7 @@ static void submit(struct device *device, struct io *io)
     struct command *command = xalloc_raw(sizeof(*command));
     *command = (struct command){
         .timer.fire = step_command, .port = port, .io = io, .tick = ++port->disk->tick};
-    if (port->fenced)
+    if (port->fenced && !(port->public.reads_when_fenced && io->type == IO_READ))
         cut_off(command);
     list_append(&port->commands, &command->link);
     start_commands(port);

@@ -39,6 +39,8 @@ struct sim_port {
      * this port's key, or this port sees none of theirs. */
     bool key_hidden, sees_no_keys;
 
+    bool reads_when_fenced; /* as under a real reservation */
+
     /* If set, is asked as each command runs: an error fails the command. A failed write may
      * still have reached any of its sectors; and after -EIO, one of file data may land late. */
     int (*fault)(void *context, const struct io *io);

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "daemon/control/commands/handlers.h"
 #include "dlm/transports.h"
+#include "fs/park.h"
 #include "fs/status.h"
 
 #define POLL_INTERVAL (50 * MILLISECOND)
@@ -104,7 +105,7 @@ void handle_evict(struct call *call)
     const struct fs_member *member = choose(call, &status);
     if (!member)
         return;
-    dlm_evict(fs_dlm(call->volume->fs), member->node_id);
+    fs_evict(call->volume->fs, member->incarnation, member->node_id);
 
     struct evict_call *eviction = xalloc(sizeof(*eviction));
     *eviction = (struct evict_call){

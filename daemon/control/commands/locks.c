@@ -91,6 +91,8 @@ static const char *state_of(const struct fs_member *member)
 {
     if (member->state == NODE_RECOVERING)
         return "failed";
+    if (member->state == NODE_PARKED)
+        return "parked";
     return reply_of(member->node_id) ? "answered" : "silent";
 }
 

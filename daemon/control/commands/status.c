@@ -25,7 +25,7 @@ static json_t *describe_members(const struct fs_status *status)
         [NODE_MOUNTING] = "mounting",     [NODE_MOUNTED] = "mounted",
         [NODE_UNMOUNTING] = "unmounting", [NODE_STALLED] = "stalled",
         [NODE_SILENT] = "silent",         [NODE_UNREACHABLE] = "unreachable",
-        [NODE_RECOVERING] = "recovering",
+        [NODE_RECOVERING] = "recovering", [NODE_PARKED] = "parked",
     };
     json_t *members = json_array();
 

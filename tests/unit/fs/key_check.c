@@ -67,8 +67,11 @@ static void a_mount_whose_key_is_missed_is_refused(void)
 
 static void a_member_without_its_disk_confirms_nothing(void)
 {
-    struct sim_cluster *cluster = cluster_of(2);
+    struct sim_cluster *cluster = cluster_of(0);
 
+    cluster->config.stall_timeout = NEVER;
+    CHECK_EQUAL(sim_mount(&cluster->nodes[0]), 0);
+    CHECK_EQUAL(sim_mount(&cluster->nodes[1]), 0);
     cluster->nodes[1].port->stalled_until = cluster->time.now + 100 * SECOND;
     check_refused(begin_mount(&cluster->nodes[2], 0), -ETIMEDOUT, "node 2 has not confirmed");
     sim_cluster_finish(cluster);

@@ -1,0 +1,499 @@
+/* Parking, eviction and unmounting without quorum, each with the times that the docs promise. */
+#include <string.h>
+
+#include "device/backend.h"
+#include "fs/maintenance.h"
+#include "fs/mount/heartbeat.h"
+#include "tests/support/sim_call.h"
+#include "tests/support/unit.h"
+
+#define GRACE (30 * SECOND)
+#define DETECTION (6600 * MILLISECOND)
+#define LONG (300 * SECOND)
+
+static const char text[] = "not synced";
+
+static struct sim_cluster *cluster;
+static struct sim_node *nodes;
+static struct fs_ref file, nameless;
+
+static uint64_t now(void)
+{
+    return cluster->time.now;
+}
+
+static void begin_with(struct sim_cluster_options options)
+{
+    cluster = sim_cluster_create(&options);
+    nodes = cluster->nodes;
+    cluster->config.grace = GRACE;
+    cluster->config.commit_interval = LONG;
+    for (unsigned i = 0; i < options.nodes; i++)
+        CHECK_EQUAL(sim_mount(&nodes[i]), 0);
+    sim_time_run(&cluster->time, 2 * SECOND);
+}
+
+static void begin(unsigned count)
+{
+    begin_with((struct sim_cluster_options){.nodes = count, .drain = DEFAULT_WRITE_DRAIN});
+}
+
+/* ---- What programs do */
+
+struct attempt {
+    struct filelock_request request;
+    bool answered;
+    int answer;
+};
+
+static void answered(struct filelock_request *request, int err)
+{
+    struct attempt *attempt = container_of(request, struct attempt, request);
+
+    attempt->answered = true;
+    attempt->answer = err;
+}
+
+static void begin_lock(struct sim_node *node, uint64_t ino, bool wait, struct attempt *attempt)
+{
+    *attempt = (struct attempt){
+        .request = {.lock = {.file = ino, .owner = node->id, .last = 9, .mode = LOCK_EXCLUSIVE},
+                    .wait = wait,
+                    .done = answered}};
+    filelock_set(fs_dlm(node->fs), &attempt->request);
+}
+
+static int end_lock(struct attempt *attempt)
+{
+    CHECK(sim_time_await(&cluster->time, &attempt->answered, LONG));
+    return attempt->answer;
+}
+
+static int set_lock(struct sim_node *node, uint64_t ino, bool wait)
+{
+    struct attempt attempt;
+
+    begin_lock(node, ino, wait, &attempt);
+    return end_lock(&attempt);
+}
+
+/* Gives the node a file lock, an open file with no name, and a write that is only in its cache. */
+static void work(struct sim_node *node)
+{
+    nameless = sim_create(node, fs_root(node->fs), "nameless");
+    sim_open(node, nameless);
+    CHECK_EQUAL(sim_unlink(node, fs_root(node->fs), "nameless"), 0);
+    file = sim_create(node, fs_root(node->fs), "file");
+    CHECK_EQUAL(set_lock(node, file.ino, false), 0);
+    CHECK_EQUAL(sim_write(node, file, 0, text, sizeof(text)), 0);
+}
+
+static void check_write(struct sim_node *node)
+{
+    char bytes[sizeof(text)];
+
+    CHECK_EQUAL(sim_read(node, file, 0, bytes, sizeof(bytes)), sizeof(text));
+    CHECK(!strcmp(bytes, text));
+}
+
+static void check_nothing_lost(struct sim_node *node, struct sim_node *other)
+{
+    CHECK(fs_resumed(node->fs));
+    check_write(node);
+    CHECK_EQUAL(set_lock(other, file.ino, false), -EAGAIN);
+    CHECK_EQUAL(set_lock(node, file.ino, false), 0);
+    sim_time_run(&cluster->time, 2 * GRACE);
+    CHECK_EQUAL(sim_stat(node, nameless).st_nlink, 0);
+    CHECK_EQUAL(set_lock(other, file.ino, false), -EAGAIN);
+}
+
+/* ---- What a front end does */
+
+static void await_end(struct sim_node *node)
+{
+    for (uint64_t limit = now() + LONG; !node->parked && !node->failure;)
+        CHECK(sim_time_step(&cluster->time, limit));
+}
+
+static void await_parked(struct sim_node *node)
+{
+    await_end(node);
+    CHECK(node->parked && !sim_port_is_fenced(node->port));
+    sim_prepare_successor(node);
+}
+
+static int await_mount(struct sim_node *node)
+{
+    CHECK(sim_time_await(&cluster->time, &node->settled, LONG));
+    if (node->failure)
+        sim_prepare_successor(node);
+    return node->failure;
+}
+
+static void begin_mount(struct sim_node *node)
+{
+    for (uint64_t limit = now() + LONG; sim_mount_begin(node); CHECK(now() < limit))
+        sim_time_run(&cluster->time, 200 * MILLISECOND);
+}
+
+static int come_back(struct sim_node *node)
+{
+    begin_mount(node);
+    return await_mount(node);
+}
+
+/* ---- Parking */
+
+static void corosync_restarts_on_one_node(void)
+{
+    struct attempt rival;
+
+    begin(3);
+    work(&nodes[0]);
+    sim_network_kill(cluster->network, 1);
+    await_parked(&nodes[0]);
+    check_write(&nodes[1]);
+    begin_lock(&nodes[1], file.ino, false, &rival);
+    CHECK_EQUAL(set_lock(&nodes[1], nameless.ino, false), 0);
+    sim_network_revive(cluster->network, 1);
+    CHECK_EQUAL(come_back(&nodes[0]), 0);
+    CHECK_EQUAL(end_lock(&rival), -EAGAIN);
+    check_nothing_lost(&nodes[0], &nodes[1]);
+    sim_cluster_finish(cluster);
+}
+
+static void park_all(void)
+{
+    for (unsigned i = 0; i < cluster->node_count; i++)
+        sim_network_kill(cluster->network, i + 1);
+    for (unsigned i = 0; i < cluster->node_count; i++)
+        await_parked(&nodes[i]);
+    sim_time_run(&cluster->time, 2 * GRACE); /* which counts only while somebody waits */
+    for (unsigned i = 0; i < cluster->node_count; i++)
+        sim_network_revive(cluster->network, i + 1);
+}
+
+static void corosync_restarts_on_all_nodes(void)
+{
+    begin(2);
+    work(&nodes[0]);
+    park_all();
+    begin_mount(&nodes[1]);
+    CHECK(!sim_time_await(&cluster->time, &nodes[1].settled, GRACE / 2));
+    CHECK_EQUAL(come_back(&nodes[0]), 0);
+    CHECK_EQUAL(await_mount(&nodes[1]), 0);
+    check_nothing_lost(&nodes[0], &nodes[1]);
+    sim_cluster_finish(cluster);
+}
+
+static void one_node_misses_the_restart(void)
+{
+    begin(2);
+    work(&nodes[0]);
+    park_all();
+    CHECK_EQUAL(come_back(&nodes[1]), 0);
+    CHECK_EQUAL(set_lock(&nodes[1], file.ino, false), 0);
+    CHECK_EQUAL(come_back(&nodes[0]), 0);
+    CHECK(!fs_resumed(nodes[0].fs));
+    sim_cluster_finish(cluster);
+}
+
+static void wait_for_a_parked_node_can_be_interrupted(void)
+{
+    begin(2);
+    work(&nodes[0]);
+    park_all();
+    begin_mount(&nodes[1]);
+    sim_time_run(&cluster->time, 2 * SECOND);
+    fs_interrupt_mount(nodes[1].fs);
+    CHECK(sim_time_await(&cluster->time, &nodes[1].settled, SECOND));
+    CHECK_EQUAL(await_mount(&nodes[1]), -EINTR);
+    CHECK_EQUAL(come_back(&nodes[0]), 0);
+    CHECK(fs_resumed(nodes[0].fs));
+    sim_cluster_finish(cluster);
+}
+
+static void blip(unsigned count)
+{
+    begin(count);
+    struct sim_node *node = &nodes[count - 1];
+    work(node);
+    uint64_t start = now();
+    sim_network_move(cluster->network, node->id, 1);
+    sim_time_run(&cluster->time, DETECTION / 2);
+    check_write(&nodes[0]);
+    CHECK(now() < start + DETECTION + 2 * SECOND);
+    await_parked(node);
+    if (count == 2) /* both sides have quorum */
+        CHECK_EQUAL(come_back(node), -EBUSY);
+    sim_time_run(&cluster->time, start + GRACE - SECOND - now());
+    sim_network_heal(cluster->network);
+    sim_time_run(&cluster->time, 3 * SECOND);
+    CHECK_EQUAL(come_back(node), 0);
+    check_nothing_lost(node, &nodes[0]);
+    sim_cluster_finish(cluster);
+}
+
+static void network_is_gone_for_less_than_the_grace(void)
+{
+    blip(3);
+    blip(2);
+}
+
+static void grace_ends(void)
+{
+    begin(3);
+    work(&nodes[2]);
+    sim_network_move(cluster->network, 3, 1);
+    await_parked(&nodes[2]);
+    uint64_t start = now();
+    CHECK_EQUAL(set_lock(&nodes[0], file.ino, true), 0);
+    CHECK(now() >= start + GRACE - SECOND && now() < start + GRACE + 3 * SECOND);
+    sim_network_heal(cluster->network);
+    CHECK_EQUAL(come_back(&nodes[2]), 0);
+    CHECK(!fs_resumed(nodes[2].fs));
+    check_write(&nodes[2]);
+    sim_cluster_finish(cluster);
+}
+
+static void restart(struct sim_node *node)
+{
+    uint64_t start = now();
+
+    CHECK(fs_can_park(node->fs));
+    fs_park(node->fs);
+    await_parked(node);
+    CHECK_EQUAL(come_back(node), 0);
+    CHECK(now() < start + SECOND / 2);
+}
+
+static void restart_in_place(void)
+{
+    begin(3);
+    work(&nodes[0]);
+    restart(&nodes[0]);
+    restart(&nodes[0]);
+    check_nothing_lost(&nodes[0], &nodes[1]);
+    sim_cluster_finish(cluster);
+}
+
+static void only_mount_restarts_in_place(void)
+{
+    begin_with((struct sim_cluster_options){.nodes = 1, .mkfs.local = true});
+    work(&nodes[0]);
+    restart(&nodes[0]);
+    CHECK(fs_resumed(nodes[0].fs));
+    sim_time_run(&cluster->time, SECOND);
+    CHECK_EQUAL(sim_stat(&nodes[0], nameless).st_nlink, 0);
+    sim_cluster_finish(cluster);
+}
+
+static void trim_ended(struct fs_request *request, int err)
+{
+}
+
+static int fail_discards(void *context, const struct io *io)
+{
+    return io->type == IO_DISCARD ? -EIO : 0;
+}
+
+/* A discard that has failed may yet take effect. */
+static void parking_waits_for_a_discard(void)
+{
+    static struct fs_trimming trimming = {.request.done = trim_ended};
+
+    begin(2);
+    nodes[0].port->fault = fail_discards;
+    fs_trim(nodes[0].fs, &trimming);
+    sim_time_run(&cluster->time, SECOND);
+    fs_park(nodes[0].fs);
+    sim_time_run(&cluster->time, SIM_DISCARD_DRAIN * SECOND / 2);
+    CHECK(!nodes[0].parked);
+    await_parked(&nodes[0]);
+    CHECK_EQUAL(come_back(&nodes[0]), 0);
+    sim_cluster_finish(cluster);
+}
+
+static void fresh_mount_supersedes_a_parked_one(void)
+{
+    begin(2);
+    work(&nodes[0]);
+    fs_park(nodes[0].fs);
+    await_parked(&nodes[0]);
+    sim_kill(&nodes[0]);
+    uint64_t start = now();
+    CHECK_EQUAL(sim_mount(&nodes[0]), 0);
+    CHECK_EQUAL(set_lock(&nodes[1], file.ino, true), 0);
+    CHECK(now() < start + SECOND);
+    sim_cluster_finish(cluster);
+}
+
+static void never_list_keys(struct fence *fence, fence_keys_done *done, void *context)
+{
+}
+
+/* The first node is fenced while it is cut off, and the second takes a file lock and parks. The
+ * first has no heartbeat or check of the keys to tell it of the fence. */
+static void parked_mount_may_have_fenced_the_coordinator(void)
+{
+    static const struct fence_key_ops silent_keys = {.list_keys = never_list_keys};
+    static struct attempt rival;
+
+    begin(2);
+    nodes[0].port->reads_when_fenced = true;
+    nodes[0].port->fence.key_ops = &silent_keys;
+    heartbeat_silence(nodes[0].fs);
+    file = sim_create(&nodes[1], fs_root(nodes[1].fs), "file");
+    sim_network_move(cluster->network, 1, 1);
+    nodes[0].clock.frozen = true;
+    sim_time_run(&cluster->time, DETECTION + 6 * SECOND);
+    CHECK(sim_port_is_fenced(nodes[0].port));
+    CHECK_EQUAL(set_lock(&nodes[1], file.ino, false), 0);
+    fs_park(nodes[1].fs);
+    await_parked(&nodes[1]);
+    nodes[0].clock.frozen = false;
+    begin_lock(&nodes[0], file.ino, false, &rival);
+    CHECK(!sim_time_await(&cluster->time, &rival.answered, 2 * GRACE));
+    sim_cluster_destroy(cluster);
+}
+
+/* ---- Older mounts */
+
+static void nobody_parks_beside_an_older_mount(void)
+{
+    begin(3);
+    CHECK_EQUAL(sim_unmount(&nodes[2]), 0);
+    cluster->config.protocol = DLM_PROTOCOL_1;
+    CHECK_EQUAL(sim_mount(&nodes[2]), 0);
+    cluster->config.protocol = 0;
+    CHECK(!fs_can_park(nodes[0].fs));
+    sim_network_kill(cluster->network, 1);
+    await_end(&nodes[0]);
+    CHECK(nodes[0].failure && !fs_may_rejoin(nodes[0].fs));
+    sim_kill(&nodes[0]);
+    sim_network_revive(cluster->network, 1);
+    sim_time_run(&cluster->time, 2 * DETECTION);
+    CHECK_EQUAL(sim_unmount(&nodes[2]), 0);
+    sim_time_run(&cluster->time, SECOND);
+    CHECK(fs_can_park(nodes[1].fs));
+    sim_cluster_finish(cluster);
+}
+
+static void older_mount_waits_for_a_parked_one(void)
+{
+    begin(3);
+    CHECK_EQUAL(sim_unmount(&nodes[2]), 0);
+    work(&nodes[0]);
+    fs_park(nodes[0].fs);
+    await_parked(&nodes[0]);
+    cluster->config.protocol = DLM_PROTOCOL_1;
+    begin_mount(&nodes[2]);
+    cluster->config.protocol = 0;
+    CHECK(!sim_time_await(&cluster->time, &nodes[2].settled, 3 * SECOND));
+    CHECK_EQUAL(come_back(&nodes[0]), 0);
+    CHECK_EQUAL(await_mount(&nodes[2]), 0);
+    check_nothing_lost(&nodes[0], &nodes[2]);
+    sim_cluster_finish(cluster);
+}
+
+/* ---- Evictions */
+
+static void evict(struct sim_node *node)
+{
+    fs_evict(nodes[0].fs, fs_incarnation(node->fs), node->id);
+    sim_time_run(&cluster->time, 5 * SECOND);
+}
+
+static void evicted_node_stays_out(void)
+{
+    begin(3);
+    evict(&nodes[1]);
+    CHECK(nodes[1].failure && !fs_may_rejoin(nodes[1].fs));
+    sim_kill(&nodes[1]);
+    CHECK_EQUAL(sim_mount(&nodes[1]), 0);
+
+    nodes[2].clock.frozen = true;
+    evict(&nodes[2]);
+    sim_prepare_successor(&nodes[2]); /* as after a crash, so it has heard nothing */
+    CHECK_EQUAL(come_back(&nodes[2]), -EPERM);
+    sim_kill(&nodes[2]);
+    CHECK_EQUAL(sim_mount(&nodes[2]), 0);
+    sim_cluster_finish(cluster);
+}
+
+static void node_without_its_disk_is_evicted(void)
+{
+    begin(3);
+    work(&nodes[2]);
+    sim_sync(&nodes[2], file);
+    CHECK_EQUAL(sim_write(&nodes[2], file, 0, text, sizeof(text)), 0);
+    uint64_t start = now();
+    nodes[2].port->stalled_until = start + 60 * SECOND;
+    check_write(&nodes[0]);
+    CHECK(now() > start + FS_DEFAULT_STALL_TIMEOUT && now() < start + 30 * SECOND);
+    await_end(&nodes[2]);
+    CHECK(nodes[2].failure && fs_may_rejoin(nodes[2].fs));
+    sim_prepare_successor(&nodes[2]);
+    CHECK_EQUAL(come_back(&nodes[2]), 0);
+    CHECK(!fs_resumed(nodes[2].fs));
+    sim_cluster_finish(cluster);
+}
+
+static void all_wait_when_all_lose_the_disk(void)
+{
+    begin(3);
+    work(&nodes[2]);
+    sim_disk_stall(cluster->disk, now() + 120 * SECOND);
+    nodes[2].port->stalled_until += 10 * SECOND;
+    check_write(&nodes[0]);
+    CHECK(!nodes[2].failure && !nodes[2].parked);
+    sim_cluster_finish(cluster);
+}
+
+static void dead_nodes_locks_are_free_in_3_s(void)
+{
+    begin(3);
+    work(&nodes[2]);
+    sim_network_kill(cluster->network, 3);
+    sim_kill(&nodes[2]);
+    for (uint64_t limit = now() + LONG; dlm_stats(fs_dlm(nodes[0].fs)).members == 3;)
+        CHECK(sim_time_step(&cluster->time, limit));
+    uint64_t noticed = now();
+    CHECK_EQUAL(set_lock(&nodes[1], file.ino, true), 0);
+    CHECK(now() < noticed + 3 * SECOND);
+    sim_time_run(&cluster->time, 3 * SECOND);
+    sim_cluster_finish(cluster);
+}
+
+/* ---- Shutting down */
+
+static void last_node_unmounts_without_quorum(void)
+{
+    begin(3);
+    work(&nodes[2]);
+    for (unsigned i = 0; i < 2; i++) {
+        CHECK_EQUAL(sim_unmount(&nodes[i]), 0);
+        sim_network_kill(cluster->network, i + 1);
+    }
+    CHECK_EQUAL(sim_write(&nodes[2], file, 0, text, sizeof(text)), 0);
+    sim_time_run(&cluster->time, 2 * DETECTION);
+    uint64_t start = now();
+    CHECK_EQUAL(sim_unmount(&nodes[2]), 0);
+    CHECK(now() < start + 10 * SECOND);
+    sim_network_revive(cluster->network, 1);
+    CHECK_EQUAL(come_back(&nodes[0]), 0);
+    check_write(&nodes[0]);
+    sim_time_run(&cluster->time, 3 * SECOND);
+    sim_cluster_finish(cluster);
+}
+
+UNIT_MAIN(TEST(corosync_restarts_on_one_node), TEST(corosync_restarts_on_all_nodes),
+          TEST(one_node_misses_the_restart), TEST(wait_for_a_parked_node_can_be_interrupted),
+          TEST(network_is_gone_for_less_than_the_grace), TEST(grace_ends), TEST(restart_in_place),
+          TEST(only_mount_restarts_in_place), TEST(parking_waits_for_a_discard),
+          TEST(fresh_mount_supersedes_a_parked_one),
+          TEST(parked_mount_may_have_fenced_the_coordinator),
+          TEST(nobody_parks_beside_an_older_mount), TEST(older_mount_waits_for_a_parked_one),
+          TEST(evicted_node_stays_out), TEST(node_without_its_disk_is_evicted),
+          TEST(all_wait_when_all_lose_the_disk), TEST(dead_nodes_locks_are_free_in_3_s),
+          TEST(last_node_unmounts_without_quorum))
