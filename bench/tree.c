@@ -1,6 +1,8 @@
 #include "bench/tree.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -103,6 +105,89 @@ static int count_member(struct archive *source, struct archive_entry *member, vo
     return 0;
 }
 
+/* ---- A user's tarball, which tar must be able to extract, select from and verify */
+
+struct sieve {
+    struct archive *tarball; /* NULL while only counting */
+    void *names;             /* seen so far, for tsearch */
+    uint64_t dropped, renamed;
+};
+
+/* The name as tar would extract it, to be freed. NULL if it leads out of the folder. */
+static char *plain_name(const char *name)
+{
+    char *copy = xstrdup(name), *rest = copy, *plain = xalloc(strlen(name) + 2), *end = plain;
+    bool escapes = false;
+
+    for (const char *part; (part = strsep(&rest, "/"));) {
+        escapes |= !strcmp(part, "..");
+        if (*part && strcmp(part, ".") != 0)
+            end = stpcpy(stpcpy(end, "/"), part);
+    }
+    free(copy);
+    if (escapes)
+        free(plain);
+    return escapes ? NULL : plain;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(a, b);
+}
+
+/* Of members with one name the first is kept, since a hard link to it may come before the next. */
+static int sift_member(struct archive *source, struct archive_entry *member, void *context)
+{
+    struct sieve *sieve = context;
+    const char *name = archive_entry_pathname(member);
+    char *plain = name ? plain_name(name) : NULL;
+
+    if (!plain || *(char **)tsearch(plain, &sieve->names, compare_names) != plain) {
+        free(plain);
+        sieve->dropped++;
+        return 0;
+    }
+    if (*name == '-') { /* in a list of names, tar would take it for an option */
+        char *safe = xformat("./%s", name);
+        archive_entry_copy_pathname(member, safe);
+        free(safe);
+        sieve->renamed++;
+    }
+    if (!sieve->tarball)
+        return 0;
+    TRY(tarball_add(sieve->tarball, member));
+    return tarball_copy_data(sieve->tarball, source);
+}
+
+static int sift(const char *path, struct sieve *sieve)
+{
+    int error = tarball_walk(path, sift_member, sieve);
+
+    tdestroy(sieve->names, free);
+    return error;
+}
+
+static int fill_sifted(struct archive *tarball, const void *source_path)
+{
+    return sift(source_path, &(struct sieve){.tarball = tarball});
+}
+
+/* A tarball that needs no sifting is used byte for byte. */
+static int copy_given(const char *source_path, const char *path, bool quiet)
+{
+    struct sieve sieve = {0};
+
+    TRY(tarball_decompress(source_path, path));
+    if (sift(path, &sieve))
+        return fail(-EINVAL, "%s is not a whole tarball", source_path);
+    if (sieve.dropped && !quiet)
+        log_notice("leaving out %" PRIu64 " members of %s, whose names repeat or have '..'",
+                   sieve.dropped, source_path);
+    return sieve.dropped || sieve.renamed ? tarball_write(path, fill_sifted, source_path) : 0;
+}
+
+/* ---- Any tree */
+
 int tree_prepare(struct bench_tree *tree, const struct options *options, const char *spare_path)
 {
     if (options->generated_files) {
@@ -117,7 +202,7 @@ int tree_prepare(struct bench_tree *tree, const struct options *options, const c
         TRY(find_cached(tree, options->quiet));
     } else {
         *tree = (struct bench_tree){.name = xstrdup(options->tree), .path = xstrdup(spare_path)};
-        TRY(tarball_decompress(options->tree, tree->path));
+        TRY(copy_given(options->tree, tree->path, options->quiet));
     }
     if (tarball_walk(tree->path, count_member, tree) || !tree->files)
         return fail(-EINVAL, "%s is not a whole tarball with files in it", tree->name);

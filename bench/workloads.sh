@@ -117,7 +117,8 @@ until_full() {
 list_one() {
     tar -tf "$TARBALL" | grep -v '/$' >"$SCRATCH/list"
     middle=$(sed -n "$((($(wc -l <"$SCRATCH/list") + 1) / 2))p" "$SCRATCH/list")
-    ls -l "$(dirname "$1/$middle")" >"$SCRATCH/list"
+    middle=$(env printf "$(printf %s "$middle" | sed 's/%/%%/g; s|^|/|')") # undoes tar's escapes
+    ls -l "$(dirname "$1$middle")" >"$SCRATCH/list"
     report files "$(grep -c '^-' "$SCRATCH/list")"
 }
 

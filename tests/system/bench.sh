@@ -80,6 +80,16 @@ assert_equal "$(sort -u shared.hosts)" "1 one"$'\n'"2 $awkward"$'\n'"3 three"
 assert_equal "$(wc -l <shared.drops)" $((2 * 4 + 2 * 2)) "the number of cold starts"
 assert_silent ls shared
 
+step "a user's tarball may have any names, and one name twice"
+mkdir -p odd/{é%s,-dash}
+echo old | tee odd/-dash/a odd/é%s/f odd/é%s/g >odd/twice
+tar --create --format pax --file odd.tar --directory odd -- -dash é%s twice
+echo longer >odd/twice
+tar --append --absolute-names --file odd.tar --directory odd ./twice ../odd/twice
+shoal-bench "${bound[@]}" --tree odd.tar --nodes 1 --rounds 1 --workload cycle,scatter,history \
+    --json >result.json
+holds '.tree.files == 4'
+
 step "an interrupted run cleans up"
 shoal-bench "${bound[@]}" --rounds 1000 &
 id=$(eventually 30 compgen -G "shared/bench-*-3" | grep -o "bench-[0-9a-f]*")
