@@ -5,9 +5,12 @@
 #include "alloc/bitmap.h"
 #include "alloc/freelog.h"
 #include "alloc/window.h"
+#include "base/log.h"
 #include "store/task.h"
 
 #define ORPHAN_POLL (200 * MILLISECOND)
+#define PUBLICATION_POLL (2 * MILLISECOND)
+#define WARNING_INTERVAL (60 * SECOND)
 
 /* Other nodes that are short of space keep taking the reserved blocks into their windows. */
 #define MOST_ROUNDS_TO_FREE 64
@@ -32,6 +35,7 @@ struct space_search {
     unsigned slot;                       /* the next to visit */
     uint64_t inodes;                     /* of the slots visited */
     uint64_t lasting_orphans; /* the fingerprint of those that a round has waited for in vain */
+    uint64_t next_warning;
 };
 
 /* What is kept for an operation that has found no space. */
@@ -42,7 +46,7 @@ struct shortage {
 };
 
 static task_step await_orphans, await_writeback, await_reaper, settle_frees, drain_frees,
-    visit_slot;
+    visit_slot, await_publication;
 
 static struct space_search *search_of(const struct txn *txn)
 {
@@ -142,8 +146,10 @@ static int visit_slot(struct task *task, struct txn *txn)
     struct space_search *search = alloc->search;
     struct record *record;
 
-    if (search->slot == txn->store->geometry.slot_count)
-        return 0;
+    if (search->slot == txn->store->geometry.slot_count) {
+        search->ticket = search->ops->publish_usage(txn);
+        return task_next(task, await_publication);
+    }
     if (search->slot != alloc->slot)
         TRY(space_reclaim(txn, search->slot));
     TRY(area_read(txn, search->slot, AREA_STATE, &record));
@@ -151,6 +157,16 @@ static int visit_slot(struct task *task, struct txn *txn)
     if (++search->slot == txn->store->geometry.slot_count)
         alloc->inodes_counted = search->inodes;
     return OP_MORE;
+}
+
+/* Once a call has failed for lack of space, df on any node must not show much of it. */
+static int await_publication(struct task *task, struct txn *txn)
+{
+    const struct space_search *search = search_of(txn);
+
+    if (search->ops->is_published(txn, search->ticket))
+        return 0;
+    return task_after_pause(task, PUBLICATION_POLL, await_publication);
 }
 
 static void round_ended(struct task *task, int err)
@@ -171,6 +187,19 @@ static void round_ended(struct task *task, int err)
 
 /* ---- Operations that are short of space */
 
+static int give_up(struct txn *txn)
+{
+    struct space_search *search = search_of(txn);
+    uint64_t now = clock_now(txn->store->clock);
+
+    allocator_of(txn)->shortages++;
+    if (now >= search->next_warning) {
+        search->next_warning = now + WARNING_INTERVAL;
+        log_warning("%s is full: calls fail for lack of space", txn->store->device->name);
+    }
+    return -ENOSPC;
+}
+
 int space_shortage(struct txn *txn)
 {
     struct space_search *search = search_of(txn);
@@ -182,9 +211,10 @@ int space_shortage(struct txn *txn)
     if (shortage->awaited_round <= search->ended) {
         bool persists = space_is_freeing(txn) && allocator_free_blocks(allocator_of(txn));
 
-        if (shortage->rounds >= (persists ? MOST_ROUNDS_TO_FREE : SEARCH_ORPHANS) ||
-            search->forbidden_txn == txn->number)
+        if (search->forbidden_txn == txn->number)
             return -ENOSPC;
+        if (shortage->rounds >= (persists ? MOST_ROUNDS_TO_FREE : SEARCH_ORPHANS))
+            return give_up(txn);
         shortage->rounds++;
         unsigned effort = shortage->rounds > SEARCH_ORPHANS ? SEARCH_EVERYWHERE : shortage->rounds;
         search->next_effort = MAX(search->next_effort, effort);

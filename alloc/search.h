@@ -15,6 +15,8 @@ struct space_search_ops {
     uint64_t (*start_writeback)(struct txn *txn); /* the result is for await_writeback */
     int (*await_writeback)(struct txn *txn, uint64_t ticket);
     int (*await_reaper)(struct txn *txn);
+    uint64_t (*publish_usage)(struct txn *txn); /* for df; the result is for is_published */
+    bool (*is_published)(struct txn *txn, uint64_t ticket);
     uint64_t orphan_timeout; /* how long an orphan may last that no program has open */
 };
 

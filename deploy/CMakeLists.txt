@@ -9,7 +9,7 @@ install(FILES system/61-shoal.rules DESTINATION lib/udev/rules.d)
 install(FILES system/shoal.service DESTINATION lib/systemd/system)
 install(PROGRAMS system/ocf-agent DESTINATION lib/ocf/resource.d/shoal RENAME Volume)
 install(FILES system/completion.bash DESTINATION share/bash-completion/completions RENAME shoalctl)
-install(FILES system/corosync.conf DESTINATION share/shoal)
+install(FILES system/alerts.yml system/corosync.conf DESTINATION share/shoal)
 install(FILES ../README.md TYPE DOC)
 install(DIRECTORY ../docs TYPE DOC)
 

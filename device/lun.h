@@ -71,6 +71,7 @@ struct lun_answer {
 struct lun_path {
     char name[64]; /* empty if the entry is unused */
     bool usable;   /* worth a try */
+    bool silent;   /* only for reports: it has no connection, or has stopped answering */
 
     /* Changes whenever the path may have lost its registration, or the entry is reused. */
     unsigned session;

@@ -31,7 +31,7 @@ void path_status_describe(const struct path_status *status, const struct registr
     for (unsigned path = 0; path < LUN_MOST_PATHS; path++) {
         const struct lun_path *shown = &(by_controller ? lun->controllers : lun->paths)[path];
         bool registered = registration->nexuses[by_controller ? 0 : path].registered;
-        bool down = by_controller ? !shown->usable : status->down[path];
+        bool down = by_controller ? !shown->usable : status->down[path] || shown->silent;
         if (*shown->name)
             visit(context, shown->name,
                   down         ? PATH_DOWN

@@ -8,6 +8,7 @@
 #include "fs/admin/discard.h"
 #include "fs/admin/peek.h"
 #include "fs/admin/request.h"
+#include "fs/admin/statfs.h"
 #include "fs/dir/orphan.h"
 #include "fs/file/commit.h"
 #include "fs/file/errseq.h"
@@ -15,6 +16,7 @@
 #include "fs/file/throttle.h"
 #include "fs/file/write_failure.h"
 #include "fs/file/writeback.h"
+#include "fs/mount/heartbeat.h"
 #include "fs/mount/mount.h"
 #include "volume/slots.h"
 
@@ -37,6 +39,7 @@ static void store_checkpointed(struct store *store)
     freelog_checkpointed(&fs->alloc);
     reaper_checkpointed(fs);
     discard_later(fs);
+    usage_publish(fs);
 }
 
 static void store_damaged(struct store *store)
@@ -59,12 +62,23 @@ static uint64_t start_writeback(struct txn *txn)
     return writeback_all(fs_of(txn));
 }
 
+static uint64_t publish_usage(struct txn *txn)
+{
+    return usage_publish(fs_of(txn));
+}
+
+static bool is_published(struct txn *txn, uint64_t beat)
+{
+    return heartbeat_has_written(fs_of(txn), beat);
+}
+
 struct fs *fs_mount(const struct fs_config *config)
 {
     static const struct store_events events = {store_dirtied, store_checkpointed, store_damaged,
                                                store_failed};
-    static const struct space_search_ops search_ops = {start_writeback, writeback_await,
-                                                       reaper_await_idle, FS_USE_LINGERS};
+    static const struct space_search_ops search_ops = {start_writeback,   writeback_await,
+                                                       reaper_await_idle, publish_usage,
+                                                       is_published,      FS_USE_LINGERS};
     struct fs *fs = xalloc(sizeof(*fs));
     uint64_t data_bytes = clamp(config->cache_bytes / 4, LEAST_DATA_CACHE, MOST_DATA_CACHE);
 

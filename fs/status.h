@@ -35,6 +35,8 @@ struct fs_status {
     uint64_t features;
     enum dlm_protocol protocol; /* in use */
     uint64_t bytes, free_bytes;
+    uint64_t available_bytes; /* as df has it */
+    bool read_only;
     const char *fencing_error; /* why fencing cannot be relied on, or NULL */
 
     size_t member_count;

@@ -41,18 +41,46 @@ unmounting. Both times grow with a long corosync token; see _locking.md_.
 
 # MOUNT OPTIONS
 
-Options are separated by commas. A value in double quotes may contain commas.
+Options are separated by commas. Quotes around a value are removed, and a value
+in double quotes may contain commas.
 
 *ro*, *rw*
 	A read-only mount still takes a slot and replays journals, so its device
 	must be writable. A volume with unknown ro-compat features mounts only *ro*.
 
-*relatime*, *noatime*
-	Whether reading updates access times. The default is *relatime*.
+*remount*
+	Change this node's mount of _DIR_. It can change *ro*, *commit=*, *sync*,
+	*discard*, *errors=*, the options for access times, and *nosuid* and its
+	like. Any other option must be left out, or be as it was. A remount to *ro*
+	makes everything durable, and fails while a file is open for writing.
+
+*relatime*, *noatime*, *strictatime*, *nodiratime*
+	When reading updates access times. The default is *relatime*. With
+	*strictatime*, nodes that read one file take turns at its lock, and reads
+	from the kernel's cache count once in 0.9 s.
+
+*sync*, *dirsync*
+	With *sync*, each change is durable when its call returns, except for stores
+	to a mapping. With *dirsync*, each change of a name is.
+
+*discard*, *nodiscard*
+	Whether to trim the space that this node frees, some seconds later; see
+	_maintenance.md_. The default is *nodiscard*.
+
+*errors=continue*|*remount-ro*
+	What happens once this node has met a damaged record. By default, only the
+	calls that need that record fail. With *remount-ro*, every later change
+	fails too, until a remount. The mount table still shows *rw*.
+
+*nofail*
+	Succeed without mounting if _DEVICE_ does not exist, unless *wait=* is given.
+
+*context=*, *fscontext=*, *defcontext=*, *rootcontext=*
+	For SELinux, as in *mount*(8).
 
 *commit=*_SECONDS_
 	The longest that a change stays in memory if nobody calls *fsync*(2), from 1
-	to 3600. The default is 5.
+	to 3600. The default is 5, and 0 stands for that.
 
 *syncfs*
 	Make Linux 6.18 to 7.3 pass *sync*(2) and *syncfs*(2) on to the daemon.
@@ -124,17 +152,17 @@ Options are separated by commas. A value in double quotes may contain commas.
 *nosuid*, *nodev*, *noexec*, *nosymfollow*, *user*, *users*, *owner*, *group*
 	As for any filesystem.
 
-*defaults*, *auto*, *noauto*, *nouser*, *\_netdev*, *nofail*, *async*, *acl*,
-*user\_xattr*, *lazytime*, *nodiratime*, *comment=*, *x-*...
-	These are accepted, and change nothing in shoal.
+*defaults*, *auto*, *noauto*, *nouser*, *\_netdev*, *async*, *acl*,
+*user\_xattr*, *lazytime*, *barrier*, *data=ordered*, *comment=*, *x-*...
+	These are accepted, and change nothing in shoal. Nor do the options of FUSE
+	that the mount table shows.
 
-*remount*, *sync*, *dirsync*, *strictatime*, *mand* and unknown options are
-refused before anything is touched.
+*mand* and unknown options are refused before anything is touched.
 
 # EXIT STATUS
 
 *0*
-	The volume is mounted.
+	The volume is mounted, or *nofail* has passed over it.
 
 *1*
 	The command line is wrong, or the caller is not root.

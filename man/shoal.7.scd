@@ -17,7 +17,8 @@ volume's _slots_, which holds its journal.
 
 # DEVICES
 
-Wherever a program takes a _DEVICE_, that is a block device, an image file or
+Wherever a program takes a _DEVICE_, that is a block device, an image file,
+*LABEL=*_TEXT_, *UUID=*_UUID_ or
 *iscsi://*_HOST_[*:*_PORT_]*/*_IQN_*/*_LUN_. A URL needs no iSCSI initiator in
 the kernel, and takes the two options below. They are mount options of
 *mount.shoal*(8). The other programs take them with two dashes in front.
@@ -65,6 +66,9 @@ _/usr/lib/systemd/system/shoal.service_
 
 _/usr/lib/ocf/resource.d/shoal/Volume_
 	The Pacemaker agent *ocf:shoal:Volume*.
+
+_/usr/share/shoal/alerts.yml_
+	Alert rules for Prometheus; see _monitoring.md_.
 
 _/usr/share/shoal/corosync.conf_
 	An example of corosync's configuration, for three nodes.

@@ -79,10 +79,14 @@ report those. Nor can it tell what the target does on PREEMPT AND ABORT.
 
 # WATCHING
 
-## status DIR
+## status [--check] DIR|DEVICE
 
 Shows who has the volume mounted, and whether anything is wrong. It works during
-a stall, and fails if this mount has stopped. Any user may run it.
+a stall, and fails if this mount has stopped. A _DEVICE_ stands for its mount on
+this host. Any user may run it.
+
+*--check* prints one line instead, and exits with 0 for OK, 1 for a warning, 2
+for a critical state and 3 if it cannot tell; see _monitoring.md_.
 
 *device*, *uuid*, *label*, *slots*, *fencing*
 	The volume, and the method of fencing.
@@ -188,7 +192,8 @@ is one line. Any user may run it.
 
 Shows this mount's counts since it was mounted. *--prometheus* prints the main
 ones, and a histogram of each operation's latency, in Prometheus's text format
-with the label *mount*. Any user may run it.
+with the label *mount*, together with the mount's health; see _monitoring.md_.
+For a dead mount it prints *shoal\_up* 0, and fails. Any user may run it.
 
 *disk.commands*
 	The sum of *reads*, *writes* and *flushes*, which moved *bytes\_read* and
@@ -239,6 +244,13 @@ with the label *mount*. Any user may run it.
 *operations.total*, *lookup*, *getattr*, ...
 	FUSE requests, in all and by opcode. *other* has those that shoal does not
 	know.
+
+*health.serving*, *read\_only*, *available\_bytes*
+	1 unless calls are waiting for the cluster or the disk; 1 if changes are
+	refused; and the space that files can still take.
+
+*health.shortages*, *damage*
+	Calls that failed for lack of space, and times that damage was found.
 
 *process.cpu\_microseconds*, *peak\_bytes*
 	The daemon's processor time, and the most memory that it has had resident.
@@ -333,9 +345,9 @@ On a _DIR_ these run while the other nodes go on working, and a crash at any
 point leaves the volume consistent. _maintenance.md_ has the procedures, their
 limits and the JSON keys.
 
-## grow DIR|DEVICE [SIZE]
+## grow DIR|DEVICE [[+]SIZE]
 
-Grows the volume to _SIZE_, or to the whole of its enlarged device.
+Grows the volume to _SIZE_, by *+*_SIZE_, or to the whole of its enlarged device.
 
 ## tune DIR|DEVICE OPTION...
 
@@ -356,10 +368,11 @@ Tells a thin-provisioned disk which blocks are free, in runs of at least _SIZE_.
 
 Reads all metadata from the disk and verifies it. It repairs nothing.
 
-## info DEVICE
+## info DIR|DEVICE
 
-Shows a volume's geometry and features, and who has it mounted. Any user who can
-read the device may run it.
+Shows a volume's geometry and features, and who has it mounted. A _DIR_ stands
+for the device that is mounted there. Any user who can read the device may run
+it.
 
 ## inspect [--limit N] DEVICE [WHAT] [NUMBER]
 

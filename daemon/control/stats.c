@@ -2,6 +2,8 @@
 
 #include <sys/resource.h>
 
+#include "fs/status.h"
+
 /* A missing key counts as 0. */
 static void add(json_t *section, const char *key, uint64_t value)
 {
@@ -77,6 +79,19 @@ static void add_operations(json_t *operations, const struct front_stats *stats)
     }
 }
 
+/* Without a lease, every call waits. */
+static void add_health(json_t *health, const struct volume *volume, const struct fs_stats *stats)
+{
+    struct fs_status status = {0};
+    bool mounted = volume->state == VOLUME_MOUNTED && fs_status(volume->fs, &status);
+
+    add(health, "serving", mounted && fs_lease_end(volume->fs) > clock_now(&volume->loop->clock));
+    add(health, "read_only", status.read_only);
+    add(health, "available_bytes", status.available_bytes);
+    add(health, "shortages", stats->shortages);
+    add(health, "damage", stats->damage);
+}
+
 static void add_process(json_t *process)
 {
     struct rusage usage;
@@ -98,6 +113,7 @@ json_t *stats_collect(const struct volume *volume)
     add_locks(add_section(stats, "locks"), &counts.locks);
     add_cache(add_section(stats, "cache"), &counts.cache, &front);
     add_operations(add_section(stats, "operations"), &front);
+    add_health(add_section(stats, "health"), volume, &counts.cache);
     add_process(add_section(stats, "process"));
     return stats;
 }

@@ -6,6 +6,9 @@
 
 #define QUEUE_DEPTH 64
 
+/* After so many seconds without an answer, the path is shown as down. */
+#define TICKS_TO_REPORT 3
+
 /* A process that stood still for this long may have been fenced meanwhile. */
 #define LONGEST_PAUSE (5 * SECOND)
 
@@ -277,6 +280,7 @@ static void tick(struct timer *timer)
                   queue->timeout, path->usable ? "it serves no commands" : path->session.cause);
         shut_down(queue, -EIO);
     }
+    queue->lun->paths[0].silent = !path->usable || queue->silent_ticks > TICKS_TO_REPORT;
 }
 
 void iscsi_queue_init(struct iscsi_queue *queue, struct loop *loop,

@@ -49,6 +49,7 @@ static void report(struct scrubber *scrubber, const struct record_id *id, const 
     struct fs_scrubbing *scrubbing = scrubber->scrubbing;
 
     scrubbing->damaged++;
+    fs_store(scrubber->admin.fs)->damage++;
     scrubbing->found(scrubbing, &(struct fs_damage){id->magic, id->address, id->owner, fault});
 }
 

@@ -1,6 +1,23 @@
-/* statfs(). */
+#include "fs/admin/statfs.h"
+
+#include <stdlib.h>
+
 #include "fs/dir/orphan.h"
 #include "fs/mount/heartbeat.h"
+
+enum {
+    LARGE_SHARE = 512 /* of the volume */
+};
+
+uint64_t usage_publish(struct fs *fs)
+{
+    if (fs->phase != FS_MOUNTED)
+        return 0;
+
+    const struct disk_slot_entry *entry = &newest_slot_table(fs)->slots[fs->alloc.slot].entry;
+    uint64_t change = llabs((int64_t)(fs->alloc.blocks_used - get64(entry->blocks_used)));
+    return change > fs_store(fs)->geometry.blocks / LARGE_SHARE ? heartbeat_publish(fs) : 0;
+}
 
 int fs_statfs(struct txn *txn, uint64_t *progress, struct statvfs *out)
 {

@@ -66,6 +66,7 @@ bool fs_status(struct fs *fs, struct fs_status *status)
 {
     const struct geometry *geometry = &fs_store(fs)->geometry;
     struct dlm_members membership;
+    uint64_t free = allocator_free_blocks(&fs->alloc);
 
     if (!dlm_of(fs))
         return false;
@@ -79,7 +80,9 @@ bool fs_status(struct fs *fs, struct fs_status *status)
         .features = geometry->features,
         .protocol = dlm_protocol(dlm_of(fs)),
         .bytes = (geometry->blocks - get64(fs->config.super.fixed_blocks)) * BLOCK_BYTES,
-        .free_bytes = allocator_free_blocks(&fs->alloc) * BLOCK_BYTES,
+        .free_bytes = free * BLOCK_BYTES,
+        .available_bytes = (free - MIN(free, allocator_reserved_blocks(&fs->alloc))) * BLOCK_BYTES,
+        .read_only = fs_is_read_only(fs),
         .fencing_error = key_check_trouble(fs),
         .member_count = membership.count,
     };

@@ -59,6 +59,8 @@ static const struct metric {
     {"cache", "commits", "journal_commits_total", "Commits of the journal", 0},
     {"cache", "checkpoints", "journal_checkpoints_total", "Checkpoints of the journal", 0},
     {"cache", "kernel_inodes", "kernel_inodes", "Inodes that the kernel knows", 0},
+    {"health", "damage", "damage_total", "Times that a damaged record was found", 0},
+    {"health", "shortages", "space_shortages_total", "Calls that failed for lack of space", 0},
 };
 
 static char *mount_label(const char *mount)
@@ -96,20 +98,23 @@ static void export_latency(const struct histogram *histogram, const char *labels
     printf("%s_count{%s} %" PRIu64 "\n", name, labels, count);
 }
 
-void sample_export(const json_t *sample, const char *mount)
+static void export_figure(const char *name, const char *help, const char *label, double value)
+{
+    print_header(name, strstr(name, "_total") ? "counter" : "gauge", help);
+    printf("shoal_%s{%s} %.16g\n", name, label, value);
+}
+
+static void export_counts(const json_t *sample, const char *label)
 {
     const json_t *stats = json_object_get(sample, "stats");
     const json_t *oldest = json_array_get(json_object_get(sample, "running"), 0);
-    char *label = mount_label(mount);
     const char *operation;
     json_t *unused;
 
     for (const struct metric *metric = metrics; metric < metrics + ARRAY_SIZE(metrics); metric++) {
         double value = (double)number_at(json_object_get(stats, metric->section), metric->key);
-        print_header(metric->name, strstr(metric->name, "_total") ? "counter" : "gauge",
-                     metric->help);
-        printf("shoal_%s{%s} %.16g\n", metric->name, label,
-               metric->unit ? value * metric->unit : value);
+        export_figure(metric->name, metric->help, label,
+                      metric->unit ? value * metric->unit : value);
     }
     print_header("oldest_operation_seconds", "gauge", "Age of the oldest request under way");
     printf("shoal_oldest_operation_seconds{%s} %.6f\n", label, seconds_at(oldest));
@@ -120,6 +125,61 @@ void sample_export(const json_t *sample, const char *mount)
         char *labels = xformat("%s,operation=\"%s\"", label, operation);
         export_latency(&histogram, labels);
         free(labels);
+    }
+}
+
+/* `states` ends with NULL. */
+static void export_states(const struct health *health, const char *name, const char *help,
+                          const char *list, const char *const *states, const char *label)
+{
+    print_header(name, "gauge", help);
+    for (; *states; states++)
+        printf("shoal_%s{%s,state=\"%s\"} %u\n", name, label, *states,
+               health_count(health, list, *states));
+}
+
+static void export_status(const struct health *health, const char *label)
+{
+    static const char *const node_states[] = {"mounting",    "mounted",    "unmounting",
+                                              "parked",      "stalled",    "silent",
+                                              "unreachable", "recovering", NULL};
+    static const char *const path_states[] = {"registered", "unregistered", "down", NULL};
+    const json_t *status = health->status, *recovery = json_object_get(status, "recovery");
+
+    export_states(health, "nodes", "The nodes' mounts, by their state", "members", node_states,
+                  label);
+    export_states(health, "paths", "Paths to the disk, by their state", "paths", path_states,
+                  label);
+    export_figure("recovering", "Whether a failed node is being recovered", label,
+                  json_is_object(recovery));
+    export_figure("recovery_error", "Whether this node's last try to fence or recover it failed",
+                  label, *text_at(recovery, "error") != 0);
+    export_figure("fencing_error", "Whether fencing cannot be relied on", label,
+                  *text_at(status, "fencing_error") != 0);
+    if (health->waiting) /* it may not know the volume's usage */
+        return;
+    export_figure("read_only", "Whether the mount refuses changes", label,
+                  (double)health_figure(health, "read_only"));
+    export_figure("size_bytes", "Space for files", label,
+                  (double)number_at(json_object_get(status, "space"), "bytes"));
+    export_figure("available_bytes", "Space that files can still take", label,
+                  (double)health_figure(health, "available_bytes"));
+}
+
+/* The counts of a mount that has ended are left out, since they would make it look alive. */
+void sample_export(const struct health *health, const char *mount)
+{
+    char *label = mount_label(mount);
+
+    export_figure("up", "Whether the mount exists and has not ended", label, health->up);
+    export_figure("waiting", "Whether its calls pause until the cluster or the disk is back", label,
+                  health->waiting);
+    if (health->up) {
+        export_figure("quorate", "Whether this node is in a cluster that has quorum", label,
+                      json_is_true(json_object_get(health->status, "quorum")));
+        if (health->status)
+            export_status(health, label);
+        export_counts(health->sample, label);
     }
     free(label);
 }

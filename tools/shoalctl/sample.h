@@ -4,6 +4,7 @@
 #include <jansson.h>
 
 #include "base/histogram.h"
+#include "tools/shoalctl/health.h"
 
 /* Logs a failure. */
 int sample_take(const char *path, json_t **sample);
@@ -11,5 +12,5 @@ int sample_take(const char *path, json_t **sample);
 /* Empty if there has been no such operation. */
 struct histogram sample_latency(const json_t *sample, const char *operation);
 
-/* Prints the sample in Prometheus's text format, labelled with the mount. */
-void sample_export(const json_t *sample, const char *mount);
+/* Prints the health and its sample in Prometheus's text format, labelled with the mount. */
+void sample_export(const struct health *health, const char *mount);

@@ -42,13 +42,15 @@ static void print_stats(json_t *stats)
 static int export(const char *path)
 {
     struct place place;
-    json_t *sample;
+    struct health health;
 
-    TRY(place_identify(path, &place));
-    TRY(sample_take(path, &sample));
-    sample_export(sample, place.path);
-    json_decref(sample);
-    return 0;
+    health_take(path, &health);
+    int err = place_identify(path, &place);
+    sample_export(&health, err ? path : place.path);
+    if (!err && !health.up)
+        err = fail(health.err, "%s", health.cause);
+    health_free(&health);
+    return err;
 }
 
 static int run(const struct invocation *invocation)

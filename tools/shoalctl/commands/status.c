@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "tools/shoalctl/device.h"
+#include "tools/shoalctl/health.h"
 
 enum {
     VERSION_COLUMN = 49
@@ -101,11 +102,45 @@ static void print_status(json_t *status)
         print_member(json_array_get(members, i), number_at(status, "node"));
 }
 
+static void print_verdict(json_t *answer)
+{
+    const json_t *problems = json_object_get(answer, "problems");
+
+    printf("%s", text_at(answer, "verdict"));
+    for (size_t i = 0; i < json_array_size(problems); i++)
+        printf("%s %s", i ? ";" : ":", json_string_value(json_array_get(problems, i)));
+    putchar('\n');
+}
+
+/* It exits by itself, since a monitor's codes mean other things to main. */
+static _Noreturn void check(const struct invocation *invocation)
+{
+    static const char *const verdicts[] = {"OK", "WARNING", "CRITICAL", "UNKNOWN"};
+    json_t *problems = json_array();
+    struct health health = {0};
+    char *directory = NULL;
+
+    if (operand_directory(invocation, &directory))
+        health_give_up(&health, -ENOTCONN);
+    else
+        health_take(directory, &health);
+    enum verdict verdict = health_judge(&health, problems);
+    int err = print_answer(invocation,
+                           json_pack("{ss sb sb so}", "verdict", verdicts[verdict], "up", health.up,
+                                     "waiting", health.waiting, "problems", problems),
+                           print_verdict);
+    health_free(&health);
+    free(directory);
+    exit(err || fflush(stdout) ? VERDICT_UNKNOWN : (int)verdict);
+}
+
 static int run(const struct invocation *invocation)
 {
     json_t *status;
     char *directory;
 
+    if (option_value(invocation, "check"))
+        check(invocation);
     TRY(operand_directory(invocation, &directory));
     int err = control_ask(&(struct question){.path = directory, .command = "status"}, &status);
     free(directory);
@@ -116,6 +151,7 @@ const struct command status_command = {
     .name = "status",
     .operands = "DIR|DEVICE",
     .summary = "the nodes, quorum, fencing, recovery and space",
+    .options = {{"check", NULL, "print one line, and exit as a Nagios plugin does"}},
     .for_anyone = true,
     .run = run,
 };

@@ -1,0 +1,12 @@
+/* Keeping other nodes' df close to the truth.
+ *
+ * A slot's usage reaches them with its heartbeat, and a small volume can fill between two beats. So
+ * a large change is published at the checkpoint that follows it. A node that runs out of space
+ * makes every other one checkpoint, by taking its window.
+ */
+#pragma once
+
+#include "fs/state.h"
+
+/* Returns a beat for heartbeat_has_written, which is 0 if the change was too small to matter. */
+uint64_t usage_publish(struct fs *fs);
