@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <linux/capability.h>
-#include <linux/limits.h>
 #include <poll.h>
 #include <qb/qbipcc.h>
 #include <sched.h>
@@ -10,13 +9,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "control/mounts.h"
 #include "control/protocol.h"
 #include "control/registry.h"
+#include "control/user_call.h"
 
 enum {
     TIMEOUT_MS = 10000,
@@ -150,18 +149,6 @@ static int ask_as_root(const struct place *place, const struct question *questio
     return err;
 }
 
-static int ask_as_user(const struct place *place, const struct question *question, json_t **last)
-{
-    char name[XATTR_NAME_MAX], text[XATTR_SIZE_MAX];
-
-    snprintf(name, sizeof(name), CONTROL_XATTR_PREFIX "%s", question->command);
-    ssize_t length = getxattr(place->path, name, text, sizeof(text));
-    if (length < 0)
-        return -errno;
-    *last = json_loadb(text, length, 0, NULL);
-    return *last ? 0 : -EPROTO;
-}
-
 /* Root without CAP_SYS_ADMIN, as in a container or a confined service, asks as others do. */
 static bool is_administrator(void)
 {
@@ -179,7 +166,7 @@ static int ask(const struct question *question, json_t **last)
 
     TRY(place_identify(path, &place));
     int err = is_administrator() ? ask_as_root(&place, question, last)
-              : place.on_shoal   ? ask_as_user(&place, question, last)
+              : place.on_shoal   ? user_call(&place, question->command, TIMEOUT_MS, last)
                                  : -ENOTCONN;
     if (err && !place.on_shoal)
         return fail(-EINVAL, "%s is not on a shoal mount", path);

@@ -37,3 +37,17 @@ struct layout_block {
 
 /* For any user: makes all that this node has written to the mount durable. */
 #define CONTROL_SYNC_IOCTL _IO(0xe7, 3)
+
+enum {
+    CONTROL_PIECE_BYTES = 16000 /* an ioctl carries less than 16 KiB */
+};
+
+struct control_call {
+    char command[64]; /* given, with its NUL */
+    uint32_t offset;  /* given: 0 makes the call, and any other continues its last line */
+    uint32_t length;  /* of that whole line */
+    char piece[CONTROL_PIECE_BYTES];
+};
+
+/* For any user: a public command of protocol.h. EAGAIN means that the line has been forgotten. */
+#define CONTROL_CALL_IOCTL _IOWR(0xe7, 4, struct control_call)

@@ -13,7 +13,8 @@
  * and none lists: its name ends in a public command, and its value is that last line. An ioctl
  * could not replace the attribute. It needs an open file, and an open has the kernel check
  * permissions against fresh attributes, which waits in a stall and fails on a stopped mount: just
- * when `status` is wanted. The kernel checks nothing for an attribute in "system.".
+ * when `status` is wanted. The kernel checks nothing for an attribute in "system.". So
+ * CONTROL_CALL_IOCTL (ioctl.h) is only for a volume that has no extended attributes.
  */
 #pragma once
 

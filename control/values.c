@@ -42,8 +42,9 @@ json_t *json_uuid(const uint8_t uuid[16])
     return json_string(text);
 }
 
-json_t *json_features(uint64_t features)
+json_t *json_features(uint64_t incompat)
 {
+    uint64_t features = features_of_incompat(incompat);
     json_t *names = json_array();
 
     for (unsigned bit = 0; bit < 64; bit++)

@@ -16,7 +16,7 @@ json_t *json_text(const char *text);
 json_t *json_uuid(const uint8_t uuid[16]);
 
 /* The names of those features that this version knows, as an array. */
-json_t *json_features(uint64_t features);
+json_t *json_features(uint64_t incompat);
 
 /* What grow and tune can change. */
 json_t *json_settings(const struct disk_super *super);

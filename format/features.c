@@ -13,6 +13,7 @@ static const struct {
     const char *name;
 } names[] = {
     {FEATURE_LOCK_V2, "lock_v2"},
+    {FEATURE_XATTR, "xattr"},
     {FEATURE_INODE_FLAGS, "inode_flags"},
 };
 

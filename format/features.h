@@ -1,7 +1,21 @@
-/* The names of the features in format/format.h. A set of features is a word of incompat bits. */
+/* The features of format/format.h as users know them. A set of features has the bits of the
+ * superblock's `incompat`, except that users see the feature "xattr" where the disk has its lack.
+ */
 #pragma once
 
 #include "format/format.h"
+
+#define FEATURE_XATTR FEATURE_NO_XATTR
+
+static inline uint64_t features_of_incompat(uint64_t incompat)
+{
+    return incompat ^ FEATURE_NO_XATTR;
+}
+
+static inline uint64_t incompat_of_features(uint64_t features)
+{
+    return features ^ FEATURE_NO_XATTR;
+}
 
 /* NULL if this version does not know that bit. */
 const char *feature_name(unsigned bit);

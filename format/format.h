@@ -10,6 +10,7 @@
 /* Incompat features, which format/features.c names. Bits 0 and 63 stay unassigned, so that tests
  * have features that no version knows. */
 #define FEATURE_LOCK_V2 (UINT64_C(1) << 1)     /* every mount speaks lock protocol 2 or later */
+#define FEATURE_NO_XATTR (UINT64_C(1) << 2)    /* no inode has extended attributes or ACLs */
 #define FEATURE_INODE_FLAGS (UINT64_C(1) << 3) /* inodes may have USER_FLAGS and a project */
 
 /* These features leave nothing on the disk but their bit, so they can be turned off again. */
@@ -18,7 +19,7 @@
 /* Features that this version knows. A volume with other incompat bits is refused, and one with
  * other ro-compat bits is mounted read-only or not at all. */
 #define KNOWN_RO_COMPAT UINT64_C(0)
-#define KNOWN_INCOMPAT (FEATURE_LOCK_V2 | FEATURE_INODE_FLAGS)
+#define KNOWN_INCOMPAT (FEATURE_LOCK_V2 | FEATURE_NO_XATTR | FEATURE_INODE_FLAGS)
 
 #define BLOCK_BYTES UINT64_C(4096)
 #define MIN_VOLUME_BYTES (256 * MIB)
@@ -184,7 +185,7 @@ struct disk_slot_entry {
     char release[20]; /* NUL-terminated */
 
     uint8_t asked_to_park[MAX_SLOTS / 8]; /* a bit for each slot whose mount this one is evicting */
-    uint8_t locked_files[128];            /* once parked: a filter of the files that it has locked */
+    uint8_t locked_files[128]; /* once parked: a filter of the files that it has locked */
 };
 
 enum {

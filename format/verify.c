@@ -118,6 +118,7 @@ static const char *verify_item(const struct geometry *geometry, struct item item
 {
     switch (key_type(item.key)) {
     case KEY_XATTR:
+        REQUIRE(!(geometry->features & FEATURE_NO_XATTR), "attribute on a volume without any");
         return verify_xattr(item);
     case KEY_INLINE:
         REQUIRE(item.length && key_number(item.key) < BLOCK_BYTES / MAX_VALUE_BYTES,

@@ -77,6 +77,7 @@ struct check *check_create(struct offline *offline, const struct fsck_options *o
     check->survey = survey;
     check->super = super;
     check->geometry = super_geometry(super);
+    check->geometry.features &= ~FEATURE_NO_XATTR; /* so that check_xattrs can spare the inode */
     check->buffer = xalloc_io(GROUP_MAX_BYTES);
     check->record = xalloc_io(BLOCK_BYTES);
     list_init(&check->waiting);

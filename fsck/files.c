@@ -197,14 +197,16 @@ void check_xattrs(struct check *check, struct object *object)
 {
     struct flat_tree *tree = &object->tree;
     size_t end = flat_first(tree, KEY_XATTR + 1);
+    bool allowed = !(get64(check->super->incompat) & FEATURE_NO_XATTR);
 
     for (size_t first = flat_first(tree, KEY_XATTR), next = first; first < end; first = next) {
         uint64_t id = tree->items[first].key >> BLOB_PIECE_BITS;
         while (next < end && tree->items[next].key >> BLOB_PIECE_BITS == id)
             next++;
-        if (xattr_is_whole(&tree->items[first], next - first))
+        if (allowed && xattr_is_whole(&tree->items[first], next - first))
             continue;
-        problem(check, "%s has an extended attribute whose pieces do not add up", object->what);
+        problem(check, "%s has an extended attribute %s", object->what,
+                allowed ? "whose pieces do not add up" : "on a volume without the feature xattr");
         for (size_t i = first; i < next; i++)
             flat_drop(tree, &tree->items[i]);
     }

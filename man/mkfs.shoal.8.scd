@@ -40,10 +40,15 @@ the start of a device. It refuses a volume that any host has mounted.
 
 *-O* _FEATURES_
 	The features to turn on, separated by commas. A *^* before a name turns that
-	feature off. The default is *none*, which every version of shoal can mount.
-	The only feature is *lock\_v2*. It requires every mount to speak lock
-	protocol 2, and so keeps shoal 0.1.0 out. *shoalctl tune* can turn it on or
-	off later.
+	feature off, and *none* turns off all. The default is *xattr* alone, which
+	every version of shoal can mount. Any other choice keeps shoal 0.1.0 out.
+
+	*xattr* allows extended attributes and ACLs. Without it, *ls -l* and *tar*
+	are faster, since the kernel does not ask for them. *shoalctl tune* can turn
+	it on later, while the volume is mounted nowhere.
+
+	*lock\_v2* requires every mount to speak lock protocol 2. *shoalctl tune* can
+	turn it on or off later.
 
 *-f*
 	Overwrite a filesystem or a partition table.

@@ -28,7 +28,7 @@ static const char usage[] =
     "  -J SIZE     each slot's journal, 4M to 512M (default: 64M, or less on a small volume)\n"
     "  -M MODE     cluster, or local: one node at a time, without corosync\n"
     "              (default: local for an image file, otherwise cluster)\n"
-    "  -O NAMES    features to turn on, or with ^ off, as in lock_v2 (default: none)\n"
+    "  -O NAMES    features to turn on, or with ^ off, as in lock_v2,^xattr (default: xattr)\n"
     "  -f          overwrite a filesystem or partition table, unless it is in use\n"
     "  -n          show what would be made, and write nothing\n"
     "  -q          print only errors\n"
@@ -60,6 +60,15 @@ static int take_size(const char *text, const char *what, uint64_t *bytes)
     return 0;
 }
 
+static int take_features(const char *list, uint64_t *incompat)
+{
+    uint64_t features = features_of_incompat(*incompat);
+
+    TRY(features_parse(list, &features));
+    *incompat = incompat_of_features(features);
+    return 0;
+}
+
 static int take_option(struct mkfs_command *command, int option)
 {
     struct mkfs_options *options = &command->options;
@@ -87,7 +96,7 @@ static int take_option(struct mkfs_command *command, int option)
             return fail(-EINVAL, "bad mode '%s': give cluster or local", optarg);
         return 0;
     case 'O':
-        return features_parse(optarg, &options->features);
+        return take_features(optarg, &options->features);
     case 'f':
         options->force = true;
         return 0;
@@ -159,7 +168,7 @@ static void summarise(const struct mkfs_command *command, const char *name,
            size_text(options->journal_bytes).text);
     printf("  inodes: %" PRIu64 " bytes each, made as needed\n", options->inode_size);
     if (options->features)
-        printf("  features: %s\n", features_text(options->features).text);
+        printf("  features: %s\n", features_text(features_of_incompat(options->features)).text);
     free(device);
     free(label);
 }

@@ -172,6 +172,7 @@ void front_close(struct front *front)
     wal_locks_close(&handlers->wal_locks);
     lock_calls_close(&handlers->lock_calls);
     races_close(&handlers->races);
+    kept_answers_close(&handlers->answers);
     requests_close(&handlers->requests);
     kcache_close(&front->kcache);
 }

@@ -173,13 +173,19 @@ static int plan_settings(struct tuner *tuner)
 static int plan_features(struct tuner *tuner)
 {
     const struct fs_tuning *tuning = tuner->tuning;
-    uint64_t features = get64(tuner->next.incompat);
+    uint64_t features = features_of_incompat(get64(tuner->next.incompat));
     uint64_t lasting = tuning->disable & ~REVERSIBLE_FEATURES;
 
     if (lasting)
         return admin_fail(&tuner->admin.task, -EINVAL, "%s cannot be disabled",
                           features_text(lasting).text);
-    tuner->next.incompat = to_le64((features & ~tuning->disable) | tuning->enable);
+
+    /* A kernel that has been told of no attributes would not enforce the new ACLs. */
+    if (tuning->enable & ~features & FEATURE_XATTR && !tuning->offline)
+        return admin_fail(&tuner->admin.task, -EBUSY,
+                          "xattr can be enabled only on a DEVICE that is mounted nowhere");
+    features = (features & ~tuning->disable) | tuning->enable;
+    tuner->next.incompat = to_le64(incompat_of_features(features));
     return 0;
 }
 
@@ -355,7 +361,8 @@ static int adopt(struct task *task, struct txn *txn)
     log_notice("%s: changed the superblock (revision %" PRIu64 ", size %s, slots %u, features %s)",
                fs->config.device->name, get64(tuner->next.revision),
                size_text(get64(tuner->next.blocks) * BLOCK_BYTES).text,
-               get32(tuner->next.slot_count), features_text(get64(tuner->next.incompat)).text);
+               get32(tuner->next.slot_count),
+               features_text(features_of_incompat(get64(tuner->next.incompat))).text);
     heartbeat_publish(fs);
     return task_next(task, next_slot);
 }

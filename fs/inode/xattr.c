@@ -186,6 +186,8 @@ int fs_setxattr(struct txn *txn, struct fs_ref ref, const char *name, const void
     struct xattr xattr;
 
     TRY(check_name(name));
+    if (txn->store->geometry.features & FEATURE_NO_XATTR)
+        return -EOPNOTSUPP;
     if (size > MAX_XATTR_BYTES)
         return -E2BIG;
     TRY(inode_get(txn, ref, LOCK_EXCLUSIVE, &inode));

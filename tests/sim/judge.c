@@ -465,9 +465,13 @@ static void judge_xattr(const struct step *step)
     struct object *object = step->request->object;
     uint64_t *xattr = &object->xattrs[step->request->place.name];
     uint8_t value[LONGEST_XATTR];
+
+    if (call->kind == CALL_SETXATTR && step->txn->store->geometry.features & FEATURE_NO_XATTR) {
+        expect(step, -EOPNOTSUPP);
+        return;
+    }
     int expected =
         reach_to_change(step, object, call->kind == CALL_GETXATTR ? 0 : PROTECTING_FLAGS);
-
     if (!expected && !*xattr && call->kind != CALL_SETXATTR)
         expected = -ENODATA;
     if (!expect(step, expected))

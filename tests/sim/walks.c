@@ -26,6 +26,8 @@ void walks_prepare(struct sim_node *node, struct fs_ref ballast, uint64_t offset
                             .fallocate = {.offset = offset + 2 * i * BLOCK_BYTES, .length = 1}};
         REQUIRE(!call_run(node, &call), "cannot give the ballast its extents");
     }
+    if (fs_store(node->fs)->geometry.features & FEATURE_NO_XATTR)
+        return;
     for (unsigned i = 0; i < ATTRIBUTES; i++) {
         struct call call = {CALL_SETXATTR, ballast, .name.name = name, .buffer = value,
                             .size = sizeof(value)};

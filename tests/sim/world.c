@@ -138,6 +138,7 @@ static void draw_cluster(struct world *world, uint64_t seed)
     options.nodes = world->host_count = draw_nodes(world);
     options.mkfs.slots = options.nodes + draw(world, 3);
     options.mkfs.features |= one_in(world, 2) ? FEATURE_INODE_FLAGS : 0;
+    options.mkfs.features |= seed % 16 ? 0 : FEATURE_NO_XATTR;
     options.sector_size = one_in(world, 8) ? BLOCK_BYTES : 512;
     options.mkfs.inode_size = one_in(world, 8) ? 1024 : 0;
     options.mkfs.inode_size = MAX(options.mkfs.inode_size, options.sector_size);

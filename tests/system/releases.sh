@@ -84,7 +84,7 @@ start_work 1 2 3
 assert status_is 2 "[.protocol, [.members[] | .version, .protocol]] ==
                     [1, [\"0.1.0\", 1, \"$version\", 2, \"$version\", 2]]"
 assert_match "$(shoalctl status "${mnt[2]}")" "protocol +1, while an older.* 1 +0 +mounted .* 0\.1\.0"
-assert_match "$(lab run 2 shoalctl info "$device")" "features +none.*shoal 0\.1\.0.*shoal $version"
+assert_match "$(lab run 2 shoalctl info "$device")" "features +xattr.*shoal 0\.1\.0.*shoal $version"
 assert locks_are 1 2 held
 assert locks_are 2 1 held
 
@@ -159,9 +159,9 @@ eventually "$PATIENCE" is_gone 3
 eventually "$PATIENCE" has_quorum 3
 
 step "a feature keeps the old node out, and the others do not notice"
-assert status_is 1 '.feature_names == []'
+assert status_is 1 '.feature_names == ["xattr"]'
 assert_equal "$(shoalctl tune --enable lock_v2 "${mnt[2]}")" "lock_v2: enabled"
-assert status_is 1 '.feature_names == ["lock_v2"]'
+assert status_is 1 '.feature_names == ["lock_v2", "xattr"]'
 : >"$(lab log 1)"
 assert_refused "unknown incompat features.*need a later shoal" mount_old 3
 makes_progress 1 2

@@ -192,7 +192,7 @@ static int tune_online(const struct invocation *invocation, json_t *arguments)
 
 int retune(const struct invocation *invocation, json_t *arguments, const uint8_t *uuid)
 {
-    struct private_mount mount = {.tuning.uuid = uuid};
+    struct private_mount mount = {.tuning = {.uuid = uuid, .offline = true}};
     bool online = operand_is_directory(invocation);
 
     if (online && !uuid)

@@ -1,6 +1,7 @@
 /* The handlers of FUSE's requests. dispatch.c says which opcode goes to which. */
 #pragma once
 
+#include "daemon/fuse/handlers/calls.h"
 #include "daemon/fuse/handlers/races.h"
 #include "daemon/fuse/locks/sqlite.h"
 #include "daemon/fuse/request/steps.h"
@@ -14,6 +15,7 @@ struct handlers {
 
     front_asked *asked;
     void *asked_context;
+    struct kept_answers answers;
 };
 
 static inline struct handlers *handlers_of(const struct request *request)
@@ -36,6 +38,11 @@ request_step on_copy_file_range, on_read, on_write, on_fallocate, on_lseek;
 
 /* ioctl.c, listing.c and xattrs.c */
 request_step on_ioctl, on_readdir, on_getxattr, on_listxattr, on_setxattr, on_removexattr;
+void request_reply_xattr(struct request *request, char *value, size_t size);
+
+/* calls.c */
+request_step on_control_call;
+void request_start_call(struct request *request, const char *command); /* front_answer follows */
 
 /* locks.c */
 message_handler on_lock, on_interrupt, on_flush, on_release;

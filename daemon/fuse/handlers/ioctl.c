@@ -57,6 +57,8 @@ void on_ioctl(struct request *request)
         on_set_fileattr(request);
     else if (command == FITRIM)
         on_fitrim(request);
+    else if (command == CONTROL_CALL_IOCTL)
+        on_control_call(request);
     else if (command == CONTROL_SYNC_IOCTL)
         request_sync_all(request, ioctl_send_payload);
     else if (request_is_batch(request))

@@ -6,6 +6,7 @@
 #include "control/protocol.h"
 #include "daemon/fuse/handlers/handlers.h"
 #include "daemon/fuse/request/permissions.h"
+#include "fs/maintenance.h"
 
 static bool is_acl(const char *name)
 {
@@ -16,6 +17,17 @@ static bool is_supported(const char *name)
 {
     return has_prefix(name, "user.") || has_prefix(name, "trusted.") || is_acl(name) ||
            has_prefix(name, "security.");
+}
+
+/* After ENOSYS the kernel sends no such request again, and enforces no ACL, until it unmounts. */
+static bool refuse_for_good(struct request *request)
+{
+    const struct fs *fs = request->kcache->env.fs;
+
+    if (!fs || !(get64(fs_super(fs)->incompat) & FEATURE_NO_XATTR))
+        return false;
+    request_fail(request, -ENOSYS);
+    return true;
 }
 
 static void submit_if_supported(struct request *request, request_run *run, request_step *next)
@@ -68,20 +80,11 @@ static int run_getxattr(struct request *request, struct txn *txn)
     return result;
 }
 
-void front_answer(struct request *request, char *text)
+void request_reply_xattr(struct request *request, char *value, size_t size)
 {
-    request->xattr.value = text;
-    request->xattr.size = strlen(text);
+    request->xattr.value = value;
+    request->xattr.size = size;
     send_value(request);
-}
-
-/* To a command, root without its capabilities is no more than any other user. */
-static void start_command(struct request *request, const char *command)
-{
-    const struct handlers *handlers = handlers_of(request);
-
-    handlers->asked(handlers->asked_context, request, command,
-                    caller_is_administrator(request) ? 0 : (uid_t)-1);
 }
 
 void on_getxattr(struct request *request)
@@ -89,9 +92,11 @@ void on_getxattr(struct request *request)
     const struct fuse_getxattr_in *arguments = request_arguments(request);
     const char *name = (const char *)(arguments + 1);
 
+    if (refuse_for_good(request))
+        return;
     request->xattr.name = name;
     if (has_prefix(name, CONTROL_XATTR_PREFIX))
-        start_command(request, name + strlen(CONTROL_XATTR_PREFIX));
+        request_start_call(request, name + strlen(CONTROL_XATTR_PREFIX));
     else
         submit_if_supported(request, run_getxattr, send_value);
 }
@@ -113,7 +118,8 @@ static int run_listxattr(struct request *request, struct txn *txn)
 
 void on_listxattr(struct request *request)
 {
-    request_submit(request, run_listxattr, send_value);
+    if (!refuse_for_good(request))
+        request_submit(request, run_listxattr, send_value);
 }
 
 /* ---- Changing */
@@ -137,6 +143,8 @@ void on_setxattr(struct request *request)
 {
     const struct fuse_setxattr_in *arguments = request_arguments(request);
 
+    if (refuse_for_good(request))
+        return;
     request->xattr.name = (const char *)(arguments + 1);
     request->xattr.size = arguments->size;
     request->xattr.flags =
@@ -162,6 +170,8 @@ void on_removexattr(struct request *request)
 {
     const char *name = request_arguments(request);
 
+    if (refuse_for_good(request))
+        return;
     request->xattr.name = name;
     if (is_acl(name))
         request_try(request, run_removexattr, request_succeed, removal_failed);

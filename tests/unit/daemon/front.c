@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "control/fuse_flags.h"
+#include "control/ioctl.h"
 #include "daemon/kcache/open_table.h"
 #include "tests/support/sim_call.h"
 #include "tests/support/unit.h"
@@ -36,7 +37,7 @@ static void step(void)
 }
 
 /* Passes over notifications, and replies to other requests. */
-static void await_reply(uint64_t unique, void *reply, size_t size)
+static int await_result(uint64_t unique, void *reply, size_t size)
 {
     struct fuse_out_header header = {0};
     struct iovec parts[] = {{&header, sizeof(header)}, {reply, size}};
@@ -45,7 +46,25 @@ static void await_reply(uint64_t unique, void *reply, size_t size)
         CHECK(steps < 30000);
         step();
     }
-    CHECK_EQUAL(header.error, 0);
+    return header.error;
+}
+
+static void await_reply(uint64_t unique, void *reply, size_t size)
+{
+    CHECK_EQUAL(await_result(unique, reply, size), 0);
+}
+
+enum {
+    LONG_ANSWER = 40000
+};
+
+static void answer_at_length(void *context, struct request *request, const char *command, uid_t uid)
+{
+    static char text[LONG_ANSWER + 1];
+
+    for (size_t i = 0; i < LONG_ANSWER; i++)
+        text[i] = command[i % strlen(command)];
+    front_answer(request, text);
 }
 
 static void start_front(void)
@@ -53,7 +72,7 @@ static void start_front(void)
     struct fuse_init_in init = {.major = 7, .minor = 37, .flags = REQUIRED_FUSE_FLAGS};
     int ends[2];
 
-    CHECK(!loop_init(&loop) && !front_create(&loop, NULL, NULL, &front));
+    CHECK(!loop_init(&loop) && !front_create(&loop, answer_at_length, NULL, &front));
     CHECK(!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends));
     CHECK(dup2(ends[0], front_fd(front)) >= 0 && !close(ends[0]));
     kernel = ends[1];
@@ -147,5 +166,48 @@ static void a_page_does_not_come_back_ahead_of_a_direct_write(void)
     sim_cluster_finish(cluster);
 }
 
-UNIT_MAIN(TEST(ids_and_handles_owe_nothing_to_the_process),
+static int make_call(uint64_t handle, struct control_call *call)
+{
+    struct {
+        struct fuse_ioctl_in header;
+        struct control_call call;
+    } in = {{.fh = handle,
+             .cmd = CONTROL_CALL_IOCTL,
+             .in_size = sizeof(*call),
+             .out_size = sizeof(*call)},
+            *call};
+    struct {
+        struct fuse_ioctl_out header;
+        struct control_call call;
+    } out;
+
+    TRY(await_result(send_request(FUSE_IOCTL, FUSE_ROOT_ID, &in, sizeof(in), ""), &out,
+                     sizeof(out)));
+    *call = out.call;
+    return 0;
+}
+
+static void a_long_answer_comes_in_pieces_to_its_caller_alone(void)
+{
+    struct control_call call = {.command = "abcdefg"};
+
+    mount_volume();
+    start_front();
+    for (; call.offset < LONG_ANSWER; call.offset += CONTROL_PIECE_BYTES) {
+        CHECK_EQUAL(make_call(1, &call), 0);
+        CHECK_EQUAL(call.length, LONG_ANSWER);
+        CHECK_EQUAL(call.piece[0], 'a' + call.offset % 7);
+    }
+    CHECK_EQUAL(make_call(1, &call), -EINVAL);
+    call.offset = 1;
+    for (uint64_t other = 2; other < 100; other++)
+        CHECK_EQUAL(make_call(other, &call), -EAGAIN);
+    memset(call.command, 'x', sizeof(call.command));
+    CHECK_EQUAL(make_call(1, &call), -EINVAL);
+    stop_front();
+    sim_cluster_finish(cluster);
+}
+
+UNIT_MAIN(TEST(a_long_answer_comes_in_pieces_to_its_caller_alone),
+          TEST(ids_and_handles_owe_nothing_to_the_process),
           TEST(a_page_does_not_come_back_ahead_of_a_direct_write))

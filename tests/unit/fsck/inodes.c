@@ -35,6 +35,23 @@ static void impossible_flags_go_and_the_file_stays(void)
     CHECK_EQUAL(find_and_repair("unknown flags"), 0);
 }
 
+static void attributes_go_from_a_volume_without_any(void)
+{
+    begin();
+    struct sample leaf = spot_of("/attrs", KEY_XATTR, 0).leaf;
+    for (unsigned copy = 0; super_block(copy) < volume.geometry.blocks; copy++) {
+        struct sample sample = sample_take(&volume, super_id(copy));
+        struct disk_super *super = (void *)sample.bytes;
+        super->incompat = to_le64(get64(super->incompat) | FEATURE_NO_XATTR);
+        sample_return(&volume, &sample);
+    }
+    struct geometry geometry = volume.geometry;
+    geometry.features |= FEATURE_NO_XATTR;
+    CHECK(record_verify_content(&geometry, leaf.bytes));
+    CHECK_EQUAL(find_and_repair("without the feature xattr"), 1); /* it is no longer intact */
+    CHECK(ino_of("/attrs"));
+}
+
 static void a_rebuilt_directory_keeps_its_flags_and_project(void)
 {
     begin();
@@ -280,21 +297,19 @@ static void a_full_volume_can_be_repaired(void)
     CHECK(find_and_repair("another use") <= 2);
 }
 
-UNIT_MAIN(TEST(a_wiped_small_file_is_lost_alone),
-          TEST(a_flipped_bit_keeps_the_file_but_not_its_privilege),
-          TEST(a_misdirected_inode_is_not_believed),
-          TEST(a_wiped_inode_is_made_again_from_its_leaves),
-          TEST(a_wiped_directory_leaves_its_children_in_lost_and_found),
-          TEST(a_wiped_root_is_replaced), TEST(impossible_flags_go_and_the_file_stays),
-          TEST(a_rebuilt_directory_keeps_its_flags_and_project), TEST(a_wiped_branch_loses_no_leaf),
-          TEST(a_wiped_leaf_of_entries_loses_only_names),
-          TEST(a_wiped_leaf_of_extents_leaves_a_hole), TEST(crossed_children_are_put_in_order),
-          TEST(a_branch_that_holds_itself_ends), TEST(a_wrong_block_count),
-          TEST(shared_blocks_are_copied_whichever_file_is_right),
-          TEST(an_extent_over_metadata_shows_none_of_it),
-          TEST(an_extent_over_a_tree_node_spares_the_tree), TEST(an_overgrown_extent_is_cut_back),
-          TEST(extents_that_map_one_block_twice), TEST(data_past_the_size_is_kept),
-          TEST(a_file_being_trimmed_may_have_data_past_its_size),
-          TEST(inline_data_beside_a_first_block), TEST(items_of_another_type_of_file),
-          TEST(symlinks), TEST(a_torn_attribute_goes_and_the_file_stays),
-          TEST(a_full_volume_can_be_repaired))
+UNIT_MAIN(
+    TEST(a_wiped_small_file_is_lost_alone),
+    TEST(a_flipped_bit_keeps_the_file_but_not_its_privilege),
+    TEST(a_misdirected_inode_is_not_believed), TEST(a_wiped_inode_is_made_again_from_its_leaves),
+    TEST(a_wiped_directory_leaves_its_children_in_lost_and_found), TEST(a_wiped_root_is_replaced),
+    TEST(impossible_flags_go_and_the_file_stays), TEST(attributes_go_from_a_volume_without_any),
+    TEST(a_rebuilt_directory_keeps_its_flags_and_project), TEST(a_wiped_branch_loses_no_leaf),
+    TEST(a_wiped_leaf_of_entries_loses_only_names), TEST(a_wiped_leaf_of_extents_leaves_a_hole),
+    TEST(crossed_children_are_put_in_order), TEST(a_branch_that_holds_itself_ends),
+    TEST(a_wrong_block_count), TEST(shared_blocks_are_copied_whichever_file_is_right),
+    TEST(an_extent_over_metadata_shows_none_of_it),
+    TEST(an_extent_over_a_tree_node_spares_the_tree), TEST(an_overgrown_extent_is_cut_back),
+    TEST(extents_that_map_one_block_twice), TEST(data_past_the_size_is_kept),
+    TEST(a_file_being_trimmed_may_have_data_past_its_size), TEST(inline_data_beside_a_first_block),
+    TEST(items_of_another_type_of_file), TEST(symlinks),
+    TEST(a_torn_attribute_goes_and_the_file_stays), TEST(a_full_volume_can_be_repaired))

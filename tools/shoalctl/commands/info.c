@@ -148,20 +148,22 @@ static struct date_text date_text(time_t seconds)
     return date;
 }
 
-static void print_features(json_t *features)
+static void print_features(const json_t *names, json_t *features)
 {
     const char *kind;
     json_t *bits;
-    size_t count = 0;
+    size_t count = json_array_size(names);
 
     printf("features ");
+    for (size_t i = 0; i < json_array_size(names); i++)
+        printf(" %s", json_string_value(json_array_get(names, i)));
     json_object_foreach (features, kind, bits) {
-        for (size_t i = 0; i < json_array_size(bits); i++, count++) {
+        for (size_t i = 0; i < json_array_size(bits); i++) {
             unsigned bit = json_integer_value(json_array_get(bits, i));
             if (!strcmp(kind, "incompat") && feature_name(bit))
-                printf(" %s", feature_name(bit));
-            else
-                printf(" %s:%u (unknown to this version)", kind, bit);
+                continue;
+            printf(" %s:%u (unknown to this version)", kind, bit);
+            count++;
         }
     }
     puts(count ? "" : " none");
@@ -193,7 +195,7 @@ static void print_info(json_t *info)
     printf("label     %s\n", *text_at(info, "label") ? text_at(info, "label") : "(none)");
     printf("format    %s volume, version %" PRIu64 ", made %s\n", text_at(info, "mode"),
            number_at(info, "version"), date_text((time_t)number_at(info, "created")).text);
-    print_features(json_object_get(info, "features"));
+    print_features(json_object_get(info, "feature_names"), json_object_get(info, "features"));
     printf("size      %s\n", size_text(number_at(info, "bytes")).text);
     printf("space     %s used of %s, %s free\n", size_text(number_at(space, "used_bytes")).text,
            size_text(number_at(space, "bytes")).text,
