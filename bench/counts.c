@@ -23,6 +23,7 @@ static const struct {
     [COUNT_LOCK_REVOCATIONS] = {"lock_revocations", {"locks", "revocations"}},
     [COUNT_LOCK_MESSAGES] = {"lock_messages", {"locks", "messages_sent"}},
     [COUNT_LOCK_HEARTBEATS] = {"lock_heartbeats", {"locks", "heartbeats_sent"}},
+    [COUNT_FUSE_REQUESTS] = {"fuse_requests", {"operations", "total"}},
     [COUNT_CACHE_HITS] = {"cache_hits", {"cache", "hits"}},
     [COUNT_DAEMON_MICROSECONDS] = {"daemon_microseconds", {"process", "cpu_microseconds"}},
     [COUNT_DAEMON_PEAK_BYTES] = {"daemon_peak_bytes", {"process", "peak_bytes"}},

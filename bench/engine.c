@@ -266,7 +266,7 @@ static int compare_variants(struct bench_run *run, unsigned nodes, json_t *resul
     const struct options *options = run->testbed->options;
     json_t *series[MAX_CHOICES] = {0};
     for (unsigned i = 0; i < options->variant_count; i++)
-        series[i] = results_add_series(results, run->workload->name, nodes, options->variants[i]);
+        series[i] = results_add_series(results, run->workload, nodes, options->variants[i]);
 
     for (run->repeat = 1; run->repeat <= options->repeats; run->repeat++) {
         for (unsigned i = 0; i < options->variant_count; i++) {

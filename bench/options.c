@@ -12,7 +12,7 @@
 
 static const char usage[] =
     "Usage: shoal-bench [OPTION...]\n"
-    "Times GNU tar, ls and rm on several nodes at once, and counts what they cost.\n"
+    "Times stock tools and bulk commands on several nodes at once, and counts what they cost.\n"
     "With neither --lab nor --dir it starts a lab of its own. It needs root on the nodes.\n"
     "\n"
     "Where:\n"
@@ -31,7 +31,7 @@ static const char usage[] =
     "What:\n"
     "  --tree TREE         standard, kernel, ports or any tarball (default: the workload's)\n"
     "  --generate FILES    a source-like tree instead, made from --seed NUMBER (default 1)\n"
-    "  --workload NAME,... from the list below (default: the first)\n"
+    "  --workload NAME,... from the list below (default: cycle, and on shoal also bulk)\n"
     "  --nodes N,...       how many nodes take part (default: all, or 4 in its own lab)\n"
     "  -o OPTIONS          mount options\n"
     "  --variant OPTIONS   also measure with these further mount options; may be repeated\n"
@@ -306,7 +306,7 @@ int options_parse(struct options *options, int argc, char **argv)
         return fail(-EINVAL, "%s", conflict);
 
     if (!options->workload_count)
-        options->workloads[options->workload_count++] = &workloads[0];
+        TRY(add_each(options, options->commands.mount ? "cycle" : "cycle,bulk", add_workload));
     options->format |= !options->lab && !options->directory;
     options->trace |= options->report && !options->commands.mount;
     TRY(check_workloads(options));

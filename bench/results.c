@@ -29,11 +29,12 @@ json_t *results_new(const struct options *options, const struct bench_tree *tree
                      "series");
 }
 
-json_t *results_add_series(json_t *results, const char *workload, unsigned nodes,
+json_t *results_add_series(json_t *results, const struct workload *workload, unsigned nodes,
                            const char *variant)
 {
-    json_t *series = json_pack("{s:s, s:i, s:o, s:[]}", "workload", workload, "nodes", nodes,
-                               "variant", json_text(*variant ? variant : "default"), "phases");
+    json_t *series = json_pack("{s:s, s:s, s:i, s:o, s:[]}", "workload", workload->name, "tools",
+                               workload->is_bulk ? "bulk" : "stock", "nodes", nodes, "variant",
+                               json_text(*variant ? variant : "default"), "phases");
     json_array_append_new(json_object_get(results, "series"), series);
     return series;
 }

@@ -3,12 +3,13 @@
 #pragma once
 
 #include "bench/tree.h"
+#include "bench/workloads.h"
 #include "control/values.h"
 
 json_t *results_new(const struct options *options, const struct bench_tree *tree);
 
 /* A series is a workload on some number of nodes with one set of mount options. */
-json_t *results_add_series(json_t *results, const char *workload, unsigned nodes,
+json_t *results_add_series(json_t *results, const struct workload *workload, unsigned nodes,
                            const char *variant);
 
 /* Finds the phase, or adds it. One that is not part of a round has round 0. */

@@ -17,6 +17,7 @@ const struct column columns[] = {
     {"seeks", "seeks", 1, 0, false},
     {"lock requests", "lock_requests", 1, 0, false},
     {"messages", "lock_messages", 1, 0, false},
+    {"FUSE requests", "fuse_requests", 1, 0, false},
     {"GiB sought", "seek_bytes", GIB, 1, false},
     {"modelled disk s", "model_seconds", 1, 2, false},
     {"daemon CPU s", "daemon_microseconds", 1e6, 2, false},
@@ -101,7 +102,9 @@ char *describe_results(const json_t *results)
 char *describe_series(const json_t *series)
 {
     uint64_t nodes = number_at(series, "nodes");
-    return xformat("%s on %" PRIu64 " node%s", text_at(series, "workload"), nodes, plural(nodes));
+    bool is_bulk = !strcmp(text_at(series, "tools"), "bulk");
+    return xformat("%s on %" PRIu64 " node%s, with %s", text_at(series, "workload"), nodes,
+                   plural(nodes), is_bulk ? "shoalctl's bulk commands" : "stock tools");
 }
 
 static int column_width(const struct column *column, const json_t *phases)

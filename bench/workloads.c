@@ -14,6 +14,36 @@ static const struct phase cycle[] = {
     {0},
 };
 
+/* The same six jobs, done both ways. Verifying also brings the access times up to date. */
+static const struct phase stock_jobs[] = {
+    {"tar x", .script = "extract" OWN},
+    {"verify", "verify" NEIGHBOUR, .untimed = true},
+    {"ls -lR", .script = "list" OWN},
+    {"du -s", .script = "du -s" OWN},
+    {"tar c", .script = "read_back" OWN},
+    {"cp -a", .script = "cp -a" OWN OWN "-copy"},
+    {"verify", "verify" NEIGHBOUR "-copy", .untimed = true},
+    {"tidy", "remove" OWN "-copy", .untimed = true},
+    {"rm -rf", .script = "remove" OWN},
+    {0},
+};
+
+static const struct phase bulk_jobs[] = {
+    {"unpack", .script = "mkdir" OWN "; shoalctl unpack \"$TARBALL\"" OWN},
+    {"verify", "verify" NEIGHBOUR, .untimed = true},
+    {"list", .script = "shoalctl list" OWN " >/dev/null"},
+    {"du", .script = "shoalctl du" OWN},
+    {"pack", .script =
+                 "start=$(microseconds); shoalctl pack" OWN " >/dev/zero\n"
+                 "report bytes_per_second $((TREE_BYTES * 1000000 / ($(microseconds) - start)))"},
+    {"(raw read)", .script = "read_raw" OWN},
+    {"copy", .script = "shoalctl copy" OWN OWN "-copy"},
+    {"verify", "verify" NEIGHBOUR "-copy", .untimed = true},
+    {"tidy", "shoalctl remove" OWN "-copy", .untimed = true},
+    {"remove", .script = "shoalctl remove" OWN "; test ! -e" OWN},
+    {0},
+};
+
 /* Verifying between the timed phases would warm them, so it has a tree of its own. */
 static const struct phase relay[] = {
     {"tar", "extract" SHARED("1"), .only_node = 1, .stays_mounted = true},
@@ -198,6 +228,10 @@ static const struct phase usage[] = {
 const struct workload workloads[] = {
     {"cycle", "tar x, cold ls -lR and rm -rf of a tree per node", "standard", .rounds = 2,
      .each_round = cycle},
+    {"bulk", "shoalctl unpack, list, du, pack, copy and remove of a tree per node", "standard",
+     .rounds = 1, .is_bulk = true, .each_round = bulk_jobs},
+    {"stock", "the same six jobs, by tar, ls, du, cp and rm", "standard", .rounds = 1,
+     .each_round = stock_jobs},
     {"relay", "one node extracts, the next lists, a third removes; no remount", "standard",
      .rounds = 1, .each_round = relay},
     {"full", "the cycle, with as many trees as the volume holds", "standard", .rounds = 2,

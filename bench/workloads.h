@@ -30,6 +30,7 @@ struct workload {
     const char *name, *summary;
     const char *tree; /* the default; NULL if the workload extracts none */
     unsigned rounds, scale;
+    bool is_bulk; /* it times shoalctl's bulk commands, and not stock tools */
     uint64_t
         volume_bytes; /* nonzero if the workload fills the volume, which is then made this small */
 

@@ -10,10 +10,10 @@ shoal-bench - time real programs on several nodes at once
 
 # DESCRIPTION
 
-Runs workloads such as tar, ls and rm in a *shoal-lab*(8), on real hosts, or on
-another filesystem, and reports what each phase cost in time, disk commands and
-lock traffic. It needs root on the nodes. Outside a lab of its own, it formats
-nothing unless *--format* is given.
+Runs workloads such as tar, ls and rm, or the bulk commands of *shoalctl*(8), in a
+*shoal-lab*(8), on real hosts, or on another filesystem. It reports what each
+phase cost in time, disk commands and lock traffic. It needs root on the nodes.
+Outside a lab of its own, it formats nothing unless *--format* is given.
 
 *shoal-bench --help* lists the options, and
 _/usr/share/doc/shoal/docs/measuring.md_ has the method and the JSON.

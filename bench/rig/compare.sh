@@ -2,6 +2,10 @@
 # The same work on each filesystem, in the same guests, counted from outside them.
 # guest/step does the work; docs/measuring.md has the method.
 
+# What does each phase's work, with stock tools and with bulk commands.
+declare -rA STOCK_TOOL=([tar]='tar x' [ls]='ls -lR' [du]='du -s' [pack]='tar c' [cp]='cp -a' [rm]='rm -rf')
+declare -rA BULK_COMMAND=([tar]=unpack [ls]=list [du]=du [pack]=pack [cp]=copy [rm]=remove)
+
 # on_first COUNT STEP: on that many guests at once.
 on_first() {
     local guest job jobs=()
@@ -23,37 +27,45 @@ counters() {
     inside cat /proc/net/dev | awk '$1 ~ /^cluster[0-9]/ { sum += $3 } END { print sum }'
 }
 
+# A line of the runs has the filesystem, the nodes, the phase, what did its work, and the figures.
 measure() {
-    local before after
+    local before after program="stock ${STOCK_TOOL[$1]}"
+    [[ $tools == stock ]] || program="shoalctl ${BULK_COMMAND[$1]}"
     on_first "$nodes" forget
     on_first "$nodes" mount
     before=$(counters | xargs)
-    on_first "$nodes" "$1"
+    on_first "$nodes" "${tools}_$1"
     on_first "$nodes" umount
     after=$(counters | xargs)
-    awk -v title="$filesystem $nodes $1" '{
+    awk -v title="$filesystem,$nodes,$1,$program" '{
         for (i = 1; i <= 6; i++) grown[i] = $(i + 6) - $i
-        printf "%s %.1f %d %d %.1f %d %.1f %d\n", title, grown[1], grown[2] + grown[4], grown[2],
+        printf "%s,%.2f,%d,%d,%.1f,%d,%.1f,%d\n", title, grown[1], grown[2] + grown[4], grown[2],
             grown[3] / 2^20, grown[4], grown[5] / 2^20, grown[6]
     }' <<<"$before $after" | tee -a "$state/runs" >&2
 }
 
 print_medians() {
-    echo "| filesystem | nodes | phase | emulated seconds | commands | reads | MiB | writes | MiB | packets |"
-    echo "|---|--:|---|--:|--:|--:|--:|--:|--:|--:|"
+    printf 'Linux %s\n\n' "$(cmd_run 1 uname -r </dev/null)"
+    echo "| filesystem | nodes | program | emulated seconds | commands | reads | MiB | writes | MiB | packets | times as fast as GFS2 |"
+    echo "|---|--:|---|--:|--:|--:|--:|--:|--:|--:|--:|"
     jq -Rrn '
-        def median: sort | (.[length / 2 | floor] + .[(length - 1) / 2 | floor]) * 5 | round / 10;
-        reduce (inputs | split(" ")) as $run ({};
-            .[$run[:3] | join(" | ")] += [$run[3:] | map(tonumber)])
-        | to_entries[] | "| \(.key) | \(.value | transpose | map(median) | join(" | ")) |"
+        def tidy: . * 100 | round / 100;
+        def median: sort | (.[length / 2 | floor] + .[(length - 1) / 2 | floor]) / 2;
+        reduce (inputs | split(",")) as $run ({};
+            .[$run[:4] | join(",")] += [$run[4:] | map(tonumber)])
+        | to_entries | map((.key | split(",")) + (.value | transpose | map(median | tidy)))
+        | . as $rows | .[] | . as $row
+        | [$rows[] | select(.[:3] == ["gfs2"] + $row[1:3]) | .[4] / $row[4] | tidy] as $ratio
+        | "| \(.[:2] + .[3:] + [$ratio[0] // "-"] | join(" | ")) |"
     ' "$state/runs"
 }
 
-measure_filesystem() {
-    local phase
+measure_contestant() {
+    local phase filesystem=${1%-bulk} tools=stock
+    [[ $1 != *-bulk ]] || tools=bulk
     on_first "$nodes" start
     on_first 1 mkfs
-    for phase in tar ls rm; do
+    for phase in "${phases[@]}"; do
         measure "$phase"
         [[ $phase != "$last_phase" ]] || break
     done
@@ -62,25 +74,28 @@ measure_filesystem() {
 }
 
 cmd_compare() {
-    local counts=(1 2) tree=() filesystems=() repeats=3 last_phase=rm filesystem nodes most
+    local counts=(1 2) tree=() contestants=() phases=(tar ls rm) repeats=3 last_phase=rm
+    local kernel=stable contestant filesystem nodes most
     while (($#)); do
         case $1:${2+given} in
         --nodes:given) IFS=, read -ra counts <<<"$2" && shift ;;
+        --kernel:given) kernel=$2 && shift ;;
+        --all:*) phases=(tar ls du pack cp rm) ;;
         --repeat:given) repeats=$2 && shift ;;
         --until:given) last_phase=$2 && shift ;;
         --tree:given | --generate:given) tree=("$1" "$2") && shift ;;
-        shoal:* | ocfs2:* | gfs2:*) filesystems+=("$1") ;;
+        shoal:* | shoal-bulk:* | ocfs2:* | gfs2:*) contestants+=("$1") ;;
         *) die "compare does not take '$1' so: see --help" ;;
         esac
         shift
     done
-    ((${#filesystems[@]})) || filesystems=(shoal ocfs2 gfs2)
+    ((${#contestants[@]})) || contestants=(shoal shoal-bulk ocfs2 gfs2)
     [[ "${counts[*]} " =~ ^([1-9] )+$ ]] || die "--nodes takes numbers, as in 1,2"
     [[ $repeats =~ ^[1-9][0-9]?$ ]] || die "--repeat takes a number from 1 to 99"
     [[ $last_phase =~ ^(tar|ls|rm)$ ]] || die "--until takes tar, ls or rm"
     most=$(printf '%s\n' "${counts[@]}" | sort -n | tail -n 1)
 
-    cmd_up "$most"
+    cmd_up "$most" "$kernel"
     trap cmd_down EXIT
     "$build/bin/shoal-bench" -q "${tree[@]}" --save-tree "$state/share/tree.tar"
     filesystem=shoal nodes=$most
@@ -88,8 +103,8 @@ cmd_compare() {
 
     for nodes in "${counts[@]}"; do
         for _ in $(seq "$repeats"); do
-            for filesystem in "${filesystems[@]}"; do
-                measure_filesystem
+            for contestant in "${contestants[@]}"; do
+                measure_contestant "$contestant"
             done
         done
     done

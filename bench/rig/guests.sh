@@ -124,7 +124,9 @@ cmd_up() {
     if [[ ! ${1-} =~ ^[1-9]$ ]] || (($1 > MOST_GUESTS)); then
         die "give 1 to $MOST_GUESTS guests"
     fi
+    [[ ${KERNEL_SUITE[${2:-stable}]-} ]] || die "a kernel is stable or new, not '$2'"
     find_image
+    [[ ${2-} != new ]] || find_new_image
     make_state
     ln -s "$image" "$state/image"
     extract_kernel "$image/kernel" >"$state/kernel"

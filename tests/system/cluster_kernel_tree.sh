@@ -5,6 +5,6 @@
 source "$(dirname "$0")/../lib.sh"
 
 lab_up 1
-shoal-bench --lab "$SHOAL_LAB" --tree kernel --repeat 1 --json >result.json
+shoal-bench --lab "$SHOAL_LAB" --workload cycle --tree kernel --repeat 1 --json >result.json
 assert jq -e '.tree.files > 70000 and (.series[0].phases | length) == 6' result.json
 assert jq -e '.series[0].phases[3].bytes_written.min >= .tree.bytes' result.json
