@@ -97,10 +97,10 @@ enum {
     SUPER_LOCAL = 1
 }; /* flag: mounted by one node at a time, without corosync */
 
-/* The end of the first sector looks like an empty DOS partition table. That makes programs which do
- * not know shoal ask before they overwrite the disk, and gives them nothing to mount or assemble.
- * shoal 0.1.0 leaves it zero, or as it is. */
-struct disk_guard {
+/* A protective MBR: the first sector ends like an empty DOS partition table. That makes programs
+ * which do not know shoal ask before they overwrite the disk, and gives them nothing to mount or
+ * assemble. shoal 0.1.0 leaves it zero, or as it is. */
+struct disk_mbr {
     char notice[32];
     le32 disk_id;
     uint8_t partitions[66];
@@ -125,7 +125,7 @@ struct disk_super {
     le32 expected_file_size; /* for directory placement */
     le32 expected_files;     /* per directory */
     uint8_t reserved[200];
-    struct disk_guard guard;
+    struct disk_mbr mbr;
 
     /* First block of each slot's area. The checksum takes those past `slot_count` as zero, so the
      * next slot's start can be written ahead, and then any change is a write of the first sector

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-static const struct disk_guard guard = {.notice = "shoal volume: do not partition",
-                                        .signature = {0x55, 0xaa}};
+static const struct disk_mbr mbr = {.notice = "shoal volume: do not partition",
+                                    .signature = {0x55, 0xaa}};
 
 struct geometry super_geometry(const struct disk_super *super)
 {
@@ -22,18 +22,18 @@ void super_make_copy(const struct disk_super *super, unsigned copy, void *block)
     struct disk_super *made = memset(block, 0, BLOCK_BYTES);
 
     *made = *super;
-    made->guard = guard;
-    made->guard.disk_id = to_le32((uint32_t)geometry.volume | 1);
+    made->mbr = mbr;
+    made->mbr.disk_id = to_le32((uint32_t)geometry.volume | 1);
     made->header.address = to_le64(super_id(copy).address);
     record_seal(&geometry, made, 0);
 }
 
-bool super_has_guard(const struct disk_super *super)
+bool super_has_mbr(const struct disk_super *super)
 {
-    struct disk_guard found = super->guard;
+    struct disk_mbr found = super->mbr;
 
-    found.disk_id = guard.disk_id;
-    return !memcmp(&found, &guard, sizeof(guard));
+    found.disk_id = mbr.disk_id;
+    return !memcmp(&found, &mbr, sizeof(mbr));
 }
 
 static bool is_sealed(const struct geometry *geometry, const struct disk_super *super)

@@ -50,6 +50,9 @@ the start of a device. It refuses a volume that any host has mounted.
 	*lock\_v2* requires every mount to speak lock protocol 2. *shoalctl tune* can
 	turn it on or off later.
 
+	*inode\_flags* allows the flags and project ids of *chattr*(1). *shoalctl tune*
+	can turn it on later, but not off.
+
 *-f*
 	Overwrite a filesystem or a partition table.
 

@@ -26,7 +26,7 @@ int mkfs_inspect(struct offline *offline, bool force, struct survey *survey)
     TRY(offline_check_unused(offline, survey));
     if (force)
         return 0;
-    TRY(check_no_volume(offline, 0)); /* whose guard would pass for a partition table */
+    TRY(check_no_volume(offline, 0)); /* whose MBR would pass for a partition table */
     TRY(signatures_find(offline, &found));
     if (!found)
         return check_no_volume(offline, 1); /* fsck could bring that volume back */

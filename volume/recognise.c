@@ -107,7 +107,7 @@ static int find_with(struct offline *offline, struct disk_super *block, struct d
         *super = *block;
         return super_explain(device, block);
     }
-    if (err == -EMEDIUMTYPE && !super_has_guard(block))
+    if (err == -EMEDIUMTYPE && !super_has_mbr(block))
         TRY(check_not_foreign(offline));
     TRY(find_copy(offline, block, super));
     if (get64(super->blocks))

@@ -61,6 +61,16 @@ for flag in i a; do
     outcomes $flag "$one" "$two" | diff expected -
 done
 
+step "the bulk commands meet them too"
+mkdir -p "$one"/bulk/kept source/kept
+echo old | tee "$one/bulk/kept/file" >"$one/bulk/plain"
+echo new >source/kept/file
+tar --create --file new.tar --directory source kept/file
+chattr +i "$one/bulk/kept/file"
+assert_refused "not permitted" shoalctl unpack new.tar "$two/bulk"
+assert_refused "not permitted" shoalctl remove "$two/bulk"
+assert_equal "$(<"$one/bulk/kept/file")" old
+
 step "they bind descriptors that were already open, and lose nothing that was written"
 exec 3<>"$two/file" 4>>"$two/file"
 echo before >&3

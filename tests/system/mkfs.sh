@@ -82,12 +82,12 @@ untouched other 'ext4' mkfs.shoal -n other
 mkfs.shoal -n -f other
 assert_equal "$(signatures other)" ext4
 make_image other 256M -f
-assert_equal "$(signatures other)" dos # only the guard
+assert_equal "$(signatures other)" dos # only the protective MBR
 truncate --size 300M parted
 sfdisk --quiet parted <<<'label: gpt'
 untouched parted 'partition table \(gpt\)' mkfs.shoal parted
 make_image parted 256M -f
-assert_equal "$(signatures parted)" dos # only the guard
+assert_equal "$(signatures parted)" dos # only the protective MBR
 
 step "only the given part of a device is formatted"
 truncate --size 300M part

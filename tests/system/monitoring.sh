@@ -58,14 +58,23 @@ unmount m
 printf damage | dd of=volume bs=1 seek=$(((inode >> 10) * 4096 + (inode & 1023) * 512 + 100)) \
     conv=notrunc status=none
 mount_image volume m errors=remount-ro,rejoin=no
+first_daemon=$(daemon_pid)
 checks volume 0 ^OK$
 assert_refused "input/output error" cat m/file
 assert shows m "read_only 1"
 alerts '.*' Damage
 checks m 2 "^CRITICAL: the volume is damaged"
 
+step "damage that a scrub finds"
+make_image other 256M
+forget_image other
+printf damage | dd of=other bs=1 seek=$((32256 * 4096 + 100)) conv=notrunc status=none # a superblock
+mount_image other scrubbed
+assert_status 4 shoalctl scrub scrubbed
+assert shows scrubbed "damage_total 1"
+
 step "a dead daemon, and no mount at all"
-kill -KILL "$(daemon_pid)"
+kill -KILL "$first_daemon"
 eventually 20 shows m "up 0"
 alerts '.*' Down
 refute grep shoal_members metrics
