@@ -4,18 +4,25 @@
 #include "format/superblock.h"
 #include "fsck/check.h"
 
+/* A volume of release 0.1.0 gains its protective MBR one copy at a time. */
+static bool agrees(const struct check *check, const struct disk_super *copy)
+{
+    const struct disk_super *super = check->super;
+    size_t from = offsetof(struct record_header, volume), to = offsetof(struct disk_super, mbr);
+
+    return !memcmp((const char *)copy + from, (const char *)super + from, to - from) &&
+           !memcmp(copy->slot_start, super->slot_start, check->geometry.slot_count * sizeof(le64));
+}
+
 static void check_copy(struct check *check, unsigned copy)
 {
     const struct disk_super *super = check->super, *block = (const void *)check->buffer;
-    size_t skipped = offsetof(struct record_header, volume);
-    size_t used =
-        offsetof(struct disk_super, slot_start) + check->geometry.slot_count * sizeof(le64);
     const char *fault = "wrong magic number or version";
 
     volume_read(check, super_id(copy).address, check->buffer, BLOCK_BYTES);
     if (super_check(block, copy, &fault))
         problem(check, "superblock %u is damaged: %s", copy, fault);
-    else if (!memcmp((char *)block + skipped, (char *)super + skipped, used - skipped))
+    else if (agrees(check, block))
         return;
     else if (get64(block->header.volume) == check->geometry.volume &&
              get64(block->revision) != get64(super->revision))

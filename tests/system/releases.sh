@@ -46,6 +46,14 @@ crashes_and_is_read "$old" "$SHOAL_BUILD/bin"
 crashes_and_is_read "$SHOAL_BUILD/bin" "$old"
 assert_status 0 "$old/fsck.shoal" -n -f image
 
+step "an old volume gains its protective MBR with a change, and the old release keeps it"
+PATH=$old:$PATH make_image plain 256M
+assert_silent wipefs plain
+shoalctl tune --label new plain
+"$old/shoalctl" tune --slots 2 plain
+assert_equal "$(wipefs --noheadings --output TYPE plain)" dos
+assert_status 0 "$old/fsck.shoal" -n -f plain
+
 step "shoalctl sync works on an old daemon, given any folder of its mount"
 PATH=$old:$PATH mount_image image m commit=3600
 mkdir m/folder
