@@ -11,16 +11,15 @@
 #include "control/mounts.h"
 
 enum {
-    MEMFD_BYTES = 2 * BULK_MAX_BYTES,
-
-    /* Batches without data are kept short, so that the two sides soon work side by side. */
-    METADATA_WALK_BYTES = 256 << 10,
+    /* Batches start short, and stay so without data, so that the two sides soon work together. */
+    FIRST_WALK_BYTES = 256 << 10,
     MOST_CHANGES = 1024,
 };
 
 /* Two buffers in a memfd, and the call that is under way on one of them. */
 struct channel {
     char *memory;
+    size_t buffer_bytes;
     bool usable;
 
     unsigned long command;
@@ -31,29 +30,31 @@ struct channel {
 };
 
 /* A memfd is subject to the limit on the size of files, and passing that would raise a signal. */
-static int create_memfd(int directory)
+static int create_memfd(int directory, size_t bytes)
 {
     struct stat st;
     struct rlimit limit;
 
     if (fstat(directory, &st) || !mounts_of(st.st_dev) || getrlimit(RLIMIT_FSIZE, &limit) ||
-        limit.rlim_cur < MEMFD_BYTES)
+        limit.rlim_cur < bytes)
         return -1;
     int fd = memfd_create("shoal-batch", MFD_CLOEXEC);
-    if (fd >= 0 && ftruncate(fd, MEMFD_BYTES)) {
+    if (fd >= 0 && ftruncate(fd, (off_t)bytes)) {
         close(fd);
         return -1;
     }
     return fd;
 }
 
-static void channel_open(struct channel *channel, int directory, unsigned long command)
+static void channel_open(struct channel *channel, int directory, unsigned long command,
+                         size_t buffer_bytes)
 {
-    int fd = create_memfd(directory);
-    void *memory = mmap(NULL, MEMFD_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    int fd = create_memfd(directory, 2 * buffer_bytes);
+    void *memory = mmap(NULL, 2 * buffer_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 
     *channel = (struct channel){
-        .memory = memory == MAP_FAILED ? xalloc_raw(MEMFD_BYTES) : memory,
+        .memory = memory == MAP_FAILED ? xalloc_raw(2 * buffer_bytes) : memory,
+        .buffer_bytes = buffer_bytes,
         .usable = memory != MAP_FAILED,
         .command = command,
         .call = {.directory = directory, .memfd = memory == MAP_FAILED ? -1 : fd},
@@ -102,13 +103,13 @@ static void channel_close(struct channel *channel)
         free(channel->memory);
         return;
     }
-    munmap(channel->memory, MEMFD_BYTES);
+    munmap(channel->memory, 2 * channel->buffer_bytes);
     close(channel->call.memfd);
 }
 
-static size_t other_buffer(size_t offset)
+static size_t other_buffer(const struct channel *channel, size_t offset)
 {
-    return offset < BULK_MAX_BYTES ? BULK_MAX_BYTES : 0;
+    return offset ? 0 : channel->buffer_bytes;
 }
 
 /* ---- Walking */
@@ -128,14 +129,15 @@ static int walk_advance(struct bulk_walk *walk)
     TRY(channel_wait(channel));
 
     const struct bulk_cursors *cursors = (void *)(channel->memory + channel->call.offset);
-    size_t other = other_buffer(channel->call.offset);
+    size_t other = other_buffer(channel, channel->call.offset);
 
     walk->next = channel->call.offset + sizeof(*cursors);
     walk->end = walk->next + channel->call.done_bytes;
     walk->ended = cursors->yielding.ended;
     if (!walk->ended) {
         memcpy(channel->memory + other, cursors, sizeof(*cursors));
-        channel_start(channel, other, channel->call.bytes, true);
+        channel_start(channel, other, MIN(2 * (size_t)channel->call.bytes, channel->buffer_bytes),
+                      true);
     }
     return 0;
 }
@@ -143,12 +145,12 @@ static int walk_advance(struct bulk_walk *walk)
 struct bulk_walk *bulk_walk_open(int directory, unsigned flags)
 {
     struct bulk_walk *walk = xalloc(sizeof(*walk));
-    size_t room = flags & BULK_WITH_DATA ? BULK_MAX_BYTES : METADATA_WALK_BYTES;
+    size_t room = flags & BULK_WITH_DATA ? BULK_MAX_WALK_BYTES : FIRST_WALK_BYTES;
 
-    channel_open(&walk->channel, directory, BULK_WALK_IOCTL);
+    channel_open(&walk->channel, directory, BULK_WALK_IOCTL, room);
     if (walk->channel.usable) {
         walk->channel.call.walk_flags = flags;
-        channel_start(&walk->channel, 0, room, false);
+        channel_start(&walk->channel, 0, FIRST_WALK_BYTES, false);
         if (!walk_advance(walk))
             return walk;
     }
@@ -253,7 +255,7 @@ static void send_queued(struct bulk_queue *queue, bool in_background)
     finish_sent(queue);
     queue->next = queue->start;
     queue->sent_end = queue->end;
-    queue->start = queue->end = other_buffer(queue->start);
+    queue->start = queue->end = other_buffer(&queue->channel, queue->start);
     queue->entries = 0;
     offer(queue, in_background);
 }
@@ -264,7 +266,7 @@ struct bulk_queue *bulk_queue_open(int directory, bulk_fallback *fallback, void 
 
     *queue =
         (struct bulk_queue){.fallback = fallback, .context = context, .window = BULK_MAX_BYTES};
-    channel_open(&queue->channel, directory, BULK_CHANGE_IOCTL);
+    channel_open(&queue->channel, directory, BULK_CHANGE_IOCTL, BULK_MAX_BYTES);
     return queue;
 }
 

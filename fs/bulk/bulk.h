@@ -53,10 +53,12 @@ struct bulk_batch {
     void *context;
     struct fs_ref directory;
 
-    /* Changes, which nothing else may alter meanwhile; or room for cursors and what a walk yields.
-     * Any content is safe. */
+    /* Changes, or room for what a walk yields. Any content is safe here and in the cursors, as long
+     * as nothing else alters it meanwhile. */
     void *buffer;
     size_t bytes;
+
+    struct bulk_cursors *cursors;
     unsigned walk_flags;
 
     /* The result, which holds after an error too. Both start at 0. */
@@ -66,10 +68,10 @@ struct bulk_batch {
     struct fs_write write; /* progress, while `begun` */
 };
 
-/* The least room for a walk, after the cursors. */
+/* The least room for a walk. */
 #define BULK_LEAST_WALK_BYTES (48 * KIB)
 
 /* Each is a whole operation's `run`. An error from fs_bulk_change says why it has declined the
- * change at `done_bytes`. After an error from fs_bulk_walk the buffer is of no use. */
+ * change at `done_bytes`. After an error from fs_bulk_walk the walk cannot go on. */
 int fs_bulk_change(struct txn *txn, struct bulk_batch *batch);
 int fs_bulk_walk(struct txn *txn, struct bulk_batch *batch);

@@ -14,16 +14,17 @@
 #include "base/util.h"
 
 enum {
-    BULK_MAX_BYTES = 1 << 20, /* of a batch's entries together, with a walk's cursors */
-    BULK_MAX_DEPTH = 64,      /* components of a path */
-    BULK_MAX_XATTRS = 64,     /* of an entry, and their bytes: */
+    BULK_MAX_BYTES = 1 << 20,      /* of a batch of changes */
+    BULK_MAX_WALK_BYTES = 4 << 20, /* of a walk's cursors and entries */
+    BULK_MAX_DEPTH = 64,           /* components of a path */
+    BULK_MAX_XATTRS = 64,          /* of an entry, and their bytes: */
     BULK_MAX_XATTR_BYTES = 32 << 10,
 };
 
 enum bulk_kind {
     /* What a walk yields, depth first and in the order of readdir. */
     BULK_FOUND = 1, /* an inode, as lstat shows it */
-    BULK_DATA,      /* the next bytes of the last file, which had BULK_MORE */
+    BULK_DATA,      /* the next bytes of the last file, which had BULK_MORE, and its attributes */
     BULK_END,       /* follows the contents of each directory that was found and not declined */
     BULK_DECLINED,  /* a name, with only `ino` and the type in `mode`; nothing below it follows */
 

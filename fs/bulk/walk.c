@@ -54,7 +54,7 @@ static struct fs_ref position_ref(const struct bulk_position *position)
 
 static size_t room_of(const struct walk *walk)
 {
-    return walk->batch->bytes - sizeof(struct bulk_cursors) - walk->batch->done_bytes;
+    return walk->batch->bytes - walk->batch->done_bytes;
 }
 
 /* ---- Entries. Every byte of one is written, so that none of the daemon's memory shows. */
@@ -68,8 +68,7 @@ static void pad(char *part, size_t bytes)
 static struct bulk_entry *begin_entry(const struct walk *walk, enum bulk_kind kind,
                                       const char *name)
 {
-    char *entries = (char *)walk->batch->buffer + sizeof(struct bulk_cursors);
-    struct bulk_entry *entry = (void *)(entries + walk->batch->done_bytes);
+    struct bulk_entry *entry = (void *)((char *)walk->batch->buffer + walk->batch->done_bytes);
     char *end = stpcpy(bulk_path(entry), walk->cursor->path);
 
     if (name)
@@ -327,8 +326,7 @@ static int read_on(struct txn *txn, struct walk *walk)
 
     TRY(fs_getattr(txn, position_ref(position), &attr));
     TRY(add_bytes(txn, walk, &attr, position->offset, position->end, entry));
-    entry->mode = S_IFREG;
-    entry->ino = position->ino;
+    describe(entry, &attr.st);
     position->offset += entry->data_bytes;
     if (!(entry->flags & BULK_MORE))
         leave(walk);
@@ -413,10 +411,9 @@ struct walks {
 
 static int begin(struct walks *walks, struct bulk_batch *batch)
 {
-    struct bulk_cursors *cursors = batch->buffer;
+    struct bulk_cursors *cursors = batch->cursors;
 
-    if (batch->bytes < sizeof(*cursors) + BULK_LEAST_WALK_BYTES ||
-        batch->walk_flags >= 2 * BULK_WITH_DATA)
+    if (batch->bytes < BULK_LEAST_WALK_BYTES || batch->walk_flags >= 2 * BULK_WITH_DATA)
         return -EINVAL;
     walks->ahead.reads_ahead = true;
     TRY(take_cursor(&walks->ahead, batch, &cursors->reading_ahead));

@@ -12,7 +12,7 @@ enum {
     USER = 1001,
     MOST_BATCHES = 4,
     MOST_CHANGES = 8,
-    WALK_BYTES = sizeof(struct bulk_cursors) + BULK_LEAST_WALK_BYTES + 2 * KIB,
+    WALK_BYTES = BULK_LEAST_WALK_BYTES + 2 * KIB,
 };
 
 /* The user's directory comes first, and the paths from GUARDED on must not change. */
@@ -156,16 +156,19 @@ static void forge_cursor(struct input *input, struct bulk_cursor *cursor)
 
 static void walk(struct input *input, struct sim_node *node)
 {
-    struct bulk_cursor *cursor = xalloc(WALK_BYTES);
-    struct bulk_batch batch = sim_batch(node, &user, fs_root(node->fs), cursor, WALK_BYTES);
+    struct bulk_cursors cursors = {0};
+    struct bulk_batch batch =
+        sim_batch(node, &user, fs_root(node->fs), xalloc_raw(WALK_BYTES), WALK_BYTES);
 
+    batch.cursors = &cursors;
     batch.walk_flags = ~input_below(input, 16) % 16;
-    for (unsigned which = 0; which < 2; which++)
-        if (input_below(input, 2))
-            forge_cursor(input, cursor + which);
-    while (!sim_walk_on(&batch, keep_secret, NULL) && !cursor->ended)
+    if (input_below(input, 2))
+        forge_cursor(input, &cursors.yielding);
+    if (input_below(input, 2))
+        forge_cursor(input, &cursors.reading_ahead);
+    while (!sim_walk_on(&batch, keep_secret, NULL) && !cursors.yielding.ended)
         CHECK(batch.done_bytes);
-    free(cursor);
+    free(batch.buffer);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

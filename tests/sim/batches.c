@@ -8,7 +8,7 @@
 
 enum {
     MOST_CHANGES = 6,
-    WALK_BYTES = sizeof(struct bulk_cursors) + BULK_LEAST_WALK_BYTES + 16 * KIB,
+    WALK_BYTES = BULK_LEAST_WALK_BYTES + 16 * KIB,
 };
 
 static struct client *client_of(struct call *call)
@@ -91,6 +91,7 @@ static int change_name(struct call *call, struct txn *txn)
 {
     struct client *client = client_of(call);
     struct client_batch *batch = &client->batch;
+    size_t done_bytes = batch->run.done_bytes;
     struct fs_attr directory;
 
     TRY(fs_getattr(txn, call->name.dir, &directory));
@@ -100,6 +101,8 @@ static int change_name(struct call *call, struct txn *txn)
             "permissions: user %u gets \"%s\" in a directory of user %u", batch->caller.uid,
             strerror(-MIN(batch->result, 0)), directory.st.st_uid);
     TRY(result);
+    if (batch->run.done_bytes == done_bytes && !batch->run.begun)
+        return OP_MORE; /* the step has only made room for the inode */
     require_report(client, BULK_NAMES_CHANGED, call->name.dir.ino);
     if (call->kind == CALL_CREATE)
         REQUIRE(!fs_lookup(txn, call->name, &call->attr), "a batch's new inode is missing");
@@ -250,7 +253,6 @@ static int judge_found(struct client *client, struct txn *txn, const struct bulk
 static int judge_walk(struct client *client, struct txn *txn)
 {
     struct client_batch *batch = &client->batch;
-    const char *entries = batch->buffer + sizeof(struct bulk_cursors);
     size_t at = batch->run.done_bytes;
     int result = fs_bulk_walk(txn, &batch->run);
 
@@ -258,7 +260,7 @@ static int judge_walk(struct client *client, struct txn *txn)
         return result;
     for (const struct bulk_entry *entry; at < batch->run.done_bytes;
          at += bulk_entry_bytes(entry)) {
-        entry = (const void *)(entries + at);
+        entry = (const void *)(batch->buffer + at);
         if (entry->kind == BULK_FOUND)
             TRY(judge_found(client, txn, entry));
     }
@@ -273,12 +275,12 @@ int batches_judge_step(struct client *client, struct txn *txn)
 }
 
 /* A walk goes on from the last one's cursor, which may have become untrue in any way. */
-static void choose_walk(struct client_batch *batch, bool goes_on)
+static void choose_walk(struct client_batch *batch)
 {
-    struct bulk_cursor *cursor = (void *)(batch->buffer = xresize(batch->buffer, WALK_BYTES, 1));
-
-    if (!goes_on || cursor->ended)
-        memset(cursor, 0, sizeof(struct bulk_cursors));
+    if (batch->cursors.yielding.ended)
+        memset(&batch->cursors, 0, sizeof(batch->cursors));
+    batch->buffer = xresize(batch->buffer, WALK_BYTES, 1);
+    batch->run.cursors = &batch->cursors;
     batch->run.bytes = WALK_BYTES;
     batch->run.walk_flags = BULK_WITH_DATA | BULK_WITH_XATTRS | BULK_WITH_TARGETS;
 }
@@ -288,7 +290,6 @@ void batches_choose(struct client *client)
     static const struct bulk_events events = {is_open, changed, removed};
     struct world *world = client->host->world;
     struct client_batch *batch = &client->batch;
-    bool has_walked = batch->run.walk_flags;
 
     batch->directory = client->directory;
     batch->caller = (struct bulk_caller){
@@ -301,7 +302,7 @@ void batches_choose(struct client *client)
                                      .context = client,
                                      .directory = batch->directory->ref};
     if (client->host->read_only || one_in(world, 3))
-        choose_walk(batch, has_walked);
+        choose_walk(batch);
     else
         choose_changes(client);
     batch->run.buffer = batch->buffer;

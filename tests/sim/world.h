@@ -86,6 +86,7 @@ struct request {
 struct client_batch {
     struct bulk_batch run;
     struct bulk_caller caller;
+    struct bulk_cursors cursors;
     char *buffer;
     struct object *directory, *file;
 

@@ -47,11 +47,11 @@ static bool is_padded(const char *part, size_t bytes)
 
 int sim_walk_on(struct bulk_batch *batch, entry_visitor *visit, void *context)
 {
-    const char *at = (const char *)batch->buffer + sizeof(struct bulk_cursors);
+    const char *at = batch->buffer;
 
     batch->done_bytes = 0;
     TRY(sim_transact(batch->context, batch_walks, batch));
-    CHECK(sizeof(struct bulk_cursors) + batch->done_bytes <= batch->bytes);
+    CHECK(batch->done_bytes <= batch->bytes);
 
     const char *end = at + batch->done_bytes;
     for (const struct bulk_entry *entry; at < end; at += bulk_entry_bytes(entry)) {

@@ -1,8 +1,8 @@
 /* The ioctls of control/bulk.h.
  *
- * A worker finds out who has sent the batch, and copies it into the request. The batch then runs as
- * one operation on that copy. Last, a worker copies out what a walk has yielded, or the kernel is
- * shown what has changed. Nothing outlasts the request.
+ * A worker finds out who has sent the batch, and copies it into the request. The batch then runs on
+ * that copy. A worker copies out what a walk yields, and the kernel is shown what has changed
+ * before the reply. Nothing outlasts the request.
  */
 #pragma once
 

@@ -170,7 +170,7 @@ void hostile_memory(void)
 
     MUST(pipe(ends));
     EXPECT_EQUAL(try_walk(top, memfd, BULK_MAX_BYTES), 0);
-    EXPECT_EQUAL(try_walk(top, memfd, BULK_MAX_BYTES + 1), EINVAL);
+    EXPECT_EQUAL(try_walk(top, memfd, BULK_MAX_WALK_BYTES + 1), EINVAL);
     EXPECT_EQUAL(try_walk(top, memfd, 8), EINVAL);
     EXPECT_EQUAL(try_walk(top, -1, BULK_MAX_BYTES), EBADF);
     EXPECT_EQUAL(try_walk(top, ends[0], BULK_MAX_BYTES), EBADF);

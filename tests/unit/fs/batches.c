@@ -8,10 +8,9 @@
 #include "tests/support/sim_tree.h"
 #include "tests/support/unit.h"
 
-#define LEAST_BYTES (sizeof(struct bulk_cursors) + BULK_LEAST_WALK_BYTES)
-
 static uint64_t buffer[BULK_MAX_BYTES / sizeof(uint64_t)];
-static struct bulk_cursor *const cursor = (void *)buffer;
+static struct bulk_cursors cursors;
+static struct bulk_cursor *const cursor = &cursors.yielding;
 
 static struct sim_node *mounted(uint64_t bytes)
 {
@@ -84,7 +83,8 @@ static struct bulk_batch begin_walk(struct sim_node *node, size_t bytes, unsigne
     struct bulk_batch batch = root_batch(node, buffer, bytes);
 
     memset(buffer, 0xa5, bytes);
-    memset(cursor, 0, sizeof(struct bulk_cursors));
+    memset(&cursors, 0, sizeof(cursors));
+    batch.cursors = &cursors;
     batch.walk_flags = flags;
     return batch;
 }
@@ -115,7 +115,7 @@ static void a_walk_is_the_same_in_any_room(void)
     size_t files = sim_read_tree(node, top, &bytes);
     sim_remount(node);
 
-    struct census cold = walk_all(node, LEAST_BYTES, BULK_WITH_DATA);
+    struct census cold = walk_all(node, BULK_LEAST_WALK_BYTES, BULK_WITH_DATA);
     CHECK(cold.files == files && cold.bytes == bytes && !cold.errors && !cold.kinds[BULK_DECLINED]);
     CHECK_EQUAL(walk_all(node, BULK_MAX_BYTES, BULK_WITH_DATA).digest, cold.digest);
     sim_cluster_finish(node->cluster);
@@ -159,7 +159,7 @@ static struct census walk_chain(const char *name)
     for (unsigned i = 0; i < 2 * BULK_MAX_DEPTH; i++)
         directory = sim_mkdir(node, directory, name);
 
-    struct census census = walk_all(node, LEAST_BYTES, 0);
+    struct census census = walk_all(node, BULK_LEAST_WALK_BYTES, 0);
     CHECK_EQUAL(census.kinds[BULK_DECLINED], 1);
     sim_cluster_finish(node->cluster);
     return census;
@@ -181,8 +181,9 @@ static void holes_and_large_xattrs_are_declined(void)
 
     CHECK(!call_run(node, &call));
     sim_truncate(node, sim_create(node, fs_root(node->fs), "hole"), GIB);
-    CHECK_EQUAL(walk_all(node, LEAST_BYTES, 0).files, 2);
-    CHECK_EQUAL(walk_all(node, LEAST_BYTES, BULK_WITH_DATA | BULK_WITH_XATTRS).kinds[BULK_DECLINED],
+    CHECK_EQUAL(walk_all(node, BULK_LEAST_WALK_BYTES, 0).files, 2);
+    CHECK_EQUAL(walk_all(node, BULK_LEAST_WALK_BYTES, BULK_WITH_DATA | BULK_WITH_XATTRS)
+                    .kinds[BULK_DECLINED],
                 2);
     sim_cluster_finish(node->cluster);
 }
@@ -191,7 +192,7 @@ static void a_walk_leaves_a_directory_that_has_moved(void)
 {
     struct sim_node *node = mounted(0);
     struct fs_ref root = fs_root(node->fs), outer = sim_mkdir(node, root, "outer");
-    struct bulk_batch batch = begin_walk(node, LEAST_BYTES + BLOCK_BYTES, BULK_WITH_DATA);
+    struct bulk_batch batch = begin_walk(node, BULK_LEAST_WALK_BYTES + BLOCK_BYTES, BULK_WITH_DATA);
     struct census census = {0};
 
     CHECK(!sim_fill(node, sim_create(node, sim_mkdir(node, outer, "inner"), "file"), 0, MIB));
@@ -217,7 +218,7 @@ static void a_forged_cursor_shows_nothing(void)
     CHECK(!sim_lookup(node, fs_root(node->fs), "private", &private));
     CHECK(!sim_lookup(node, private, "file", &secret));
     for (unsigned depth = 1; depth <= 2; depth++) {
-        struct bulk_batch batch = begin_walk(node, LEAST_BYTES + BLOCK_BYTES, 0);
+        struct bulk_batch batch = begin_walk(node, BULK_LEAST_WALK_BYTES + BLOCK_BYTES, 0);
         struct census census = {.depth = (int)depth - 1};
 
         batch.caller = &user;
