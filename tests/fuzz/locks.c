@@ -4,12 +4,14 @@
 
 #include "dlm/membership/epoch.h"
 #include "dlm/parking.h"
+#include "dlm/posix/delegations.h"
 #include "tests/fuzz/input.h"
 #include "tests/support/sim_transport.h"
 
 enum {
     NODES = 3,
     LOCKS = 3,
+    OWNERS = 2,
     MOST_MOVES = 40,
     MOST_STEPS = 1000000,
 };
@@ -20,8 +22,10 @@ struct user {
     struct dlm *dlm;
     bool joined;
     struct locker locker;
-    struct filelock_request file_lock;
-    bool file_lock_waits;
+    struct file_call {
+        struct filelock_request request;
+        bool open;
+    } file_calls[OWNERS];
     struct timer recovery;
     uint64_t dead;
 };
@@ -88,7 +92,7 @@ static void ignore_grant(struct locker *locker)
 
 static void file_lock_done(struct filelock_request *request, int err)
 {
-    container_of(request, struct user, file_lock)->file_lock_waits = false;
+    container_of(request, struct file_call, request)->open = false;
 }
 
 static void deliver(struct address sender, struct writer *message)
@@ -170,19 +174,57 @@ static void take_lock(struct user *user, unsigned choice)
         locker_park(&user->locker);
 }
 
+/* Each user has two owners, so that a delegation can stand for locks and for a waiter. */
 static void take_file_lock(struct user *user, unsigned choice)
 {
-    if (!user->joined || user->file_lock_waits)
+    unsigned more = input_below(&world.input, 256), owner = more % OWNERS;
+    struct file_call *call = &user->file_calls[owner];
+
+    if (!user->joined)
         return;
-    user->file_lock = (struct filelock_request){
-        .lock =
-            {.file = 1, .family = choice % 2, .first = choice / 64, .last = 2, .mode = choice % 3},
+    if (call->open) {
+        if (more & 128)
+            filelock_cancel(user->dlm, &call->request);
+        return;
+    }
+    call->open = true;
+    call->request = (struct filelock_request){
+        .lock = {.file = more / 2 % 2,
+                 .family = choice % 2,
+                 .owner = owner,
+                 .first = choice / 64,
+                 .last = choice / 64 + more / 4 % 3,
+                 .mode = choice % 3},
         .wait = choice & 8,
         .done = file_lock_done,
     };
-    user->file_lock.lock.last += user->file_lock.lock.first;
-    user->file_lock_waits = true;
-    filelock_set(user->dlm, &user->file_lock);
+    (more >= 192 ? filelock_test : filelock_set)(user->dlm, &call->request);
+}
+
+/* Random bytes seldom name a file that is in use, so this makes the changes about delegations. */
+static void put_file_change(struct writer *message)
+{
+    enum change change = CHANGE_FILE_RECLAIM +
+                         input_below(&world.input, CHANGE_FILE_RETURN - CHANGE_FILE_RECLAIM + 1);
+    unsigned choice = input_below(&world.input, 256);
+    struct filelock lock = {.file = choice % 2,
+                            .family = choice / 2 % 2,
+                            .owner = choice / 4 % OWNERS,
+                            .last = choice / 8 % 4,
+                            .mode = choice % 3};
+
+    put_number(message, false); /* not urgent */
+    put_number(message, 0);     /* the piggyback */
+    put_number(message, change);
+    if (change == CHANGE_FILE_RECLAIM || change == CHANGE_FILE_PUBLISH) {
+        put_number(message, choice / 32 % 4);                              /* the request's id */
+        put_number(message, input_below(&world.input, FILE_WAIT_OFD + 1)); /* or an incarnation */
+        put_filelock(message, &lock);
+        return;
+    }
+    put_file_name(message, &lock);
+    if (change == CHANGE_FILE_DELEGATE)
+        put_terms(message, &(struct delegation_terms){lock.mode, 0, lock.last});
 }
 
 /* A batch gets the epoch's id, position, digest and fingerprint, without which it would be passed
@@ -202,8 +244,11 @@ static void make_up_message(const struct user *sender, enum message_kind kind)
         if (dlm_protocol(world.users[0].dlm) > DLM_PROTOCOL_1)
             put_number(&message, epoch->fingerprints[epoch->position % HISTORY]);
     }
-    put_bytes(&message, body,
-              input_bytes(&world.input, body, input_below(&world.input, sizeof(body))));
+    if (kind == MESSAGE_BATCH && epoch->id && input_below(&world.input, 2))
+        put_file_change(&message);
+    else
+        put_bytes(&message, body,
+                  input_bytes(&world.input, body, input_below(&world.input, sizeof(body))));
     if (world.users[0].dlm->endpoint->phase == PHASE_OUT) /* its transport has stopped */
         writer_free(&message);
     else

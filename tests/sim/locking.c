@@ -1,7 +1,8 @@
 /* A call takes effect at some instant between its start and its answer. So the model knows two
  * bounds for each program and byte: the mode that it surely holds, and the one that it may hold.
  * A grant must not conflict with the first, and a refusal needs a conflict with the second at some
- * time during the call. A dead mount's programs may hold their locks until all have forgotten it.
+ * time during the call. A test that finds nothing needs an instant of the call with no conflict
+ * with the first. A dead mount's programs may hold their locks until all have forgotten it.
  */
 #include "tests/sim/locking.h"
 
@@ -37,6 +38,9 @@ struct program {
     enum lock_mode mode;
     bool contested;  /* another program may have been in its way */
     bool overridden; /* while its mount was away, another was given a lock that conflicts */
+
+    /* At some instant of its call, nobody was surely in its way; nobody that counts was. */
+    bool was_free, was_free_of_present;
 };
 
 static struct {
@@ -90,6 +94,17 @@ static void override_absent_programs(const struct program *caller)
         other->overridden |= other != caller && conflicts(other->sure, caller);
 }
 
+/* Called whenever a call begins, which is when `sure` weakens. */
+static void note_free_instant(struct program *caller)
+{
+    bool is_free = true;
+
+    list_for_each (other, &state.programs, struct program, link)
+        is_free &= other == caller || !conflicts(other->sure, caller);
+    caller->was_free |= is_free;
+    caller->was_free_of_present |= !sure_blocker(caller);
+}
+
 static bool is_remembered(const struct world *world, uint64_t incarnation)
 {
     for (const struct host *host = world->hosts; host < world->hosts + world->host_count; host++)
@@ -133,11 +148,12 @@ static void judge_answer(const struct program *program, int err)
                 (err == -EDEADLK && request->wait && !program->ofd &&
                  !is_flock_byte(program->first) && holds_a_range(program)),
             "file locks: node %u gets \"%s\"", node, strerror(-err));
-    REQUIRE(refused || !blocker, "file locks: node %u %s one that node %u holds", node,
+    REQUIRE(refused || !blocker || (program->testing && program->was_free_of_present),
+            "file locks: node %u %s one that node %u holds", node,
             program->testing ? "does not see" : "is granted", blocker->host->node->id);
     REQUIRE(!refused || program->contested || err == -EINTR,
             "file locks: node %u is refused one that nobody holds", node);
-    if (!refused)
+    if (!refused && !(program->testing && program->was_free))
         override_absent_programs(program);
 }
 
@@ -196,6 +212,10 @@ static void begin_call(struct program *program, bool wait)
     }
     note_contests(program);
     program->calling = true;
+    program->was_free = program->was_free_of_present = false;
+    list_for_each (tester, &state.programs, struct program, link)
+        if (tester->calling && tester->testing)
+            note_free_instant(tester);
     program->request = (struct filelock_request){
         .lock = {.file = program->first / FILE_BYTES,
                  .family = is_flock ? FILELOCK_FLOCK : FILELOCK_RANGE,

@@ -200,6 +200,7 @@ static void a_frozen_node_holds_up_no_warm_lock(void)
     user_cluster_destroy(&cluster);
 }
 
+/* The node is cut off, and cannot know whether the others have taken its delegation over. */
 static void nothing_is_granted_without_a_lease(void)
 {
     start();
@@ -207,9 +208,9 @@ static void nothing_is_granted_without_a_lease(void)
     sim_network_move(cluster.network, 1, 1);
     run(LEASE);
     struct call *late = begin(1, byte(1, 1, LOCK_EXCLUSIVE, 1), false);
-    mount_node(4, DLM_PROTOCOL_NEWEST);
-    CHECK_EQUAL(answer_to(begin(2, byte(1, 2, LOCK_EXCLUSIVE, 1), false), 3 * RECOVERY_TIME), 0);
-    CHECK(late->answer != 0);
+    CHECK_EQUAL(answer_to(late, SECOND), PENDING);
+    sim_network_heal(cluster.network);
+    CHECK_EQUAL(answer_to(late, RECOVERY_TIME), 0);
     user_cluster_destroy(&cluster);
 }
 
