@@ -36,6 +36,10 @@ int tree_delete(struct tree *tree, uint64_t key);
  * or replacing one by a value of its length, this needs no block. */
 int tree_raise_key(struct tree *tree, uint64_t key, uint64_t new_key);
 
+/* Moves the leaves for those keys to new blocks, unless an earlier transaction has dirtied them.
+ * Leaves that change together then lie together, and share the commands of their checkpoint. */
+int tree_relocate(struct tree *tree, uint64_t from, uint64_t to);
+
 /* A path from the root to an item. It lasts until the tree is next changed. */
 struct tree_cursor {
     struct tree *tree;

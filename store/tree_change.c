@@ -191,6 +191,29 @@ int tree_raise_key(struct tree *tree, uint64_t key, uint64_t new_key)
     return 0;
 }
 
+static int relocate_leaf(struct tree_cursor *cursor)
+{
+    const struct tree_step *parent = &cursor->path[cursor->depth - 1];
+    struct record *leaf = parent[1].record, *copy;
+
+    TRY(new_node(cursor->tree, 0, &copy));
+    memcpy(node_of(copy), node_of(leaf), BLOCK_NODE_BYTES);
+    TRY(txn_modify(cursor->tree->txn, parent->record));
+    *(le64 *)node_item(step_node(parent), parent->index).value = pointer_to(copy);
+    return free_node(cursor->tree, leaf);
+}
+
+int tree_relocate(struct tree *tree, uint64_t from, uint64_t to)
+{
+    for (struct tree_cursor cursor;; from = cursor.path[cursor.depth].high + 1) {
+        TRY(tree_descend(tree, from, &cursor));
+        if (cursor.depth && cursor.path[cursor.depth].record->state != RECORD_DIRTY)
+            TRY(relocate_leaf(&cursor));
+        if (cursor.path[cursor.depth].high >= to)
+            return 0;
+    }
+}
+
 static int pull_up(struct tree_cursor *cursor)
 {
     struct record *root = cursor->tree->root;

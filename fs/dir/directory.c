@@ -2,8 +2,10 @@
 
 #include <dirent.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "alloc/window.h"
 #include "fs/dir/orphan.h"
 
 /* What one transaction can index. Only repair leaves a larger directory without an index. */
@@ -131,12 +133,160 @@ static int remove_from_part(struct inode *directory, uint64_t key, uint64_t cook
     return -ENOENT;
 }
 
+/* ---- Emptying a huge directory
+ *
+ * Programs remove entries in the order of the listing, which is random in the index. If the index
+ * is larger than a commit, each removal would have a leaf written. So a removal that has to change
+ * the main part sorts out a whole range of hashes: the entries that are next to go move to the
+ * recent part, which a commit does hold, and all others to the main part. Every leaf that changes
+ * goes to a new block, so that a checkpoint writes them together.
+ */
+
+enum {
+    COMMIT_BYTES_PER_ENTRY = 56, /* of the recent part, which then takes half of a commit */
+    MOST_IN_RANGE = 4096,
+    MOST_LEAVES_IN_RANGE = 32,
+    GONE_BEFORE = 8, /* so many missing cookies in a row show a removal in order */
+};
+
+/* How many entries the recent part may have for their removal. */
+static uint64_t most_ahead(const struct inode *directory)
+{
+    return directory->tree.txn->store->journal.limit / COMMIT_BYTES_PER_ENTRY;
+}
+
+/* Returns -ENOENT unless a large directory is losing many entries in order. A removal must not fail
+ * for lack of space, so the volume also has to have plenty. */
+static int check_emptying(struct inode *directory, uint64_t cookie)
+{
+    struct txn *txn = directory->tree.txn;
+    uint64_t commit = txn->store->journal.limit, needed = TXN_MAX_BYTES / BLOCK_BYTES, available;
+    struct item item;
+
+    if (get64(directory->disk->size) < most_ahead(directory) / 2 ||
+        txn->store->cache.state_bytes[RECORD_DIRTY] < commit / 64 ||
+        allocator_free_blocks(allocator_of(txn)) < 4 * commit / BLOCK_BYTES)
+        return -ENOENT;
+    int err = tree_first(&directory->tree, make_key(KEY_ENTRY, cookie - MIN(cookie, GONE_BEFORE)),
+                         make_key(KEY_ENTRY, cookie), &item);
+    if (err != -ENOENT)
+        return err ? err : -ENOENT;
+    TRY(window_provide(txn, 0, needed, &available));
+    return available < needed ? -ENOENT : 0;
+}
+
+/* What both parts of the index have of some hashes. */
+struct hash_range {
+    uint64_t from, width; /* `from` is a key of the main part */
+    unsigned count, leaves;
+    struct indexed_entry {
+        uint64_t cookie, key;
+    } entries[MOST_IN_RANGE];
+};
+
+/* Returns -E2BIG if one transaction cannot sort out so much. */
+static int gather_part(struct inode *directory, uint64_t part, struct hash_range *range)
+{
+    uint64_t from = range->from | part;
+    const struct record *leaf = NULL;
+    struct tree_cursor cursor;
+    struct item item;
+    int err = tree_scan(&directory->tree, from, from + range->width - 1, &cursor, &item);
+
+    for (; !err; err = tree_next(&cursor, &item)) {
+        range->leaves += leaf != cursor.path[cursor.depth].record;
+        leaf = cursor.path[cursor.depth].record;
+        if (range->count == MOST_IN_RANGE || range->leaves > MOST_LEAVES_IN_RANGE)
+            return -E2BIG;
+        range->entries[range->count++] =
+            (struct indexed_entry){get64(*(const le64 *)item.value), item.key};
+    }
+    return tree_end(err);
+}
+
+static int gather_range(struct inode *directory, uint64_t key, struct hash_range *range)
+{
+    range->width = HASH_RECENT;
+    for (uint64_t size = get64(directory->disk->size); size > MOST_IN_RANGE * 3 / 4; size /= 2)
+        range->width /= 2;
+    for (range->width = MAX(range->width, 1);; range->width /= 2) {
+        range->from = key / range->width * range->width;
+        range->count = range->leaves = 0;
+        int err = gather_part(directory, 0, range);
+        if (!err)
+            err = gather_part(directory, HASH_RECENT, range);
+        if (err != -E2BIG)
+            return err;
+    }
+}
+
+static int by_cookie(const void *left, const void *right)
+{
+    const struct indexed_entry *a = left, *b = right;
+    return a->cookie < b->cookie ? -1 : a->cookie > b->cookie;
+}
+
+/* Keeps only the entries that are in the wrong part. All ranges stop at about the same cookie, so
+ * they are all due again at once, and the recent part is not written again for each. That cookie
+ * supposes that the entries are spread evenly, and `room` covers the other cases. */
+static void choose_movers(const struct inode *directory, uint64_t cookie, struct hash_range *range)
+{
+    double share = (double)most_ahead(directory) / (double)get64(directory->disk->size);
+    double reach = share * (double)(get64(directory->disk->directory.next_cookie) - cookie);
+    unsigned room = (unsigned)(share * 1.25 * range->count) + 1, movers = 0;
+
+    qsort(range->entries, range->count, sizeof(range->entries[0]), by_cookie);
+    for (unsigned i = 0; i < range->count; i++) {
+        struct indexed_entry entry = range->entries[i];
+        bool is_next = room && entry.cookie >= cookie && (double)(entry.cookie - cookie) <= reach;
+        room -= is_next;
+        if (is_next != !!(entry.key & HASH_RECENT))
+            range->entries[movers++] = entry;
+    }
+    range->count = movers;
+}
+
+/* Leaves merge before they are relocated, and split afterwards, so their new blocks have no gaps.
+ */
+static int sort_out_range(struct inode *directory, uint64_t key, uint64_t cookie)
+{
+    struct hash_range range;
+
+    TRY(gather_range(directory, key, &range));
+    choose_movers(directory, cookie, &range);
+    for (unsigned i = 0; i < range.count; i++)
+        TRY(remove_from_part(directory, range.entries[i].key, range.entries[i].cookie));
+    for (uint64_t part = 0; part <= HASH_RECENT; part += HASH_RECENT)
+        TRY(tree_relocate(&directory->tree, range.from | part,
+                          (range.from | part) + range.width - 1));
+    for (unsigned i = 0; i < range.count; i++)
+        TRY(index_add(directory, range.entries[i].key ^ HASH_RECENT, range.entries[i].cookie));
+    return 0;
+}
+
+/* The entry with that key and cookie has gone, and is about to leave the index. */
+static int prepare_for_emptying(struct inode *directory, uint64_t key, uint64_t cookie)
+{
+    struct item item;
+    int err = check_emptying(directory, cookie);
+
+    if (err)
+        return tree_end(err);
+    err = tree_get(&directory->tree, key | HASH_RECENT, &item);
+    if (err == -ENOENT)
+        return sort_out_range(directory, key, cookie);
+    return err ? err : tree_relocate(&directory->tree, key | HASH_RECENT, key | HASH_RECENT);
+}
+
+/* ---- Removing from the index, searching it and building it */
+
 static int index_remove(struct inode *directory, uint64_t key, uint64_t cookie)
 {
-    int err = remove_from_part(directory, key, cookie);
+    TRY(prepare_for_emptying(directory, key, cookie));
+    int err = remove_from_part(directory, key | HASH_RECENT, cookie);
 
     if (err == -ENOENT)
-        err = remove_from_part(directory, key | HASH_RECENT, cookie);
+        err = remove_from_part(directory, key, cookie);
     return err == -ENOENT ? corrupt(directory->tree.root, "its index lacks an entry") : err;
 }
 
