@@ -12,6 +12,7 @@
 #include "base/text.h"
 
 #define POLL_INTERVAL (2 * MILLISECOND)
+#define SUCCESSOR_TIMEOUT (2 * SECOND)
 
 enum {
     LONGEST_ENTRY = 32768
@@ -79,13 +80,19 @@ int registry_publish(struct registry_entry *entry)
     /* Private at first, so that no other user can take the locks. */
     int fd = entry->fd = open(path.text, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0 || set_lock(fd, STAGE_SERVING, F_WRLCK) || set_lock(fd, STAGE_HOLDING, F_WRLCK) ||
-        fchmod(fd, 0644) ||
+        (entry->away && set_lock(fd, STAGE_AWAY, F_WRLCK)) ||
+        (entry->rejoined && set_lock(fd, STAGE_REJOINED, F_WRLCK)) || fchmod(fd, 0644) ||
         append_line(fd, json_pack("{si sI sI sb ss ss}", "pid", entry->pid, "dev",
                                   (json_int_t)entry->dev, "created", (json_int_t)entry->created,
                                   "local", entry->local, "device", entry->device, "directory",
                                   entry->directory)))
         return fail(-errno, "cannot write %s: %m", path.text);
     return 0;
+}
+
+void registry_enter_stage(struct registry_entry *entry, enum daemon_stage stage)
+{
+    set_lock(entry->fd, stage, F_WRLCK);
 }
 
 void registry_leave_stage(struct registry_entry *entry, enum daemon_stage stage)
@@ -170,11 +177,17 @@ static void keep_newest(struct registry_entry *candidate, void *context)
     }
 }
 
+/* A daemon that has died keeps its entry until its watchdog has a successor, or has given up. */
 bool registry_find(dev_t dev, struct registry_entry *entry)
 {
-    *entry = (struct registry_entry){.fd = -1, .dev = dev};
-    registry_scan(keep_newest, entry);
-    return entry->fd >= 0;
+    for (uint64_t waited = 0;; waited += POLL_INTERVAL) {
+        *entry = (struct registry_entry){.fd = -1, .dev = dev};
+        registry_scan(keep_newest, entry);
+        if (entry->fd < 0 || !registry_has_died(entry) || waited >= SUCCESSOR_TIMEOUT)
+            return entry->fd >= 0;
+        registry_close(entry);
+        usleep(POLL_INTERVAL / MICROSECOND);
+    }
 }
 
 bool registry_find_mounting(const char *directory, struct registry_entry *entry)
@@ -216,4 +229,14 @@ int registry_outcome(const struct registry_entry *entry, json_t **stats)
     *stats = json_incref(json_object_get(outcome, "stats"));
     json_decref(outcome);
     return err;
+}
+
+bool registry_has_died(const struct registry_entry *entry)
+{
+    json_t *stats = NULL;
+    bool died =
+        !registry_in_stage(entry, STAGE_HOLDING) && registry_outcome(entry, &stats) == -ESRCH;
+
+    json_decref(stats);
+    return died;
 }

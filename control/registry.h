@@ -20,6 +20,10 @@
 enum daemon_stage {
     STAGE_SERVING, /* the mount is in place and works */
     STAGE_HOLDING, /* the daemon may still write to the volume */
+
+    /* A daemon enters these two later, if at all. */
+    STAGE_AWAY,     /* it is waiting to mount the volume again, and calls pause */
+    STAGE_REJOINED, /* its mount has met a failure that would have ended it with rejoin=no */
 };
 
 struct registry_entry {
@@ -30,6 +34,7 @@ struct registry_entry {
     uint64_t created;         /* CLOCK_BOOTTIME */
     bool local;               /* the volume is for one node at a time */
     char *device, *directory; /* as text_escape gives them */
+    bool away, rejoined;      /* for registry_publish: the stages to start in */
 };
 
 /* ---- For the daemon */
@@ -38,6 +43,7 @@ struct registry_entry {
  * Logs a failure. */
 int registry_publish(struct registry_entry *entry);
 
+void registry_enter_stage(struct registry_entry *entry, enum daemon_stage stage);
 void registry_leave_stage(struct registry_entry *entry, enum daemon_stage stage);
 
 /* `err` is 0 if everything is on disk and the slot is free. */
@@ -51,7 +57,8 @@ void registry_remove(const char *name);
 /* Calls `visit` for each entry, and closes it afterwards. */
 void registry_scan(void (*visit)(struct registry_entry *entry, void *context), void *context);
 
-/* Opens the newest entry for that mount, if there is one. */
+/* Opens the newest entry for that mount, if there is one. After a death, this waits briefly for a
+ * successor. */
 bool registry_find(dev_t dev, struct registry_entry *entry);
 
 /* Opens the provisional entry of a daemon that is mounting on that absolute path. */
@@ -66,5 +73,7 @@ bool registry_await_stage_end(const struct registry_entry *entry, enum daemon_st
 /* What registry_set_outcome was given, or -ESRCH if the daemon ended without calling it. `stats` is
  * set to a new reference, or to NULL. */
 int registry_outcome(const struct registry_entry *entry, json_t **stats);
+
+bool registry_has_died(const struct registry_entry *entry);
 
 void registry_close(struct registry_entry *entry);

@@ -9,7 +9,8 @@ struct fs_mark {
     uint64_t data, metadata;
 };
 
-/* Covers every change so far. For a change of metadata alone, the caller may set `data` to 0. */
+/* Covers every change so far, with those of a run that has made some and is going to succeed. For a
+ * change of metadata alone, the caller may set `data` to 0. */
 struct fs_mark fs_mark_changes(struct fs *fs);
 
 /* Each change that this mark covers is durable, or has failed as a write error. The mark may lag,

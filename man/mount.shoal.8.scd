@@ -16,7 +16,8 @@ Starts a daemon, *shoald*(8), from the same directory as this program, and
 returns once the mount can be used. It needs root. The mount's type is
 *fuse.shoal*, and all users can use it, subject to the ordinary permission
 checks. If _DIR_ has a mount whose daemon has died or stopped, the new mount
-replaces it.
+replaces it. If that mount has rejoined by itself, nothing is left to do. A volume
+that this node serves only in other mount namespaces is attached to its daemon.
 
 It waits up to 15 s for quorum. Each mount takes one of the volume's slots. If
 all are taken, it waits up to 30 s for a slot whose node has died or is
@@ -100,7 +101,7 @@ in double quotes may contain commas.
 
 *rejoin=yes*|*no*
 	Whether the mount comes back by itself after its node was fenced or its
-	daemon died; see _failures.md_. With *no*, its calls fail from then on. The
+	daemon died; see _rejoining.md_. With *no*, its calls fail from then on. The
 	default is *yes*.
 
 *wait=*_SECONDS_

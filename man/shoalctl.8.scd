@@ -82,8 +82,8 @@ report those. Nor can it tell what the target does on PREEMPT AND ABORT.
 ## status [--check] DIR|DEVICE
 
 Shows who has the volume mounted, and whether anything is wrong. It works during
-a stall, and fails if this mount has stopped. A _DEVICE_ stands for its mount on
-this host. Any user may run it.
+a stall, and fails if this mount has stopped or is waiting to rejoin. A _DEVICE_
+stands for its mount on this host. Any user may run it.
 
 *--check* prints one line instead, and exits with 0 for OK, 1 for a warning, 2
 for a critical state and 3 if it cannot tell; see _monitoring.md_.
@@ -122,6 +122,12 @@ for a critical state and 3 if it cannot tell; see _monitoring.md_.
 *syncfs*
 	Whether *sync*(2) and *syncfs*(2) make this mount's changes durable. If not,
 	use *shoalctl sync*.
+
+*losses*
+	The *count* of files that have lost something in a fence or a crash; see
+	_rejoining.md_. For root, *latest* lists up to 100, each with its *inode*,
+	*path* and *time*, and what it has *lost*: *writes*, *names*, *locks*, or
+	the *file* itself.
 
 *space*
 	The volume's *bytes*, *used\_bytes* and *free\_bytes*.
@@ -384,10 +390,18 @@ writes nothing.
 
 _failures.md_ says when these are needed.
 
+## restart DIR
+
+Runs the installed daemon in place of the running one, as after an upgrade.
+Programs see a short pause, and lose no write, lock or descriptor. If the new
+daemon cannot start, the old one goes on and the command fails. The JSON has the
+processes' ids as *old\_pid* and *pid*. See _rejoining.md_.
+
 ## evict NODE [DIR]
 
 Evicts another node's mount from the cluster, fences it and recovers it. That
-mount loses what it has not committed. _NODE_ is the node's id or its host name.
+mount loses what it has not committed, and stays out until it is mounted
+again. _NODE_ is the node's id or its host name.
 _DIR_ may be left out if only one cluster volume is mounted here. The command
 needs quorum. It fails if the recovery meets an error, needs *fence --confirm*,
 or takes over 60 s (longer with a long corosync token). The recovery goes on all

@@ -12,7 +12,7 @@ shoald - the daemon of a shoal mount
 
 Mounts a volume, and serves it until it is unmounted. Normally *mount.shoal*(8)
 starts it. It takes the same options, except that *-f* keeps it in the
-foreground.
+foreground. A successor, after a death or a restart, runs in the background.
 
 Each daemon has a second process, *shoald-watchdog*, which steps in if the
 daemon dies or stops responding.
@@ -20,7 +20,7 @@ daemon dies or stops responding.
 If the daemon has CAP\_SYS\_RESOURCE, it exempts itself from the OOM killer, and
 from waiting for write-back when it allocates memory.
 
-# HOW A MOUNT ENDS
+# HOW A MOUNT ENDS OR REJOINS
 
 The volume is unmounted
 	The daemon writes everything and frees its slot, whether or not
@@ -38,10 +38,13 @@ The daemon is frozen
 	volume, only *watchdog=* applies.
 
 The daemon dies
-	Calls give ENOTCONN. The watchdog has the kernel drop the pages of open
-	files, and aborts the FUSE connection, so that no program reads old data or
-	is left waiting. Another node, or the next mount, recovers what the daemon
-	had committed.
+	The watchdog starts a successor, which takes the mount over and rejoins.
+	Another node, or the successor, recovers what the daemon had committed. The
+	fourth death within 5 minutes stops the mount.
+
+	With *rejoin=no*, calls give ENOTCONN instead. The watchdog has the kernel
+	drop the pages of open files, and aborts the FUSE connection, so that no
+	program reads old data or is left waiting.
 
 The daemon is stuck
 	If one step of its event loop lasts longer than the mount option *watchdog=*
@@ -49,18 +52,24 @@ The daemon is stuck
 	spends waiting for the disk, for the cluster or for a processor does not
 	count. The rest is the same as when the daemon dies.
 
-The node is evicted or fenced, or its disk fails
-	The daemon logs the reason and stops using the volume. The mount stays in
-	place, and every call on it gives EIO.
+The node loses corosync, is fenced, or its disk fails
+	The daemon logs the reason, and mounts the volume again as soon as it can.
+	Calls wait meanwhile. _rejoining.md_ says what can be lost, and how that is
+	reported. With *rejoin=no*, the mount stops.
 
-In the last three cases, unmount the directory, or mount the volume on it again.
+The node is evicted by *shoalctl evict*
+	The mount stops.
+
+A mount that has stopped stays in place, and every call on it gives EIO. Unmount
+the directory, or mount the volume on it again.
 
 # LOG
 
 The log goes to syslog, with the facility *daemon*, or to the file of *log=*. It
 has a line for each mount and unmount, and for each eviction, fencing and
 recovery of a node. It also reports a loss of quorum or of the path to the disk,
-a damaged record, and any wait of 30 s for a cluster lock. Control characters,
+a damaged record, each file that has lost writes or locks, and
+any wait of 30 s for a cluster lock. Control characters,
 backslashes and bytes that are not UTF-8 appear as \\x_NN_.
 
 # EXIT STATUS

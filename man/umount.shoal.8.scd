@@ -8,7 +8,7 @@ umount.shoal - unmount a shoal volume, and wait for its daemon
 
 *umount.shoal* [*-flv*] [*--stats*] _DIR_
 
-*umount.shoal --shutdown*
+*umount.shoal --shutdown* [_DIR_]
 
 # DESCRIPTION
 
@@ -39,9 +39,10 @@ until that copy is gone too. *umount.shoal* says so.
 	Print what *shoalctl stats --json* would, including the work of unmounting.
 
 *--shutdown*
-	Send SIGTERM to every *shoald*(8) of this host, and wait until all have
-	finished. Each daemon logs its own outcome. _shoal.service_ runs this at
-	shutdown.
+	Send SIGTERM to every *shoald*(8) of this host, or to the one of _DIR_, and
+	wait until all have finished. That ends a mount in every mount namespace,
+	whether or not it is busy. Each daemon logs its own outcome. _shoal.service_
+	runs this at shutdown, and the Pacemaker agent to stop.
 
 # EXIT STATUS
 

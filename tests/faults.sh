@@ -2,12 +2,15 @@
 # What the tests of failures source in place of lib.sh: a workload on each node, a stopwatch, and
 # the checks that must hold after every fault.
 #
+# Their mounts do not rejoin, unless a test clears usual_options.
+#
 # They print each time beside its target, but assert only a generous limit, since a busy machine is
 # slow. With SHOAL_TIMED=1 they assert the target.
 
 # shellcheck source=tests/lib.sh
 source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
 
+usual_options=rejoin=no
 readonly PATIENCE=60
 declare -a worker
 

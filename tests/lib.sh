@@ -22,6 +22,9 @@ source "$root/deploy/lab.d/mounts.sh"
 # shellcheck source=tests/assertions.sh
 source "$root/tests/assertions.sh"
 
+# For every mount_image and lab_up. A test of how a mount ends sets this to rejoin=no.
+usual_options=
+
 # Volumes on images
 
 # make_image FILE SIZE [MKFS_ARGUMENT...]: a local volume, unless the arguments say otherwise.
@@ -38,7 +41,7 @@ forget_image() {
 # mount_image DEVICE DIRECTORY [OPTIONS]: the daemon logs to $scratch/daemon.log.
 mount_image() {
     is_mounted "$(realpath --canonicalize-missing --no-symlinks "$2")" || mkdir -p "$2"
-    within 60 mount.shoal "$1" "$2" -o "log=$scratch/daemon.log${3:+,$3}"
+    within 60 mount.shoal "$1" "$2" -o "log=$scratch/daemon.log,$usual_options${3:+,$3}"
 }
 
 # Of the latest mount_image.
@@ -76,7 +79,7 @@ lab() {
 lab_up() {
     local node
     echo "$SHOAL_LAB" >>"$harness/labs"
-    lab up "$@"
+    lab up -o "$usual_options" "$@"
     [[ " $* " == *" --bare "* ]] || echo "$SHOAL_LAB" >>"$harness/formatted"
     device=$(lab device)
     mnt=()

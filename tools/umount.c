@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/text.h"
 #include "control/client.h"
 #include "control/mount_options.h"
 #include "control/mounts.h"
@@ -15,7 +16,7 @@
 
 static const char usage[] =
     "Usage: umount.shoal [OPTION]... DIR\n"
-    "       umount.shoal --shutdown\n"
+    "       umount.shoal --shutdown [DIR]\n"
     "Unmount a shoal volume, and return once everything is on disk and the slot is free.\n"
     "\n"
     "  -l       detach it even if it is busy; the daemon then leaves with the last user\n"
@@ -23,7 +24,8 @@ static const char usage[] =
     "  -v       say what was unmounted\n"
     "  -n, -r, -t TYPE  accepted for umount(8)\n"
     "      --stats      print the mount's final statistics, as JSON\n"
-    "      --shutdown   end every shoal mount of this host, busy or not, and wait for them all\n"
+    "      --shutdown   end every shoal mount of this host, or DIR's, in all mount namespaces and\n"
+    "                   busy or not, and wait for that\n"
     "      --help, --version\n";
 
 /* How long a daemon may take to notice that its mount has gone. */
@@ -56,7 +58,7 @@ static int parse(struct umount_command *command, int argc, char **argv)
         command->force |= flag == 'f';
         command->verbose |= flag == 'v';
     }
-    if (argc - optind != !command->shutdown)
+    if (argc - optind > 1 || (argc == optind && !command->shutdown))
         return fail(-EINVAL, "give one directory, or --shutdown");
     command->directory = argv[optind];
     return geteuid() ? fail(-EPERM, "only root can unmount") : 0;
@@ -130,16 +132,6 @@ static int unmount_dead(const struct umount_command *command, const struct place
     return lack_stats(command);
 }
 
-static bool has_died(const struct registry_entry *daemon)
-{
-    json_t *stats = NULL;
-    bool died =
-        !registry_in_stage(daemon, STAGE_HOLDING) && registry_outcome(daemon, &stats) == -ESRCH;
-
-    json_decref(stats);
-    return died;
-}
-
 static int unmount(const struct umount_command *command)
 {
     struct registry_entry daemon;
@@ -149,7 +141,7 @@ static int unmount(const struct umount_command *command)
     if (!place.on_shoal || !place.is_mount_root)
         return fail(-EINVAL, "no shoal volume is mounted on %s", command->directory);
 
-    int err = registry_find(place.dev, &daemon) && !has_died(&daemon)
+    int err = registry_find(place.dev, &daemon) && !registry_has_died(&daemon)
                   ? unmount_live(command, &place, &daemon)
                   : unmount_dead(command, &place);
     registry_close(&daemon);
@@ -158,23 +150,51 @@ static int unmount(const struct umount_command *command)
     return err;
 }
 
+/* The daemons to be ended. */
+struct shutdown {
+    char *directory; /* as the registry has it; NULL for all daemons */
+    dev_t dev;       /* of the mount that is there, or 0 */
+    bool found;
+};
+
+static bool is_meant(const struct shutdown *shutdown, const struct registry_entry *daemon)
+{
+    return !shutdown->directory || !strcmp(daemon->directory, shutdown->directory) ||
+           (shutdown->dev && daemon->dev == shutdown->dev);
+}
+
 /* The entry's lock shows that the process is still the daemon. */
 static void tell_to_stop(struct registry_entry *daemon, void *context)
 {
-    if (registry_in_stage(daemon, STAGE_SERVING))
-        kill(daemon->pid, SIGTERM);
+    struct shutdown *shutdown = context;
+
+    if (is_meant(shutdown, daemon) && registry_in_stage(daemon, STAGE_SERVING))
+        shutdown->found |= !kill(daemon->pid, SIGTERM);
 }
 
 static void await_exit(struct registry_entry *daemon, void *context)
 {
-    registry_await_stage_end(daemon, STAGE_HOLDING, NEVER);
+    if (is_meant(context, daemon))
+        registry_await_stage_end(daemon, STAGE_HOLDING, NEVER);
 }
 
-/* Each daemon logs its own outcome. */
-static int shut_down(void)
+/* Each daemon logs its own outcome. One that was being restarted may have left a successor. */
+static int shut_down(const char *directory)
 {
-    registry_scan(tell_to_stop, NULL);
-    registry_scan(await_exit, NULL);
+    struct shutdown shutdown = {0};
+    struct place place;
+
+    if (directory) {
+        TRY(place_identify(directory, &place));
+        shutdown.directory = text_escape(place.path);
+        shutdown.dev = place.on_shoal && place.is_mount_root ? place.dev : 0;
+    }
+    do {
+        shutdown.found = false;
+        registry_scan(tell_to_stop, &shutdown);
+        registry_scan(await_exit, &shutdown);
+    } while (shutdown.found);
+    free(shutdown.directory);
     return 0;
 }
 
@@ -184,5 +204,6 @@ int main(int argc, char **argv)
 
     if (parse(&command, argc, argv))
         return MOUNT_MISUSE;
-    return (command.shutdown ? shut_down() : unmount(&command)) ? MOUNT_FAILED : MOUNT_OK;
+    return (command.shutdown ? shut_down(command.directory) : unmount(&command)) ? MOUNT_FAILED
+                                                                                 : MOUNT_OK;
 }

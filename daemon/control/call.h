@@ -15,6 +15,7 @@
 struct calls {
     struct volume *volume;
     unsigned running;
+    struct call *restart; /* for the daemon to carry out, between two steps of its loop */
     bool stopped; /* set before an unmount: abandons every call, and refuses most new ones */
 };
 

@@ -28,10 +28,13 @@ static const struct fuse_in_header *receive(struct fuse_channel *channel)
 {
     struct fuse_in_header *header = requests_buffer(&channel->handlers->requests);
 
+    if (channel->paused)
+        return NULL;
     if (read(channel->device.fd, header, MESSAGE_BYTES) >= 0) {
         channel->counts[counted_opcode(header)]++;
         return header;
     }
+    header->unique = 0;
     if (errno == EAGAIN || errno == EINTR || errno == ENOENT)
         return NULL;
     if (errno != ENODEV)
@@ -85,6 +88,15 @@ int channel_open(struct fuse_channel *channel, struct loop *loop, struct handler
     return channel->device.fd < 0 ? fail(-errno, "cannot open /dev/fuse: %m") : 0;
 }
 
+static int start_listening(struct fuse_channel *channel)
+{
+    if (fcntl(channel->device.fd, F_SETFL, O_NONBLOCK) ||
+        loop_watch(channel->loop, &channel->device, EPOLLIN))
+        return fail(-errno, "cannot listen to the kernel: %m");
+    channel->connected = true;
+    return 0;
+}
+
 int channel_connect(struct fuse_channel *channel)
 {
     const struct fuse_in_header *init = receive(channel);
@@ -95,11 +107,24 @@ int channel_connect(struct fuse_channel *channel)
     channel->flags = wire_negotiate(channel->device.fd, init);
     if ((channel->flags & REQUIRED_FUSE_FLAGS) != REQUIRED_FUSE_FLAGS)
         return fail(-EPROTO, "this kernel's FUSE is too old: shoal needs Linux 6.1 or later");
-    if (fcntl(channel->device.fd, F_SETFL, O_NONBLOCK) ||
-        loop_watch(channel->loop, &channel->device, EPOLLIN))
-        return fail(-errno, "cannot listen to the kernel: %m");
-    channel->connected = true;
-    return 0;
+    return start_listening(channel);
+}
+
+int channel_take_over(struct fuse_channel *channel, int fd, uint64_t flags)
+{
+    close(channel->device.fd);
+    channel->device.fd = fd;
+    channel->flags = flags;
+    return start_listening(channel);
+}
+
+void channel_pause(struct fuse_channel *channel, bool paused)
+{
+    channel->paused = paused;
+    if (channel->connected && paused)
+        loop_unwatch(channel->loop, &channel->device);
+    else if (channel->connected && start_listening(channel))
+        disconnect(channel);
 }
 
 void channel_close(struct fuse_channel *channel)

@@ -5,16 +5,7 @@
 
 #include "control/fuse_flags.h"
 #include "control/mounts.h"
-#include "daemon/fuse/channel.h"
-#include "daemon/fuse/handlers/handlers.h"
-
-/* Each part uses only parts that come before it. */
-struct front {
-    struct kcache kcache;
-    struct handlers handlers;
-    struct fuse_channel channel;
-    bool is_fuseblk;
-};
+#include "daemon/fuse/parts/parts.h"
 
 static void serve_queued(void *context)
 {
@@ -29,9 +20,13 @@ static enum deadlock_risk deadlock_risk(void *context, const struct open_file *f
 int front_create(struct loop *loop, front_asked *asked, void *context, struct front **created)
 {
     static const struct kcache_events events = {serve_queued, deadlock_risk};
+    struct saved_state saved;
+
+    TRY(saved_state_create(&saved));
     struct front *front = *created = xalloc(sizeof(*front));
     struct handlers *handlers = &front->handlers;
 
+    front->saved = saved;
     handlers->asked = asked;
     handlers->asked_context = context;
     races_init(&handlers->races, &front->kcache);
@@ -39,7 +34,7 @@ int front_create(struct loop *loop, front_asked *asked, void *context, struct fr
     wal_locks_init(&handlers->wal_locks, &handlers->lock_calls);
 
     /* All three run even if one fails, so that front_destroy finds every part set up. */
-    int kcache_err = kcache_init(&front->kcache, loop, &events, front);
+    int kcache_err = kcache_init(&front->kcache, loop, &front->saved, &events, front);
     int requests_err = requests_init(&handlers->requests, loop, &front->kcache);
     TRY(channel_open(&front->channel, loop, handlers));
     return kcache_err ? kcache_err : requests_err;
@@ -52,28 +47,11 @@ void front_destroy(struct front *front)
     front_close(front);
     requests_destroy(&front->handlers.requests);
     kcache_destroy(&front->kcache);
+    saved_state_destroy(&front->saved);
     free(front);
 }
 
 /* ---- Towards the volume */
-
-void front_bind(struct front *front, struct fs *fs)
-{
-    kcache_bind(&front->kcache, fs);
-}
-
-void front_unbind(struct front *front)
-{
-    kcache_bind(&front->kcache, NULL);
-    lock_calls_abandon(&front->handlers.lock_calls);
-    wal_locks_abandon(&front->handlers.wal_locks);
-}
-
-void front_fail(struct front *front)
-{
-    requests_refuse(&front->handlers.requests, -EIO);
-    kcache_fail(&front->kcache);
-}
 
 void front_invalidate(struct front *front, struct fs_invalidation *invalidation)
 {
@@ -96,10 +74,10 @@ int front_connect(struct front *front, dev_t dev)
 {
     front->is_fuseblk = is_fuseblk(dev);
     TRY(kcache_connect(&front->kcache, front->channel.loop, front_fd(front), dev));
+    inodes_add_root(&front->kcache);
     TRY(channel_connect(&front->channel));
-
-    /* A close returns once its RELEASE is queued, and that RELEASE may free the lock. */
-    filelock_on_refusal(fs_dlm(front->kcache.env.fs), serve_queued, front);
+    requests_drop_message(&front->handlers.requests);
+    front->saved.header->front.fuse_flags = front->channel.flags;
     return 0;
 }
 
@@ -127,6 +105,7 @@ bool front_poll(struct front *front)
 void front_watch_lease(struct front *front, struct open_table *table)
 {
     kcache_watch_lease(&front->kcache, table);
+    changes_review(&front->handlers.requests.changes);
 }
 
 void front_drop_pages(struct front *front)
@@ -149,6 +128,7 @@ void front_refuse(struct front *front)
 {
     refuse_requests(&front->handlers.requests);
     lock_calls_cancel_waits(&front->handlers.lock_calls);
+    lock_calls_resume(&front->handlers.lock_calls);
     front_drop_pages(front); /* for good, since no READ is answered any more */
 }
 

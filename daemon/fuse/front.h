@@ -26,13 +26,15 @@ int front_create(struct loop *loop, front_asked *asked, void *context, struct fr
 /* Takes NULL. After front_close, if the front was ever connected. */
 void front_destroy(struct front *front);
 
-/* ---- Towards the volume */
+/* ---- Towards the volume, which may go and come back (rejoin.h) */
 
-void front_bind(struct front *front, struct fs *fs);
-void front_unbind(struct front *front); /* after fs_destroy */
+void front_bind(struct front *front, struct fs *fs); /* once it is mounted */
+void front_unbind(struct front *front);              /* after fs_destroy */
+
+/* The volume has stopped for good, so every request fails from now on. */
+void front_fail(struct front *front);
 
 /* As in struct fs_events. */
-void front_fail(struct front *front);
 void front_invalidate(struct front *front, struct fs_invalidation *invalidation);
 bool front_in_use(struct front *front, uint64_t ino);
 

@@ -37,6 +37,11 @@ static struct vnode *put_at(struct aliases *aliases, struct vnode *dir, const st
     return dir;
 }
 
+void directory_inherited(struct aliases *aliases, struct vnode *dir, const struct vnode *parent)
+{
+    put_at(aliases, dir, parent);
+}
+
 void directory_forgotten(struct aliases *aliases, const struct vnode *dir)
 {
     struct directory_position *position = position_of(aliases, dir);

@@ -41,6 +41,9 @@ struct vnode *directory_move(struct aliases *aliases, uint32_t thread, const str
 /* Call for every request, with the vnode that it is about. */
 void directory_reached(struct aliases *aliases, uint32_t thread, const struct vnode *vnode);
 
+/* A predecessor last saw the directory in that parent. */
+void directory_inherited(struct aliases *aliases, struct vnode *dir, const struct vnode *parent);
+
 void directory_forgotten(struct aliases *aliases, const struct vnode *dir);
 
 /* This node changes the vnode, which may be a directory. */

@@ -207,7 +207,7 @@ static bool is_calm(const struct dentries *dentries, const struct vnode *dir, ui
 {
     const struct directory_state *state = find_state(dentries, dir);
 
-    return !state || now >= state->calm_from;
+    return !dentries->env->uncached && (!state || now >= state->calm_from);
 }
 
 bool dentry_add(struct dentries *dentries, struct kernel_name name, const struct fs_attr *attr)

@@ -46,8 +46,9 @@ struct kcache_env {
     dev_t dev; /* of the mount */
     bool connected;
 
-    struct fs *fs; /* NULL once the volume has gone */
-    bool failed;   /* the volume has stopped */
+    struct fs *fs; /* NULL while the volume is away, and once it has gone */
+    bool failed;   /* the volume has stopped for good */
+    bool uncached; /* no reply may let the kernel cache a name or attributes */
 };
 
 static inline bool volume_is_usable(const struct kcache_env *env)

@@ -1,22 +1,8 @@
 #include "daemon/kcache/expiry.h"
 
-#include <stdlib.h>
-
 /* Without a lease the daemon tells the watchdog this often that it is seeing to the pages. */
 #define REASSURE_INTERVAL (100 * MILLISECOND)
 #define WATCHDOG_DELAY (300 * MILLISECOND)
-
-static void revoke_all(struct open_files *files)
-{
-    struct vnode **vnodes = files_list(files);
-
-    for (struct vnode **vnode = vnodes; *vnode; vnode++) {
-        const struct open_file *file = open_file_find(files, *vnode);
-        if (file && (file->readers || file->pages.saved.count))
-            files_revoke(files, *vnode);
-    }
-    free(vnodes);
-}
 
 static void check_lease(struct timer *timer)
 {
@@ -25,6 +11,7 @@ static void check_lease(struct timer *timer)
     struct open_table *table = expiry->files->table;
 
     if (!volume_is_usable(env)) {
+        expiry->lease_end = NEVER;
         open_table_set_deadline(table, NEVER);
         return;
     }
@@ -37,7 +24,7 @@ static void check_lease(struct timer *timer)
         timer_start(env->clock, timer, now < end ? end - now : REASSURE_INTERVAL);
     if (now >= end && !expiry->expired) {
         expiry->expired = true;
-        revoke_all(expiry->files);
+        files_revoke_all(expiry->files);
     }
 }
 
@@ -46,7 +33,7 @@ void expiry_watch(struct lease_expiry *expiry)
     const struct kcache_env *env = expiry->files->env;
 
     expiry->timer.fire = check_lease;
-    if (env->connected && env->fs && fs_lease_end(env->fs) != expiry->lease_end)
+    if (env->connected && (env->fs ? fs_lease_end(env->fs) : NEVER) != expiry->lease_end)
         check_lease(&expiry->timer);
 }
 

@@ -36,8 +36,9 @@ static struct open_file *create_file(struct open_files *files, struct vnode *vno
     file->known_size = vnode->flags & VNODE_DEMOTED ? 0 : attr->st.st_size;
     pages_init(&file->pages, &files->pagecache, attr, vnode->flags & VNODE_PAGES);
     hash_insert(&files->by_vnode, &file->link, (uintptr_t)vnode);
-    vnode->flags |= VNODE_OPEN;
     vnode_hold(vnode); /* so that a worker's node id cannot come to mean another inode */
+    saved_barrier();   /* a successor takes VNODE_OPEN to stand for that hold */
+    vnode->flags |= VNODE_OPEN;
     return file;
 }
 
@@ -142,6 +143,7 @@ static void release_pages(struct file_pages *pages)
 
 static void pages_were_revoked(struct file_pages *pages)
 {
+    file_of(pages)->has_outdated_pages = false;
     file_of(pages)->files->revoked(file_of(pages)->files);
 }
 
@@ -152,8 +154,10 @@ void files_init(struct open_files *files, const struct kcache_env *env, struct w
 
     files->env = env;
     files->workers = workers;
-    files->pagecache =
-        (struct pagecache){.ops = &ops, .clock = env->clock, .page_bytes = sysconf(_SC_PAGESIZE)};
+    files->pagecache = (struct pagecache){.ops = &ops,
+                                          .clock = env->clock,
+                                          .page_bytes = sysconf(_SC_PAGESIZE),
+                                          .outlives_volume = true};
 }
 
 void files_bind(struct open_files *files, struct fs *fs)
@@ -224,6 +228,26 @@ void files_revoke(struct open_files *files, struct vnode *vnode)
 
     if (file)
         pages_revoke(&file->pages, cached);
+}
+
+void files_revoke_all(struct open_files *files)
+{
+    struct vnode **vnodes = files_list(files);
+
+    for (struct vnode **vnode = vnodes; *vnode; vnode++) {
+        const struct open_file *file = open_file_find(files, *vnode);
+        if (file && (file->readers || file->pages.saved.count))
+            files_revoke(files, *vnode);
+    }
+    free(vnodes);
+}
+
+bool files_revoking(const struct open_files *files)
+{
+    hash_for_each (file, &files->by_vnode, struct open_file, link)
+        if (file->pages.revoking)
+            return true;
+    return false;
 }
 
 int files_await_merge(struct open_files *files, struct txn *txn, const struct vnode *vnode)

@@ -31,7 +31,12 @@ struct open_file {
     unsigned holds;
     unsigned opens, readers, updaters; /* all; those that are not O_WRONLY; those that are O_RDWR */
     uint32_t table_index;              /* while a regular file has readers */
+    unsigned lost_handles;
     struct file_pages pages;
+
+    /* The volume has gone, and the kernel may still have pages from before. What it writes back
+     * from those could undo other nodes' changes. */
+    bool has_outdated_pages;
 
     /* sizes.c */
     uint64_t known_size;  /* the kernel is taken to know that the file is this long */
@@ -67,6 +72,12 @@ void files_invalidate_all(struct open_files *files);
 
 /* The lock or the lease is going: see pages_revoke. The vnode need not be open. */
 void files_revoke(struct open_files *files, struct vnode *vnode);
+
+/* Revokes the pages of every file that can be read. */
+void files_revoke_all(struct open_files *files);
+
+/* Whether a revocation is under way. */
+bool files_revoking(const struct open_files *files);
 
 /* For an operation on that inode: waits for what was stored to its mappings to be merged. */
 int files_await_merge(struct open_files *files, struct txn *txn, const struct vnode *vnode);

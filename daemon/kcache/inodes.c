@@ -15,8 +15,9 @@ uint64_t vnode_describe(struct kcache *kcache, struct vnode *vnode, const struct
         size_described(file, attr->st.st_size);
         /* An invalidation makes the kernel ignore a reply, and uncached attributes need none. */
         lasting = lasting && !pages_are_stale(&file->pages) && !attr->contended;
+        lasting = lasting && !file->lost_handles; /* whose reads must not be answered from pages */
     }
-    if (!lasting)
+    if (!lasting || kcache->env.uncached)
         return 0;
     vnode->flags |= VNODE_ATTRS;
     return KERNEL_TIMEOUT;

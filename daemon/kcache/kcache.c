@@ -1,5 +1,7 @@
 #include "daemon/kcache/kcache.h"
 
+#include <stdlib.h>
+
 #include "base/log.h"
 #include "daemon/kcache/notify.h"
 
@@ -23,8 +25,8 @@ static void file_closed(struct open_files *files, struct vnode *vnode)
     vnode_release(kcache, vnode, 1);
 }
 
-int kcache_init(struct kcache *kcache, struct loop *loop, const struct kcache_events *events,
-                void *context)
+int kcache_init(struct kcache *kcache, struct loop *loop, struct saved_state *saved,
+                const struct kcache_events *events, void *context)
 {
     const struct kcache_env *env = &kcache->env;
 
@@ -44,6 +46,7 @@ int kcache_init(struct kcache *kcache, struct loop *loop, const struct kcache_ev
         .files = {.revoked = file_revoked, .closed = file_closed},
         .expiry = {.files = &kcache->files},
     };
+    vnode_table_init(&kcache->vnodes, saved);
     paths_init(&kcache->paths, &kcache->vnodes);
     dentries_init(&kcache->dentries, env, name_workers);
     files_init(&kcache->files, env, page_workers);
@@ -51,18 +54,78 @@ int kcache_init(struct kcache *kcache, struct loop *loop, const struct kcache_ev
     return err;
 }
 
+static void for_each_open_file(struct kcache *kcache, void (*visit)(struct file_pages *pages))
+{
+    struct vnode **vnodes = files_list(&kcache->files);
+
+    for (struct vnode **vnode = vnodes; *vnode; vnode++) {
+        struct open_file *file = open_file_find(&kcache->files, *vnode);
+        if (file)
+            visit(&file->pages);
+    }
+    free(vnodes);
+}
+
 void kcache_bind(struct kcache *kcache, struct fs *fs)
 {
     kcache->env.fs = fs;
     files_bind(&kcache->files, fs);
-    if (!fs)
-        invalidations_close(&kcache->invalidations);
+    for_each_open_file(kcache, pages_resume);
+    open_locks_resume(&kcache->open_locks);
+}
+
+static void discard_unless_compared(struct file_pages *pages)
+{
+    if (!list_empty(&pages->uncompared))
+        pages_discard(pages);
+}
+
+void kcache_discard_saved_pages(struct kcache *kcache)
+{
+    for_each_open_file(kcache, pages_discard);
+}
+
+void kcache_unbind(struct kcache *kcache, bool parked)
+{
+    kcache->env.fs = NULL;
+    files_bind(&kcache->files, NULL);
+    invalidations_close(&kcache->invalidations);
+    for_each_open_file(kcache, parked ? discard_unless_compared : pages_discard);
+}
+
+uint32_t kcache_invalidate_attrs(struct kcache *kcache, uint32_t from, uint64_t deadline)
+{
+    struct kcache_env *env = &kcache->env;
+
+    for (uint32_t index = from; index <= env->vnodes->last; index++) {
+        struct vnode *vnode = vnode_at(env->vnodes, index);
+        if (vnode->flags & VNODE_ATTRS && clock_now(env->clock) >= deadline)
+            return index;
+        if (vnode->references)
+            vnode_invalidate_attrs(env, vnode);
+    }
+    return 0;
+}
+
+void kcache_invalidate_all(struct kcache *kcache)
+{
+    for (uint32_t index = 1; index <= kcache->vnodes.last; index++) {
+        struct vnode *vnode = vnode_at(&kcache->vnodes, index);
+        if (vnode->flags & VNODE_DIRECTORY) {
+            dentries_invalidate(&kcache->dentries, vnode);
+        } else if (vnode->flags & VNODE_REGULAR) {
+            vnode->flags |= VNODE_DEMOTED;
+            files_revoke(&kcache->files, vnode);
+        }
+    }
+    hash_for_each (file, &kcache->files.by_vnode, struct open_file, link)
+        file->has_outdated_pages = file->pages.revoking;
+    kcache_invalidate_attrs(kcache, 1, NEVER);
 }
 
 int kcache_connect(struct kcache *kcache, struct loop *loop, int fd, dev_t dev)
 {
     TRY(open_locks_start(&kcache->open_locks, loop, dev));
-    inodes_add_root(kcache);
     kcache->env.fd = fd;
     kcache->env.dev = dev;
     kcache->env.connected = true;
@@ -84,8 +147,7 @@ void kcache_fail(struct kcache *kcache)
     env->failed = true;
     hash_for_each (file, &kcache->files.by_vnode, struct open_file, link)
         vnode_invalidate_attrs(env, file->vnode);
-    for (uint32_t index = 1; index <= env->vnodes->last && clock_now(env->clock) < expiry; index++)
-        vnode_invalidate_attrs(env, vnode_at(env->vnodes, index));
+    kcache_invalidate_attrs(kcache, 1, expiry);
     files_invalidate_all(&kcache->files);
 }
 

@@ -43,13 +43,24 @@ struct kcache {
 /* ---- kcache.c, in the order of a mount's life */
 
 /* Logs the cause of a failure. kcache_close and kcache_destroy follow in either case. */
-int kcache_init(struct kcache *kcache, struct loop *loop, const struct kcache_events *events,
-                void *context);
+int kcache_init(struct kcache *kcache, struct loop *loop, struct saved_state *saved,
+                const struct kcache_events *events, void *context);
 
-/* NULL once the volume has gone. */
 void kcache_bind(struct kcache *kcache, struct fs *fs);
 
-/* `fd` has been mounted as `dev`. */
+/* The volume has gone. Saved pages that have been compared are kept if it has been `parked`. */
+void kcache_unbind(struct kcache *kcache, bool parked);
+
+void kcache_discard_saved_pages(struct kcache *kcache);
+
+/* Other nodes may change anything while the volume is away, so nothing cached is trusted. */
+void kcache_invalidate_all(struct kcache *kcache);
+
+/* Invalidates the attributes of the vnodes from that index on, until the deadline. Returns the
+ * index to go on from, or 0 after the last. */
+uint32_t kcache_invalidate_attrs(struct kcache *kcache, uint32_t from, uint64_t deadline);
+
+/* `fd` has been mounted as `dev`. Then the root is added, or a predecessor's vnodes are. */
 int kcache_connect(struct kcache *kcache, struct loop *loop, int fd, dev_t dev);
 
 /* Call before each step of the loop. */
@@ -64,6 +75,13 @@ bool kcache_busy(const struct kcache *kcache);
 /* When it is not busy and no file is open. Nothing is in use afterwards. */
 void kcache_close(struct kcache *kcache);
 void kcache_destroy(struct kcache *kcache);
+
+/* ---- inherit.c: what a predecessor has told the kernel. Logs what is wrong with its state. */
+
+int kcache_inherit(struct kcache *kcache, const struct saved_view *view);
+
+/* After the handles, since the path cache keeps the names of open files. */
+int kcache_inherit_names(struct kcache *kcache, const struct saved_view *view);
 
 /* ---- inodes.c: what replies tell the kernel of inodes */
 

@@ -24,8 +24,10 @@ static void forget(struct file_pages *pages, struct saved_page *page)
     list_remove(&page->link);
     free(page);
     pages->cache->saved_pages--;
-    if (!pages->saved.count)
+    if (!pages->saved.count) {
         hash_destroy(&pages->saved);
+        pages->cache->ops->release(pages); /* every caller has a hold of its own */
+    }
 }
 
 static void start(struct file_pages *pages, struct op *op, bool *running, struct op fresh)
@@ -41,7 +43,7 @@ static void start(struct file_pages *pages, struct op *op, bool *running, struct
 static void stop(struct file_pages *pages, struct op *op, bool *running, struct list *left)
 {
     *running = false;
-    if (op->store->stopped)
+    if (op->store->stopped && !pages->cache->outlives_volume)
         list_for_each (page, left, struct saved_page, link)
             forget(pages, page);
     if (!pages->saved.count)
@@ -77,7 +79,8 @@ static void merge_ended(struct op *op, int err)
         forget(pages, page);
     }
     stop(pages, op, &pages->merging, &pages->compared);
-    start_merge(pages);
+    if (!op->store->stopped)
+        start_merge(pages);
     pages_review(pages);
     pages->cache->ops->release(pages);
 }
@@ -87,6 +90,12 @@ static void start_merge(struct file_pages *pages)
     if (!list_empty(&pages->compared))
         start(pages, &pages->merge, &pages->merging,
               (struct op){.run = run_merge, .done = merge_ended});
+}
+
+void pages_resume(struct file_pages *pages)
+{
+    assert(list_empty(&pages->uncompared));
+    start_merge(pages);
 }
 
 int pages_await_merge(struct file_pages *pages, struct txn *txn)
@@ -127,6 +136,22 @@ static void compare_ended(struct op *op, int err)
 
 /* ---- Saving */
 
+void pages_discard(struct file_pages *pages)
+{
+    pages->cache->ops->hold(pages);
+    list_for_each (page, &pages->uncompared, struct saved_page, link)
+        forget(pages, page);
+    list_for_each (page, &pages->compared, struct saved_page, link)
+        forget(pages, page);
+    if (pages->comparing)
+        fs_cancel(&pages->compare);
+    if (pages->merging)
+        fs_cancel(&pages->merge);
+    pages_wake_ops(pages);
+    pages_review(pages);
+    pages->cache->ops->release(pages);
+}
+
 bool pagecache_is_full(const struct pagecache *cache)
 {
     return cache->saved_pages >= MOST_SAVED_BYTES / BLOCK_BYTES;
@@ -143,6 +168,8 @@ static void save_page(struct file_pages *pages, uint64_t offset, const char *dat
     uint64_t index = offset / BLOCK_BYTES;
     struct saved_page *page = hash_find(&pages->saved, index, struct saved_page, by_index);
 
+    if (!pages->saved.count)
+        pages->cache->ops->hold(pages);
     if (!page) {
         page = xalloc(sizeof(*page));
         page->patch.offset = offset;

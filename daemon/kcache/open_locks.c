@@ -16,13 +16,25 @@ static_assert(LOOKUP_LINGERS + 2 * (SLOW_SCAN + REVIEW_INTERVAL) + BINDS_LONGEST
                   FS_USE_LINGERS,
               "a search for space outwaits an open lock");
 
-static void drop_unless_aliased(const struct kcache_env *env, uint64_t ino)
+static void drop_unless_aliased(struct open_locks *locks, uint64_t ino)
 {
+    const struct kcache_env *env = locks->env;
+
     vnode_for_each (alias, env->vnodes, ino)
         if (alias->flags & VNODE_OPEN_LOCK)
             return;
-    if (volume_is_usable(env))
+    if (volume_is_usable(env)) {
         fs_unused(env->fs, ino);
+    } else if (!env->failed) {
+        locks->owed = xgrow(locks->owed, locks->owed_count, &locks->owed_capacity, sizeof(ino));
+        locks->owed[locks->owed_count++] = ino;
+    }
+}
+
+void open_locks_resume(struct open_locks *locks)
+{
+    while (locks->owed_count && volume_is_usable(locks->env))
+        drop_unless_aliased(locks, locks->owed[--locks->owed_count]);
 }
 
 static bool may_be_reached(const struct open_locks *locks, const struct vnode *vnode)
@@ -73,7 +85,7 @@ static void review(struct timer *timer)
             open_lock_let_expire(locks, vnode);
         } else {
             vnode->flags &= ~VNODE_OPEN_LOCK;
-            drop_unless_aliased(locks->env, vnode->ino);
+            drop_unless_aliased(locks, vnode->ino);
         }
     }
     free(vnodes);
@@ -91,6 +103,24 @@ bool open_lock_wanted(struct open_locks *locks, uint64_t ino)
         wanted = true;
     }
     return wanted;
+}
+
+uint64_t *open_locks_list(struct open_locks *locks, size_t *count)
+{
+    const struct vnode_table *vnodes = locks->env->vnodes;
+    uint64_t *inodes = NULL;
+    size_t capacity = 0;
+
+    *count = 0;
+    for (uint32_t index = 1; index <= vnodes->last; index++) {
+        const struct vnode *vnode = vnode_at(vnodes, index);
+        if (vnode->references && (vnode->flags & VNODE_OPEN_LOCK || vnode_is_pinned(vnode) ||
+                                  binds_include(locks->binds, vnode->ino))) {
+            inodes = xgrow(inodes, *count, &capacity, sizeof(*inodes));
+            inodes[(*count)++] = vnode->ino;
+        }
+    }
+    return inodes;
 }
 
 void open_locks_set_removing(struct open_locks *locks, bool removing)
@@ -112,7 +142,7 @@ void open_lock_orphaned(struct open_locks *locks, uint64_t ino)
 void open_lock_forgotten(struct open_locks *locks, const struct vnode *former)
 {
     if (former->flags & VNODE_OPEN_LOCK)
-        drop_unless_aliased(locks->env, former->ino);
+        drop_unless_aliased(locks, former->ino);
 }
 
 int open_locks_start(struct open_locks *locks, struct loop *loop, dev_t dev)
@@ -130,5 +160,6 @@ void open_locks_close(struct open_locks *locks)
 void open_locks_destroy(struct open_locks *locks)
 {
     free(locks->expiring);
+    free(locks->owed);
     binds_destroy(locks->binds);
 }

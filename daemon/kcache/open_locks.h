@@ -17,6 +17,8 @@ struct open_locks {
     size_t count, capacity;
     struct timer review;
     bool removing;
+    uint64_t *owed; /* inodes for which fs_unused waits until the volume is back */
+    size_t owed_count, owed_capacity;
 };
 
 /* For the filesystem that has just been mounted as `dev`. */
@@ -26,6 +28,12 @@ void open_locks_destroy(struct open_locks *locks);
 
 /* Answers `in_use` of struct fs_events. After a yes, fs_unused follows in time. */
 bool open_lock_wanted(struct open_locks *locks, uint64_t ino);
+
+/* Returns the numbers of the inodes that a new mount of the volume has to keep; to be freed. */
+uint64_t *open_locks_list(struct open_locks *locks, size_t *count);
+
+/* The volume is back. */
+void open_locks_resume(struct open_locks *locks);
 
 /* Set while an operation removes a name: one that had to wait may come long after its lookup, so
  * every inode that the kernel knows is in use then. */

@@ -58,7 +58,8 @@ struct pagecache_ops {
 struct pagecache {
     const struct pagecache_ops *ops;
     struct clock *clock;
-    struct fs *fs; /* NULL once the volume has gone */
+    struct fs *fs;        /* NULL while there is no volume */
+    bool outlives_volume; /* saved pages stay when it stops, for pages_resume or pages_discard */
     uint64_t page_bytes;
     size_t saved_pages;
     unsigned replaced_drops; /* that have yet to end */
@@ -156,6 +157,12 @@ void pages_save(struct file_pages *pages, uint64_t offset, const void *data, siz
 
 /* No more pages are saved, so a revocation may be waiting for a write-back. */
 bool pagecache_is_full(const struct pagecache *cache);
+
+/* Goes on merging, now that the volume is back. Only compared pages may be left. */
+void pages_resume(struct file_pages *pages);
+
+/* Forgets the saved pages, and what was stored to them. */
+void pages_discard(struct file_pages *pages);
 
 /* The first step of any other operation on the file. A revocation restarts the operation. */
 int pages_await_merge(struct file_pages *pages, struct txn *txn);

@@ -11,9 +11,17 @@ enum {
 struct path_cache_entry {
     struct hash_link link; /* by inode number */
     struct list age_link;  /* on no list if it is kept for its vnode */
-    uint64_t parent;
-    char name[];
+    struct saved_name *saved;
 };
+
+static struct saved_table *table_for(const struct path_cache *paths, const char *name)
+{
+    struct saved_table *tables = paths->vnodes->saved->tables;
+    bool is_short =
+        sizeof(struct saved_name) + strlen(name) < tables[SAVED_SHORT_NAMES].extent->stride;
+
+    return &tables[is_short ? SAVED_SHORT_NAMES : SAVED_LONG_NAMES];
+}
 
 static struct path_cache_entry *find_entry(const struct path_cache *paths, uint64_t ino)
 {
@@ -25,6 +33,7 @@ static void drop_entry(struct path_cache *paths, struct path_cache_entry *entry)
     paths->recent_count -= list_linked(&entry->age_link);
     list_remove(&entry->age_link);
     hash_remove(&paths->entries, &entry->link);
+    saved_remove(table_for(paths, entry->saved->name), entry->saved);
     free(entry);
 }
 
@@ -41,7 +50,8 @@ static void retire_oldest(struct path_cache *paths)
     const struct vnode *vnode = vnode_find(paths->vnodes, oldest->link.key);
 
     paths->recent_count--;
-    if (!vnode || !(vnode->flags & (VNODE_DIRECTORY | VNODE_OPEN) || is_wal_index(oldest->name)))
+    if (!vnode ||
+        !(vnode->flags & (VNODE_DIRECTORY | VNODE_OPEN) || is_wal_index(oldest->saved->name)))
         drop_entry(paths, oldest);
 }
 
@@ -50,7 +60,9 @@ void path_note(struct path_cache *paths, uint64_t ino, struct fs_name name)
     struct path_cache_entry *entry = find_entry(paths, ino);
     size_t size = strlen(name.name) + 1;
 
-    if (entry && entry->parent == name.dir.ino && !strcmp(entry->name, name.name)) {
+    if (size > MAX_NAME_BYTES + 1)
+        return;
+    if (entry && entry->saved->parent == name.dir.ino && !strcmp(entry->saved->name, name.name)) {
         if (list_linked(&entry->age_link))
             list_move_to_end(&paths->recent, &entry->age_link);
         return;
@@ -60,9 +72,11 @@ void path_note(struct path_cache *paths, uint64_t ino, struct fs_name name)
     if (paths->recent_count == RECENT_NAMES)
         retire_oldest(paths);
 
-    entry = xalloc_raw(sizeof(*entry) + size);
-    entry->parent = name.dir.ino;
-    memcpy(entry->name, name.name, size);
+    entry = xalloc_raw(sizeof(*entry));
+    entry->saved = saved_add(table_for(paths, name.name));
+    entry->saved->parent = name.dir.ino;
+    memcpy(entry->saved->name, name.name, size);
+    saved_publish(&entry->saved->ino, ino);
     hash_insert(&paths->entries, &entry->link, ino);
     list_append(&paths->recent, &entry->age_link);
     paths->recent_count++;
@@ -76,11 +90,18 @@ void path_forgotten(struct path_cache *paths, uint64_t ino)
         drop_entry(paths, entry);
 }
 
+uint64_t path_parent(const struct path_cache *paths, uint64_t ino)
+{
+    const struct path_cache_entry *entry = find_entry(paths, ino);
+
+    return entry ? entry->saved->parent : 0;
+}
+
 bool path_is_wal_index(const struct path_cache *paths, uint64_t ino)
 {
     const struct path_cache_entry *entry = find_entry(paths, ino);
 
-    return entry && is_wal_index(entry->name);
+    return entry && is_wal_index(entry->saved->name);
 }
 
 void paths_init(struct path_cache *paths, const struct vnode_table *vnodes)
@@ -109,13 +130,13 @@ char *path_of_inode(const struct path_cache *paths, uint64_t ino)
         if (!entry)
             return NULL;
 
-        size_t length = strlen(entry->name);
+        size_t length = strlen(entry->saved->name);
         if (length >= (size_t)(start - path))
             return xformat("...%s", start);
         start -= length;
-        memcpy(start, entry->name, length);
+        memcpy(start, entry->saved->name, length);
         *--start = '/';
-        ino = entry->parent;
+        ino = entry->saved->parent;
     }
     return xstrdup(*start ? start : "/");
 }

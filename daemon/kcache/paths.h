@@ -26,4 +26,5 @@ void path_forgotten(struct path_cache *paths, uint64_t ino); /* by the kernel */
 /* From the volume's root; to be freed. NULL if the path is not known. */
 char *path_of_inode(const struct path_cache *paths, uint64_t ino);
 
+uint64_t path_parent(const struct path_cache *paths, uint64_t ino); /* or 0 */
 bool path_is_wal_index(const struct path_cache *paths, uint64_t ino);

@@ -7,6 +7,9 @@
 #define INO_LIMIT (UINT64_C(1) << NODE_ID_INO_BITS)
 
 static_assert(sizeof(struct vnode) == 24, "the table's size is part of the memory budget");
+static_assert(sizeof(struct vnode) == sizeof(struct saved_vnode) &&
+                  offsetof(struct vnode, references) == offsetof(struct saved_vnode, references),
+              "a vnode is its own saved record");
 static_assert(MAX_VOLUME_BLOCKS << GROUP_RECORD_BITS <= INO_LIMIT, "inode numbers fit");
 
 enum {
@@ -17,7 +20,7 @@ enum {
 
 struct listed_id {
     struct hash_link by_id, by_vnode;
-    uint32_t index;
+    struct saved_node_id *saved;
 };
 
 /* ---- By inode number */
@@ -105,8 +108,10 @@ static void list_id(struct vnode_table *table, uint32_t index, uint64_t id)
     struct vnode *vnode = vnode_at(table, index);
     struct listed_id *listed = xalloc(sizeof(*listed));
 
+    listed->saved = saved_add(&table->saved->tables[SAVED_NODE_IDS]);
+    *listed->saved = (struct saved_node_id){.index = index};
+    saved_publish(&listed->saved->id, id);
     vnode->flags |= VNODE_LISTED;
-    listed->index = index;
     hash_insert(&table->listed_ids, &listed->by_id, id);
     hash_insert(&table->listed_vnodes, &listed->by_vnode, (uintptr_t)vnode);
 }
@@ -125,7 +130,7 @@ struct vnode *vnode_by_node_id(const struct vnode_table *table, uint64_t id)
             return vnode;
 
     const struct listed_id *listed = hash_find(&table->listed_ids, id, struct listed_id, by_id);
-    return listed ? vnode_at(table, listed->index) : NULL;
+    return listed ? vnode_at(table, listed->saved->index) : NULL;
 }
 
 /* The kernel may remember more generations of one number than 16 bits can count. The last resort
@@ -148,11 +153,7 @@ static uint32_t take_index(struct vnode_table *table)
         table->free = vnode_at(table, index)->next;
         return index;
     }
-    if (table->last % VNODES_PER_SLAB == 0) {
-        size_t slab = table->last / VNODES_PER_SLAB;
-        table->slabs = xgrow(table->slabs, slab, &table->slab_capacity, sizeof(struct vnode *));
-        table->slabs[slab] = xalloc_raw(VNODES_PER_SLAB * sizeof(struct vnode));
-    }
+    saved_add(&table->saved->tables[SAVED_VNODES]);
     return ++table->last;
 }
 
@@ -171,15 +172,21 @@ static struct vnode *add_vnode(struct vnode_table *table, uint64_t ino, uint32_t
     return vnode_at(table, index);
 }
 
+static void supersede(struct vnode_table *table, struct vnode *vnode)
+{
+    uint32_t index = unlink_vnode(table, vnode);
+
+    if (!(vnode->flags & VNODE_LISTED))
+        list_id(table, index, usual_id(vnode->ino, vnode->generation));
+    listing_of(table, vnode)->saved->superseded = true;
+}
+
 struct vnode *vnode_obtain(struct vnode_table *table, uint64_t ino, uint32_t generation)
 {
     for (struct vnode *vnode; (vnode = vnode_find(table, ino));) {
         if (vnode->generation == generation)
             return vnode;
-
-        uint32_t index = unlink_vnode(table, vnode);
-        if (!(vnode->flags & VNODE_LISTED))
-            list_id(table, index, usual_id(ino, vnode->generation));
+        supersede(table, vnode);
     }
     return add_vnode(table, ino, generation, unused_id(table, ino, generation));
 }
@@ -195,13 +202,33 @@ struct vnode *vnode_add_alias(struct vnode_table *table, const struct vnode *vno
                      unused_id(table, vnode->ino, vnode->generation));
 }
 
+struct vnode *vnode_inherit(struct vnode_table *table, const struct saved_vnode *saved,
+                            const struct saved_node_id *listed)
+{
+    uint64_t id = listed ? listed->id : usual_id(saved->ino, saved->generation);
+    const struct vnode *latest = vnode_find(table, saved->ino);
+    bool superseded = listed && listed->superseded;
+
+    if (vnode_by_node_id(table, id) ||
+        (!superseded && latest && latest->generation != saved->generation))
+        return NULL;
+    if (id < INO_LIMIT && !inode_index(id))
+        table->spare_ids = MAX(table->spare_ids, inode_group(id));
+
+    struct vnode *vnode = add_vnode(table, saved->ino, saved->generation, id);
+    if (superseded)
+        supersede(table, vnode);
+    return vnode;
+}
+
 void vnode_remove(struct vnode_table *table, struct vnode *vnode)
 {
     struct listed_id *listed = listing_of(table, vnode);
     uint32_t index = unlink_vnode(table, vnode);
 
     if (listed) {
-        index = listed->index;
+        index = listed->saved->index;
+        saved_remove(&table->saved->tables[SAVED_NODE_IDS], listed->saved);
         hash_remove(&table->listed_ids, &listed->by_id);
         hash_remove(&table->listed_vnodes, &listed->by_vnode);
         free(listed);
@@ -211,15 +238,18 @@ void vnode_remove(struct vnode_table *table, struct vnode *vnode)
     table->count--;
 }
 
+void vnode_table_init(struct vnode_table *table, struct saved_state *saved)
+{
+    *table =
+        (struct vnode_table){.saved = saved, .array = saved_at(&saved->tables[SAVED_VNODES], 0)};
+}
+
 void vnode_table_destroy(struct vnode_table *table)
 {
     hash_for_each (listed, &table->listed_ids, struct listed_id, by_id)
         free(listed);
     hash_destroy(&table->listed_ids);
     hash_destroy(&table->listed_vnodes);
-    for (size_t slab = 0; slab < div_round_up(table->last, VNODES_PER_SLAB); slab++)
-        free(table->slabs[slab]);
-    free(table->slabs);
     free(table->buckets);
     *table = (struct vnode_table){0};
 }

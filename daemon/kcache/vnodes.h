@@ -6,20 +6,20 @@
  * before the kernel has forgotten it, so a vnode whose id is taken, by an alias (aliases.h) or by
  * an earlier generation, gets other high bits.
  *
- * The kernel decides how many vnodes there are, and may keep millions, so each is 24 bytes in a
- * slab, and never moves. An all-zero table is empty and ready.
+ * The kernel decides how many vnodes there are, and may keep millions, so each is 24 bytes. It lies
+ * in the saved state, and never moves.
  */
 #pragma once
 
 #include "base/hash.h"
+#include "daemon/saved/state.h"
 
 enum {
     ROOT_NODE_ID = 1,
     NODE_ID_INO_BITS = 48,
-    VNODES_PER_SLAB = 4096,
 };
 
-/* The flags, each with the part that sets it. */
+/* The flags, each with the part that sets it. Their values are part of the saved state. */
 enum vnode_flag {
     VNODE_LISTED = 1 << 0, /* vnodes.c: its id is in `listed_ids` */
 
@@ -58,8 +58,8 @@ struct vnode {
 };
 
 struct vnode_table {
-    struct vnode **slabs;
-    size_t slab_capacity;
+    struct saved_state *saved;
+    struct vnode *array;
     uint32_t last, free; /* the highest index so far, and that of the first free vnode */
     uint32_t count;
     uint32_t *buckets; /* the latest generations, by inode number */
@@ -74,13 +74,15 @@ struct vnode_table {
 static inline struct vnode *vnode_at(const struct vnode_table *table, uint32_t index)
 {
     assert(index && index <= table->last);
-    return &table->slabs[(index - 1) / VNODES_PER_SLAB][(index - 1) % VNODES_PER_SLAB];
+    return &table->array[index - 1];
 }
 
 static inline void vnode_hold(struct vnode *vnode)
 {
     vnode->references += vnode->references != VNODE_IMMORTAL;
 }
+
+void vnode_table_init(struct vnode_table *table, struct saved_state *saved);
 
 uint64_t vnode_node_id(const struct vnode_table *table, const struct vnode *vnode);
 struct vnode *vnode_by_node_id(const struct vnode_table *table, uint64_t id); /* or NULL */
@@ -99,5 +101,11 @@ struct vnode *vnode_obtain(struct vnode_table *table, uint64_t ino, uint32_t gen
 
 struct vnode *vnode_add_root(struct vnode_table *table, uint64_t ino, uint32_t generation);
 struct vnode *vnode_add_alias(struct vnode_table *table, const struct vnode *vnode);
+
+/* Adds a predecessor's vnode, with no references or flags. Returns NULL if it clashes with one that
+ * is there. */
+struct vnode *vnode_inherit(struct vnode_table *table, const struct saved_vnode *saved,
+                            const struct saved_node_id *listed);
+
 void vnode_remove(struct vnode_table *table, struct vnode *vnode);
 void vnode_table_destroy(struct vnode_table *table);

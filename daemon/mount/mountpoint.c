@@ -1,10 +1,12 @@
 #include "daemon/mount/mountpoint.h"
 
+#include <glob.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/pidfd.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/utsname.h>
@@ -21,6 +23,8 @@
 /* How long to wait for a daemon that is leaving. After that, multi-mount protection decides. */
 #define LEAVE_TIMEOUT (120 * SECOND)
 
+#define REJOIN_TIMEOUT (30 * SECOND)
+
 enum {
     READAHEAD_KIB = 2048
 };
@@ -28,6 +32,7 @@ enum {
 struct new_mount {
     const struct place *place;
     char *device; /* as the registry has it */
+    pid_t hidden_daemon;
 };
 
 static bool holds_shoal_mount(const struct place *place)
@@ -54,33 +59,29 @@ static void await_leaving_daemon(struct registry_entry *other, void *context)
         registry_await_stage_end(other, STAGE_HOLDING, LEAVE_TIMEOUT);
 }
 
-static bool is_broken(const struct place *place)
+/* Returns 0 if the mount that is there no longer works. */
+static int judge_mount(const struct place *place, const char *device)
 {
     struct registry_entry daemon;
     struct statvfs unused;
-    bool serving = registry_find(place->dev, &daemon) && registry_in_stage(&daemon, STAGE_SERVING);
+    bool found = registry_find(place->dev, &daemon);
+    bool is_back = found && registry_await_stage_end(&daemon, STAGE_AWAY, REJOIN_TIMEOUT);
+    bool serving = found && registry_in_stage(&daemon, STAGE_SERVING);
+    bool rejoined =
+        serving && registry_in_stage(&daemon, STAGE_REJOINED) && !strcmp(daemon.device, device);
 
     registry_close(&daemon);
-    return !serving && statvfs(place->path, &unused);
-}
-
-int mountpoint_prepare(const char *directory, const char *device, struct place *place)
-{
-    TRY(place_identify(directory, place));
-    if (!place->is_directory)
-        return fail(-ENOTDIR, "%s is not a directory", directory);
-
-    struct new_mount new_mount = {place, text_escape(device)};
-    registry_scan(await_leaving_daemon, &new_mount);
-    free(new_mount.device);
-
-    TRY(place_identify(directory, place));
-    if (!holds_shoal_mount(place))
-        return 0;
-    if (!is_broken(place))
+    if (found && !is_back)
+        return fail(-EBUSY,
+                    "the mount on %s is still waiting to rejoin: see 'shoalctl status', or "
+                    "unmount it",
+                    place->path);
+    if (rejoined) {
+        log_line(LOG_INFO, "%s has rejoined by itself", place->path);
+        return MOUNTPOINT_SERVED;
+    }
+    if (serving || !statvfs(place->path, &unused))
         return fail(-EBUSY, "a shoal volume is already mounted on %s", place->path);
-    if (umount2(place->path, MNT_DETACH))
-        return fail(-errno, "cannot remove the dead mount on %s: %m", place->path);
     return 0;
 }
 
@@ -97,6 +98,105 @@ static int mount_as(const char *type, const char *source, const struct place *pl
     free(data);
     free(more);
     return err;
+}
+
+/* ---- A volume that this host serves already, but only in other mount namespaces */
+
+/* A daemon in another network namespace belongs to another node. */
+static bool shares_network(pid_t pid)
+{
+    char path[32];
+    struct stat ours, theirs;
+
+    snprintf(path, sizeof(path), "/proc/%d/ns/net", pid);
+    return !stat("/proc/self/ns/net", &ours) && !stat(path, &theirs) &&
+           ours.st_ino == theirs.st_ino;
+}
+
+static void find_hidden_daemon(struct registry_entry *other, void *context)
+{
+    struct new_mount *new_mount = context;
+
+    if (other->dev && !strcmp(other->device, new_mount->device) &&
+        registry_in_stage(other, STAGE_SERVING) && shares_network(other->pid) &&
+        !mounts_of(other->dev))
+        new_mount->hidden_daemon = other->pid;
+}
+
+/* Returns a copy of the process's descriptor of the FUSE device, or -1. */
+static int borrow_connection(pid_t pid)
+{
+    char pattern[32];
+    struct stat fuse, file;
+    glob_t links;
+    int process = pidfd_open(pid, 0), fd = -1;
+
+    snprintf(pattern, sizeof(pattern), "/proc/%d/fd/*", pid);
+    if (process < 0)
+        return -1;
+    if (!stat("/dev/fuse", &fuse) && !glob(pattern, GLOB_NOSORT, NULL, &links)) {
+        for (size_t i = 0; i < links.gl_pathc && fd < 0; i++)
+            if (!stat(links.gl_pathv[i], &file) && S_ISCHR(file.st_mode) &&
+                file.st_rdev == fuse.st_rdev)
+                fd = pidfd_getfd(process, (int)strtol(basename(links.gl_pathv[i]), NULL, 10), 0);
+        globfree(&links);
+    }
+    close(process);
+    return fd;
+}
+
+/* Given a connection that is mounted already, the kernel makes another mount of it. */
+static int attach_to_daemon(pid_t pid, const char *device, const struct place *place,
+                            const struct mount_options *options)
+{
+    int fd = borrow_connection(pid);
+    int err = fd < 0 ? -EBUSY : mount_as(MOUNT_TYPE, device, place, fd, options);
+
+    if (fd >= 0)
+        close(fd);
+    if (err)
+        return fail(-EBUSY,
+                    "%s is still mounted in another mount namespace, or in use after a lazy "
+                    "unmount: its daemon (process %d) leaves with that mount, or on SIGTERM",
+                    device, pid);
+    log_notice("process %d still serves %s, so %s is attached to it and has its options", pid,
+               device, place->path);
+    return MOUNTPOINT_SERVED;
+}
+
+/* ---- Mounting */
+
+static int make_way(const char *directory, struct new_mount *new_mount, struct place *place)
+{
+    struct registry_entry daemon;
+
+    if (holds_shoal_mount(place) && registry_find(place->dev, &daemon)) /* awaits any successor */
+        registry_close(&daemon);
+    registry_scan(await_leaving_daemon, new_mount);
+    TRY(place_identify(directory, place));
+    if (holds_shoal_mount(place)) {
+        TRY(judge_mount(place, new_mount->device));
+        if (umount2(place->path, MNT_DETACH))
+            return fail(-errno, "cannot remove the dead mount on %s: %m", place->path);
+    }
+    registry_scan(find_hidden_daemon, new_mount);
+    return 0;
+}
+
+int mountpoint_prepare(const char *directory, const char *device,
+                       const struct mount_options *options, struct place *place)
+{
+    TRY(place_identify(directory, place));
+    if (!place->is_directory)
+        return fail(-ENOTDIR, "%s is not a directory", directory);
+
+    struct new_mount new_mount = {.place = place, .device = text_escape(device)};
+    int err = make_way(directory, &new_mount, place);
+
+    free(new_mount.device);
+    if (err || !new_mount.hidden_daemon)
+        return err;
+    return attach_to_daemon(new_mount.hidden_daemon, device, place, options);
 }
 
 /* The volume's own device will not do: it may be an image or a URL, and the kernel would open it

@@ -3,6 +3,7 @@
 
 #include <sys/mount.h>
 
+#include "daemon/fuse/rejoin.h"
 #include "daemon/mount/volume.h"
 
 void volume_apply_options(struct volume *volume)
@@ -20,4 +21,23 @@ void volume_apply_options(struct volume *volume)
                                    .commit_interval = options->commit * SECOND,
                                });
     front_set_sync(volume->front, flags & MS_SYNCHRONOUS, flags & MS_DIRSYNC);
+
+    struct saved_mount *saved = &front_saved_state(volume->front)->header->mount;
+    saved->options.flags = flags;
+    saved->options.commit = options->commit;
+    saved->options.discard = options->discard;
+    saved->options.errors_read_only = options->errors_read_only;
+}
+
+void volume_inherit(struct volume *volume, struct mount_options *options)
+{
+    const struct saved_mount *saved = &front_saved_state(volume->front)->header->mount;
+
+    options->flags = saved->options.flags;
+    options->commit = MAX(saved->options.commit, 1);
+    options->discard = saved->options.discard;
+    options->errors_read_only = saved->options.errors_read_only;
+    front_set_sync(volume->front, options->flags & MS_SYNCHRONOUS, options->flags & MS_DIRSYNC);
+    volume->options = options;
+    volume->state = VOLUME_AWAY;
 }

@@ -1,16 +1,19 @@
 #include "daemon/mount/volume.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <unistd.h>
 #include <uuid/uuid.h>
 
 #include "base/log.h"
+#include "daemon/fuse/rejoin.h"
 #include "dlm/transport/transport.h"
 #include "dlm/transports.h"
 #include "fence/open.h"
 #include "format/superblock.h"
+#include "fs/park.h"
 #include "volume/recognise.h"
 
 static void flush_trace(struct timer *timer)
@@ -44,11 +47,46 @@ static int start_trace(struct volume *volume, const char *path)
     return 0;
 }
 
+static struct saved_mount *saved_of(const struct volume *volume)
+{
+    return &front_saved_state(volume->front)->header->mount;
+}
+
+/* The mount has taken its predecessor's place. */
+static void succeed(struct volume *volume)
+{
+    if (!fs_resumed(volume->fs))
+        front_lose_locks(volume->front);
+    saved_of(volume)->incarnation = fs_incarnation(volume->fs);
+}
+
 static void mounted(void *context)
 {
     struct volume *volume = context;
 
     volume->state = VOLUME_MOUNTED;
+    volume->bound = true;
+    succeed(volume);
+    front_bind(volume->front, volume->fs);
+}
+
+static bool may_park(void *context)
+{
+    struct volume *volume = context;
+    return !volume->bound || front_may_park(volume->front);
+}
+
+static void parked(void *context)
+{
+    struct volume *volume = context;
+
+    volume->state = VOLUME_ENDED;
+    volume->parked = true;
+    snprintf(volume->failure, sizeof(volume->failure), "this node has lost the cluster");
+    if (volume->bound)
+        front_park(volume->front);
+    else
+        succeed(volume);
 }
 
 static void unmounted(void *context)
@@ -57,21 +95,31 @@ static void unmounted(void *context)
     volume->state = VOLUME_ENDED;
 }
 
+void volume_note_failure(struct volume *volume, int err)
+{
+    const char *cause = volume->device ? volume->device->failure : NULL;
+
+    volume->err = err;
+    snprintf(volume->failure, sizeof(volume->failure), "%s", cause ? cause : log_last_error());
+}
+
 static void failed(void *context, int err)
 {
     struct volume *volume = context;
 
     volume->state = VOLUME_ENDED;
-    volume->err = err;
-    snprintf(volume->failure, sizeof(volume->failure), "%s",
-             volume->device->failure ? volume->device->failure : log_last_error());
-    front_fail(volume->front);
+    volume->may_rejoin = volume->bound && err != -EUCLEAN && fs_may_rejoin(volume->fs);
+    volume_note_failure(volume, err);
 }
 
 static void invalidate(void *context, struct fs_invalidation *invalidation)
 {
     struct volume *volume = context;
-    front_invalidate(volume->front, invalidation);
+
+    if (volume->bound)
+        front_invalidate(volume->front, invalidation);
+    else
+        fs_invalidated(volume->fs, invalidation);
 }
 
 static bool in_use(void *context, uint64_t ino)
@@ -105,6 +153,22 @@ static int open_device(struct volume *volume, const char *name, const struct mou
     return 0;
 }
 
+static int check_identity(struct volume *volume, const struct disk_super *super)
+{
+    struct saved_mount *saved = saved_of(volume);
+
+    if (saved->dev && uuid_compare(saved->uuid, super->uuid))
+        return fail(-EMEDIUMTYPE, "%s now holds another volume", volume->device->name);
+    if (saved->incompat & ~get64(super->incompat) &
+        ~FEATURE_LOCK_V2) /* the kernel may rely on it */
+        return fail(-EMEDIUMTYPE, "%s has had a feature changed under this mount",
+                    volume->device->name);
+    saved->incompat = get64(super->incompat);
+    uuid_copy(saved->uuid, super->uuid);
+    saved->local = volume->local;
+    return 0;
+}
+
 static void name_fence_lock(struct volume *volume, const uint8_t uuid[16])
 {
     char text[UUID_STR_LEN];
@@ -117,21 +181,27 @@ static void name_fence_lock(struct volume *volume, const uint8_t uuid[16])
 int volume_open(struct volume *volume, struct loop *loop, struct front *front, const char *device,
                 struct mount_options *options)
 {
-    static const struct fs_events events = {mounted, unmounted, failed, invalidate,
-                                            .in_use = in_use};
+    static const struct fs_events events = {
+        mounted, unmounted, failed, invalidate, in_use, .may_park = may_park, .parked = parked};
     struct fs_config config = {
         .clock = &loop->clock,
         .host = volume->host,
         .read_only = options->flags & MS_RDONLY,
         .cache_bytes = options->cache_bytes,
         .mechanisms = options->mechanisms,
+        .grace = options->rejoin ? options->grace * SECOND : 0,
         .events = &events,
         .context = volume,
     };
 
-    *volume = (struct volume){.loop = loop, .front = front, .options = options};
+    volume->state = VOLUME_CHANGING;
+    volume->loop = loop;
+    volume->front = front;
+    volume->options = options;
+    volume->parked = volume->may_rejoin = false;
     gethostname(volume->host, sizeof(volume->host) - 1);
     TRY(open_device(volume, device, options, &config.super));
+    TRY(check_identity(volume, &config.super));
     if (volume->local)
         volume->transport = transport_open_local(&loop->clock);
     else
@@ -144,8 +214,11 @@ int volume_open(struct volume *volume, struct loop *loop, struct front *front, c
     config.fence = volume->fence;
     config.transport = volume->transport;
     config.cluster = transport_cluster_name(volume->transport);
+    volume->predecessor.incarnation = saved_of(volume)->incarnation;
+    if (saved_of(volume)->dev)
+        front_describe_predecessor(front, &volume->predecessor);
+    config.predecessor = volume->predecessor;
     volume->fs = fs_mount(&config);
-    front_bind(front, volume->fs);
     volume_apply_options(volume);
     return 0;
 }
@@ -156,14 +229,37 @@ void volume_unmount(struct volume *volume)
     fs_unmount(volume->fs);
 }
 
+void volume_park(struct volume *volume)
+{
+    volume->state = VOLUME_CHANGING;
+    fs_park(volume->fs);
+}
+
+void volume_set_aside(struct volume *volume)
+{
+    volume_close(volume);
+    volume->state = VOLUME_AWAY;
+    volume->err = 0;
+}
+
+bool volume_is_rejoining(const struct volume *volume)
+{
+    return volume->state != VOLUME_ENDED && !volume->bound && saved_of(volume)->dev;
+}
+
 void volume_close(struct volume *volume)
 {
-    volume->final_counts = volume_counts(volume);
+    if (volume->bound)
+        volume->final_counts = volume_counts(volume);
     device_close_with_fence(volume->device, volume->fence);
-    if (volume->fs) {
+    if (volume->fs)
         fs_destroy(volume->fs);
+    if (volume->bound)
         front_unbind(volume->front);
-    }
+    volume->bound = false;
+    free((void *)volume->predecessor.locks);
+    free((void *)volume->predecessor.inodes);
+    volume->predecessor = (struct fs_predecessor){0};
     if (volume->transport)
         transport_close(volume->transport);
     timer_stop(&volume->trace_flush);

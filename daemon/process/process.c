@@ -14,6 +14,7 @@
 #include "base/log.h"
 #include "control/mount_options.h"
 #include "daemon/process/logging.h"
+#include "daemon/process/successor.h"
 
 /* Left to itself, malloc soon takes I/O buffers from the heap, where the cache's small records
  * break up each one that is freed, until the heap is twice the size of the cache. */
@@ -65,19 +66,34 @@ static void shield_from_memory_pressure(void)
     prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0);
 }
 
-int process_start(struct process *process, bool foreground)
+static int set_up(struct process *process)
 {
-    *process = (struct process){.parent.fd = -1};
     signal(SIGPIPE, SIG_IGN);
-    signal(SIGCHLD, SIG_DFL);
-    reset_descriptors();
-    if (!foreground)
-        TRY(go_to_background(process));
     if (loop_init(&process->loop))
         return fail(-errno, "cannot create the event loop: %m");
     shield_from_memory_pressure();
     mallopt(M_MMAP_THRESHOLD, LEAST_MAPPED_BYTES);
     return 0;
+}
+
+int process_start(struct process *process, bool foreground)
+{
+    *process = (struct process){.parent.fd = -1};
+    signal(SIGCHLD, SIG_DFL);
+    reset_descriptors();
+    if (!foreground)
+        TRY(go_to_background(process));
+    return set_up(process);
+}
+
+int process_succeed(struct process *process)
+{
+    *process = (struct process){.parent.fd = -1};
+    prctl(PR_SET_NAME, "shoald"); /* a watchdog runs it as /proc/self/exe */
+    for (int fd = INHERITED_SOCKET; fd < INHERITED_END; fd++)
+        if (fcntl(fd, F_SETFD, FD_CLOEXEC))
+            return fail(-errno, "only a daemon can use " TAKE_OVER_FLAG);
+    return set_up(process);
 }
 
 static void signal_arrived(struct watch *watch, uint32_t events)

@@ -14,6 +14,9 @@ struct process {
  * after process_release_parent or when the daemon ends. Logs the cause of a failure. */
 int process_start(struct process *process, bool foreground);
 
+/* The same for a successor, which keeps the descriptors that it has been given. */
+int process_succeed(struct process *process);
+
 /* From now on SIGTERM, SIGINT, SIGHUP and the parent's death set `told_to_stop`. */
 int process_listen_for_stop(struct process *process);
 

@@ -7,6 +7,9 @@
  * An abort leaves the kernel's pages in place for mappings to read, while other nodes go on to
  * change the files. So the watchdog has them dropped first, and likewise when the lease of a frozen
  * daemon runs out.
+ *
+ * All that is for when there can be no successor (successor.h). Otherwise the watchdog starts one,
+ * and ends. The successor has a watchdog of its own.
  */
 #pragma once
 
@@ -21,12 +24,13 @@ struct watchdog {
     struct open_table *open_table;
 };
 
-/* Call before any thread is started. `entry_name` names the registry entry to remove. */
-int watchdog_start(struct watchdog *watchdog, const char *entry_name,
+/* Call before any thread is started. `entry_name` names the registry entry to remove, and
+ * `arguments` are for a successor. */
+int watchdog_start(struct watchdog *watchdog, const char *entry_name, char *const *arguments,
                    const struct mount_options *options);
 
-/* Tells the watchdog which mount to abort, and whether its volume is local. */
-void watchdog_arm(struct watchdog *watchdog, dev_t dev, int fuse_fd, bool local);
+/* Gives the watchdog the connection, and the saved state that describes its mount. */
+void watchdog_arm(struct watchdog *watchdog, int fuse_fd, int state_fd);
 
 /* Call before and after each step of the loop. */
 static inline void watchdog_mark_step(struct watchdog *watchdog)

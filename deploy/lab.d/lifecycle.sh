@@ -13,7 +13,7 @@ parse_up() {
         --two-node) setting[two_node]=1 ;;
         --size | --sector | --token | --mkfs | -o)
             (($# >= 2)) || misuse "$1 needs a value"
-            if [[ $1 == -o ]]; then setting[options]=$2; else setting[${1#--}]=$2; fi
+            if [[ $1 == -o ]]; then setting[options]+=${setting[options]:+,}$2; else setting[${1#--}]=$2; fi
             shift
             ;;
         -*) misuse "unknown option '$1'" ;;
@@ -120,9 +120,9 @@ cmd_up() {
 # unmount would gain nothing.
 remove_everything() {
     trap '' HUP INT TERM
+    abandon_mounts "$state"
     kill_daemons
     signal_all KILL || true
-    abandon_mounts "$state"
     await 30 signal_all KILL || die "some processes of lab '$lab' cannot be killed"
     abandon_mounts "$state" # in case a mount was still being made
     remove_shared_memory
@@ -136,11 +136,13 @@ cmd_down() {
 }
 
 node_status() {
-    local corosync members='' quorate='' path=ok directory=-
+    local corosync mount members='' quorate='' path=ok directory=-
     corosync=$(describe_process "$(pids_named "$1" corosync | head -1)")
     [[ $corosync != running ]] || read -r members quorate < <(membership "$1") || true
     [[ $(bridge_of "san$1") == san ]] || path="cut"
-    ! is_mounted "$(cmd_dir "$1")" || directory=$(cmd_dir "$1")
+    mount=$(mount_state "$1")
+    [[ $mount == none ]] || directory=$(cmd_dir "$1")
+    [[ $mount == none || $mount == live ]] || directory+=" ($mount)"
     status_row "$1" "$corosync" "${members:--}" "${quorate:--}" "$path" \
         "$(describe_process "$(daemon_pids "$1" | head -1)")" "$directory"
 }

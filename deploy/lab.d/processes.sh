@@ -71,7 +71,15 @@ have_exited() {
     done
 }
 
+has_no_daemon() {
+    local host
+    for host in $(existing_hosts); do
+        [[ -z $(daemon_pids "$host") ]] || return 1
+    done
+}
+
 # Daemons are killed first, because a watchdog must outlive its daemon to remove its file in /run.
+# A successor ends by itself if the mount has gone.
 kill_daemons() {
     local host daemons=() watchdogs=()
     for host in $(existing_hosts); do
@@ -81,6 +89,7 @@ kill_daemons() {
     remember_pids "${daemons[@]}"
     kill -KILL "${daemons[@]}" 2>/dev/null || true
     await 5 have_exited "${watchdogs[@]}" || true
+    await 5 has_no_daemon || true
 }
 
 # signal_all SIGNAL: succeeds if no process was left to signal.

@@ -24,6 +24,22 @@ cmd_check() {
     on target fsck.shoal -n -f "$(cmd_device)"
 }
 
+# mount_state NODE: prints none, live, waiting or dead. A daemon that is frozen counts as live.
+mount_state() {
+    local directory message
+    directory=$(cmd_dir "$1")
+    if ! is_mounted "$directory"; then
+        echo none
+    elif [[ $(describe_process "$(daemon_pids "$1" | head -1)") == frozen ]] ||
+        message=$(shoalctl status "$directory" 2>&1 >/dev/null); then
+        echo live
+    elif [[ $message == *"waiting to rejoin"* ]]; then
+        echo waiting
+    else
+        echo dead
+    fi
+}
+
 # mount_node NODE [OPTIONS]
 mount_node() {
     local options pids
@@ -51,7 +67,7 @@ cmd_mount() {
     choose "$nodes"
     export_secret
     for node in "${chosen[@]}"; do
-        if [[ $nodes != all ]] || ! is_mounted "$(cmd_dir "$node")"; then
+        if [[ $nodes != all || $(mount_state "$node") != live ]]; then
             mount_node "$node" "$options"
         fi
     done

@@ -362,7 +362,7 @@ static int take_step(struct corosync *corosync, cs_error_t (*step)(struct corosy
     cs_error_t error = step(corosync);
 
     while (error == CS_ERR_TRY_AGAIN && clock_now(clock) < deadline) {
-        usleep(OPEN_RETRY_MICROSECONDS);
+        loop_step(corosync->loop, OPEN_RETRY_MICROSECONDS * MICROSECOND);
         error = step(corosync);
     }
     switch (error) {
@@ -391,7 +391,7 @@ static int await_quorum(struct corosync *corosync)
             return 0;
         if (clock_now(clock) >= deadline)
             return fail(-ENOLINK, "the cluster has no quorum: see corosync-quorumtool");
-        usleep(OPEN_RETRY_MICROSECONDS);
+        loop_step(corosync->loop, OPEN_RETRY_MICROSECONDS * MICROSECOND);
     }
 }
 

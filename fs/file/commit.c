@@ -47,7 +47,10 @@ void commit_later(struct fs *fs)
 
 struct fs_mark fs_mark_changes(struct fs *fs)
 {
-    return (struct fs_mark){fs->page_cache->dirtyings, journal_last_change(fs_store(fs))};
+    const struct store *store = fs_store(fs);
+
+    return (struct fs_mark){fs->page_cache->dirtyings,
+                            store->txn.op ? store->journal.sequence : journal_last_change(store)};
 }
 
 struct fs_mark fs_mark_durable(struct fs *fs)

@@ -100,6 +100,7 @@ static void mount_volume(void)
     CHECK(!sim_mount(node) && !sim_mount(node + 1));
     volume = (struct volume){
         .state = VOLUME_MOUNTED,
+        .bound = true,
         .loop = &loop,
         .front = volume.front,
         .options = &options,
@@ -116,6 +117,9 @@ static void let_calls_end(void)
 {
     for (uint64_t deadline = cluster->time.now + PATIENCE; calls.running;) {
         CHECK(cluster->time.now < deadline);
+        if (calls.restart)
+            call_fail(calls.restart, -EBUSY, "there is no daemon to restart");
+        calls.restart = NULL;
         sim_time_run(&cluster->time, 20 * MILLISECOND);
         clock_fire_due(&loop.clock);
     }

@@ -31,7 +31,7 @@ doctor 0 /dev/mapper/m
 step "a URL, beside a mount of the same initiator name and after that has crashed"
 mkfs.shoal -q -M local --initiator iqn.2025-01.test.shoal:url "$(url)"
 mkdir m
-mount.shoal "$(url)" m -o initiator=iqn.2025-01.test.shoal:url
+mount.shoal "$(url)" m -o rejoin=no,initiator=iqn.2025-01.test.shoal:url
 keys "$other"
 before=$(sg_persist --no-inquiry --read-keys "$other")
 doctor 0 "$(url)" --initiator iqn.2025-01.test.shoal:url

@@ -13,7 +13,7 @@ format() {
 # mount_node NODE DEVICE [OPTIONS]: on /mnt/NODE.
 mount_node() {
     on_node "$1" timeout "$PATIENCE" mount.shoal "$2" "/mnt/$1" \
-        -o "log=/tmp/node$1.log,initiator=iqn.2025-01.test.shoal:node$1${3:+,$3}"
+        -o "rejoin=no,log=/tmp/node$1.log,initiator=iqn.2025-01.test.shoal:node$1${3:+,$3}"
 }
 
 # put NODE FILE TEXT: overwrites in place, and syncs.

@@ -3,7 +3,7 @@
 
 # mount_node NODE DEVICE: on /mnt/NODE.
 mount_node() {
-    on_node "$1" timeout "$PATIENCE" mount.shoal "$2" "/mnt/$1" -o "log=/tmp/node$1.log"
+    on_node "$1" timeout "$PATIENCE" mount.shoal "$2" "/mnt/$1" -o "rejoin=no,log=/tmp/node$1.log"
 }
 
 # put NODE TEXT

@@ -36,6 +36,8 @@ for service in "${services[@]}"; do
 done
 refute follows srv-shared.mount unrelated shoal.service
 
-step "a restart of corosync, which shoal.service has no part in, orders the mount too"
-assert follows srv-shared.mount corosync
-assert follows srv-shared.mount corosync-qdevice
+step "the mount outlasts a restart of corosync, and waits for any node or disk that is late"
+refute grep -q corosync units/srv-shared.mount
+assert grep -qx TimeoutSec=infinity units/srv-shared.mount
+assert grep -Eq '^Options=.*wait=86400' units/srv-shared.mount
+assert grep -qx JobRunningTimeoutSec=infinity units/*.device.d/*

@@ -4,6 +4,7 @@
 # Also runs under sanitizers.
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
+usual_options=rejoin=no
 
 # With no commit due for an hour, a change reaches the disk only if it is asked to.
 mount_lazily() {

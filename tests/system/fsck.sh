@@ -3,6 +3,7 @@
 # Also runs under sanitizers.
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
+usual_options=rejoin=no
 
 # fsck_says STATUS REGEX ARGUMENT...
 fsck_says() {
@@ -26,7 +27,7 @@ wipe() {
 
 # start_daemon DEVICE: mounts it on mnt, and sets $daemon.
 start_daemon() {
-    shoald -f "$1" mnt 2>>daemon.log &
+    shoald -f "$1" mnt -o rejoin=no 2>>daemon.log &
     daemon=$!
     eventually 30 mountpoint -q mnt
 }

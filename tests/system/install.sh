@@ -110,11 +110,29 @@ exec 3>ocf/busy
 act stop 3>&-
 exec 3>&-
 assert_status 7 act monitor
-act start
-kill -KILL "$(grep --no-messages --no-filename --fixed-strings "\"$scratch/volume\"" /run/shoal/* | jq .pid)"
+kill_daemon() {
+    kill -KILL "$(grep --no-messages --no-filename --fixed-strings "\"$scratch/volume\"" /run/shoal/* | jq .pid)"
+}
+act start "OCF_RESKEY_options=log=$scratch/daemon.log,rejoin=no"
+kill_daemon
 assert_status 1 act monitor
 act start
 act monitor
+
+step "it leaves alone a mount that is rejoining"
+kill_daemon
+act monitor
+
+step "it stops a mount that a container holds"
+mkdir held
+# shellcheck disable=SC2016 # for the inner shell
+unshare --mount sh -c 'mount --no-mtab --bind ocf held && while echo $$ >>held/writes; do sleep 0.1; done' &
+container=$!
+eventually 30 test -s ocf/writes
+act stop
+eventually 30 has_exited "$container"
+act start
+assert test -s ocf/writes
 act stop
 
 step "the installed lab runs the installed benchmark"

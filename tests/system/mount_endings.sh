@@ -3,6 +3,7 @@
 # Also runs under sanitizers.
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
+usual_options=rejoin=no
 
 # With no commit due for an hour, only the daemon's leaving can bring a change to the disk.
 mount_lazily() {

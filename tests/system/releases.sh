@@ -2,6 +2,7 @@
 # This build and release 0.1.0 share a volume: upgrades, rollbacks, failures and features.
 # shellcheck source=tests/faults.sh
 source "$(dirname "$0")/../faults.sh"
+usual_options= # the old release has no rejoin=
 
 "$root/tests/build-release" 438cba1 "$SHOAL_BUILD/release-0.1.0"
 old=$SHOAL_BUILD/release-0.1.0/bin
@@ -30,7 +31,7 @@ insert_on_both() {
 
 # crashes_and_is_read WRITER READER: both are folders of programs.
 crashes_and_is_read() {
-    PATH=$1:$PATH mount_image image m
+    PATH=$1:$PATH mount_image image m "$([[ $1 == "$old" ]] || echo rejoin=no)"
     echo "$1" >m/file
     sync m/file m
     kill -KILL "$(daemon_pid)"
@@ -87,7 +88,7 @@ lab run 1 "$old/mkfs.shoal" -q "$device"
 
 step "an old node mounts first, which makes it the one that recovers the others"
 mount_old 1
-lab mount 2,3
+lab mount 2,3 -o rejoin=no
 start_work 1 2 3
 assert status_is 2 "[.protocol, [.members[] | .version, .protocol]] ==
                     [1, [\"0.1.0\", 1, \"$version\", 2, \"$version\", 2]]"

@@ -2,6 +2,7 @@
 # The largest journal is checked and replayed in little memory.
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
+usual_options=rejoin=no
 
 readonly FILES=30000
 

@@ -3,6 +3,7 @@
 # mount, and one that waits for its disk does not.
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
+usual_options=rejoin=no
 
 # was_ended PID [SECONDS]
 was_ended() {

@@ -3,6 +3,7 @@
 # Also runs under sanitizers.
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
+usual_options=rejoin=no
 
 # locks NODE FILTER
 locks() {

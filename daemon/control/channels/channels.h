@@ -7,6 +7,9 @@
  * a failure. */
 int control_socket_start(const char *name, struct calls *calls);
 
+/* Whether a client may have yet to fetch its answer. A client hangs up once it has. */
+bool control_socket_owes_answers(void);
+
 /* Harmless if the socket was never started. */
 void control_socket_stop(void);
 

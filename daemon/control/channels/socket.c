@@ -32,6 +32,7 @@ static struct {
     struct calls *calls;
     qb_ipcs_service_t *service;
     struct hash sockets;
+    unsigned clients; /* that have started a call, and not hung up */
 } server;
 
 /* ---- libqb on the daemon's loop */
@@ -137,6 +138,7 @@ static struct socket_client *client_start(const char *text, size_t length)
     if (command) {
         client = xalloc(sizeof(*client));
         client->base.send = queue_line;
+        server.clients++;
         handlers_dispatch(server.calls, &client->base, command,
                           json_object_get(request, "arguments"));
     }
@@ -176,6 +178,7 @@ static void connection_gone(qb_ipcs_connection_t *connection)
 
     if (!client)
         return;
+    server.clients--;
     call_client_leave(&client->base);
     json_decref(client->next);
     free(client->output);
@@ -210,6 +213,11 @@ int control_socket_start(const char *name, struct calls *calls)
         return fail(err, "cannot create the control socket: %s", strerror(-err));
     server.service = service;
     return 0;
+}
+
+bool control_socket_owes_answers(void)
+{
+    return server.clients;
 }
 
 void control_socket_stop(void)

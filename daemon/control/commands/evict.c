@@ -87,7 +87,7 @@ static void follow(struct timer *timer)
     struct volume *volume = eviction->call->volume;
     struct fs_status status;
 
-    if (volume->err || !fs_status(volume->fs, &status)) {
+    if (volume->err || !volume->bound || !fs_status(volume->fs, &status)) {
         call_fail(eviction->call, -EIO, "the volume has stopped: %s", volume->failure);
     } else if (!conclude(eviction, &status)) {
         timer_start(&volume->loop->clock, timer, POLL_INTERVAL);

@@ -13,6 +13,7 @@ static const struct handler {
     {"grow", .start = handle_tune},
     {"locks", .start = handle_locks, .public = true},
     {"remount", .start = handle_remount},
+    {"restart", .start = handle_restart},
     {"scrub", .start = handle_scrub},
     {"stats", .start = handle_stats, .public = true, .any_time = true},
     {"status", .start = handle_status, .public = true, .any_time = true},
@@ -42,6 +43,8 @@ void handlers_dispatch(struct calls *calls, struct call_client *client, const ch
         call_fail(call, -EPERM, "only root may do that");
     else if (handler->any_time || (volume->state == VOLUME_MOUNTED && !calls->stopped))
         handler->start(call);
+    else if (volume_is_rejoining(volume))
+        call_fail(call, -EAGAIN, "the mount is waiting to rejoin: see 'shoalctl status'");
     else if (volume->err)
         call_fail(call, -EIO, "the volume has stopped: its daemon's log says why");
     else

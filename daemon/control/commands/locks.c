@@ -151,7 +151,7 @@ static void conclude(struct timer *timer)
 {
     struct fs *fs = inquiry.volume->fs;
     struct fs_status status;
-    json_t *whole = fs && fs_status(fs, &status) ? compile(&status) : NULL;
+    json_t *whole = inquiry.volume->bound && fs_status(fs, &status) ? compile(&status) : NULL;
 
     for (size_t i = 0; i < inquiry.call_count; i++) {
         if (whole)
@@ -204,7 +204,7 @@ static void ask(struct timer *timer)
 {
     struct clock *clock = &inquiry.volume->loop->clock;
 
-    if (!inquiry.volume->fs) {
+    if (!inquiry.volume->bound) {
         conclude(timer);
         return;
     }

@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "daemon/control/commands/handlers.h"
+#include "daemon/fuse/rejoin.h"
 #include "fs/status.h"
 
 /* How long to wait for a fresh slot table, before answering from the last one that was read. */
@@ -81,21 +82,41 @@ static json_t *describe_paths(struct fence *fence)
     return paths;
 }
 
+static void add_loss(uint64_t ino, const char *path, const char *what, int64_t time, void *files)
+{
+    json_array_append_new(files,
+                          json_pack("{sI so ss sI}", "inode", (json_int_t)ino, "path",
+                                    json_text(path), "lost", what, "time", (json_int_t)time));
+}
+
+static void skip_loss(uint64_t ino, const char *path, const char *what, int64_t time, void *files)
+{
+}
+
+/* Only root may see the names. */
+static json_t *describe_losses(const struct call *call)
+{
+    json_t *files = json_array();
+    uint64_t count = front_losses(call->volume->front, call->uid ? skip_loss : add_loss, files);
+
+    return json_pack("{sI so}", "count", (json_int_t)count, "latest", files);
+}
+
 static json_t *describe_volume(const struct call *call, const struct fs_status *status)
 {
     const struct volume *volume = call->volume;
 
-    return json_pack("{so so so sI sb ss si so so s{sI sI sI} so si sb so so}", "device",
-                     json_text(volume->device->name), "uuid", json_uuid(status->uuid), "label",
-                     json_text(status->label), "node", (json_int_t)status->node_id, "quorum",
-                     status->quorate, "fencing", fence_method_name(volume->fence->method), "slots",
-                     status->slots, "members", describe_members(status), "recovery",
-                     describe_recovery(call, status), "space", "bytes", (json_int_t)status->bytes,
-                     "used_bytes", (json_int_t)(status->bytes - status->free_bytes), "free_bytes",
-                     (json_int_t)status->free_bytes, "feature_names",
-                     json_features(status->features), "protocol", status->protocol, "syncfs",
-                     front_receives_syncfs(volume->front), "paths", describe_paths(volume->fence),
-                     "fencing_error", cause(call, status->fencing_error));
+    return json_pack(
+        "{so so so sI sb ss si so so s{sI sI sI} so si sb so so so}", "device",
+        json_text(volume->device->name), "uuid", json_uuid(status->uuid), "label",
+        json_text(status->label), "node", (json_int_t)status->node_id, "quorum", status->quorate,
+        "fencing", fence_method_name(volume->fence->method), "slots", status->slots, "members",
+        describe_members(status), "recovery", describe_recovery(call, status), "space", "bytes",
+        (json_int_t)status->bytes, "used_bytes", (json_int_t)(status->bytes - status->free_bytes),
+        "free_bytes", (json_int_t)status->free_bytes, "feature_names",
+        json_features(status->features), "protocol", status->protocol, "syncfs",
+        front_receives_syncfs(volume->front), "paths", describe_paths(volume->fence),
+        "fencing_error", cause(call, status->fencing_error), "losses", describe_losses(call));
 }
 
 static void answer(struct call *call)
@@ -103,11 +124,14 @@ static void answer(struct call *call)
     const struct volume *volume = call->volume;
     struct fs_status status;
 
-    if (volume->err)
+    if (volume->err && !volume_is_rejoining(volume))
         call_fail(call, -EIO, "the volume has stopped: %s",
                   call->uid ? "its daemon's log says why" : volume->failure);
     else if (volume->fs && fs_status(volume->fs, &status))
         call_answer(call, describe_volume(call, &status));
+    else if (volume_is_rejoining(volume))
+        call_fail(call, -EAGAIN, "the mount is waiting to rejoin, and its calls pause: %s",
+                  call->uid ? "its daemon's log says why" : volume->failure);
     else
         call_fail(call, -EBUSY, "the volume is being mounted or unmounted");
 }

@@ -80,6 +80,8 @@ static void changed(void *context, uint64_t ino, enum bulk_aspect aspect)
 {
     struct batch_request *running = context;
 
+    changes_note(&running->request->requests->changes, (struct fs_ref){ino, 0},
+                 aspect == BULK_NAMES_CHANGED ? CHANGE_NAMES : CHANGE_CONTENT);
     if (aspect == BULK_NAMES_CHANGED)
         unseen_names(&running->unseen, ino);
     else if (aspect == BULK_BYTES_CHANGED)

@@ -89,6 +89,7 @@ static void read_piece(struct request *request)
 
 void on_copy_file_range(struct request *request)
 {
+    request_use_handle(request, copy_arguments(request)->fh_in);
     request->io.destination =
         handle_find(&request->requests->handles, copy_arguments(request)->fh_out);
     read_piece(request);

@@ -111,6 +111,7 @@ static void save_writeback(struct request *request)
 {
     struct fs_write *write = &request->io.write;
 
+    changes_note(&request->requests->changes, request->ref, CHANGE_MAPPING | CHANGE_UNMERGED);
     pages_save(&request->handle->file->pages, write->offset + write->written,
                (const char *)write->data + write->written, write->length - write->written);
     write->written = write->length;
@@ -195,7 +196,10 @@ void on_write(struct request *request)
     };
     if (is_from_pages(request)) {
         bool writeback = request->io.write.flags & FS_IO_WRITEBACK;
-        if (writeback && !request->requests->refusal && pages_must_save(&file->pages)) {
+        if (writeback && (file->has_outdated_pages || !request->kcache->env.fs))
+            changes_lose_mapping(&request->requests->changes, handle);
+        if (writeback && !request->requests->refusal && !handle_is_lost(handle) &&
+            pages_must_save(&file->pages)) {
             save_writeback(request);
             return;
         }

@@ -68,10 +68,13 @@ void dispatch_message(struct handlers *handlers, const struct fuse_in_header *he
 {
     unsigned opcode = counted_opcode(header);
 
-    if (opcodes[opcode].request)
+    if (opcodes[opcode].request) {
         opcodes[opcode].request(request_begin(&handlers->requests, now));
-    else if (opcodes[opcode].message)
+        return;
+    }
+    if (opcodes[opcode].message)
         opcodes[opcode].message(handlers, header);
     else
         wire_reply_error(handlers->requests.kcache->env.fd, header->unique, -ENOSYS);
+    requests_drop_message(&handlers->requests);
 }

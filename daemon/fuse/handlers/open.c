@@ -32,7 +32,15 @@ static int run_open(struct request *request, struct txn *txn)
 
 static struct fuse_open_out open_handle(struct request *request, struct vnode *vnode)
 {
-    return handle_open(&request->requests->handles, vnode, request->entry.flags, &request->attr);
+    struct requests *requests = request->requests;
+    struct fuse_open_out reply =
+        handle_open(&requests->handles, vnode, request->entry.flags, &request->attr);
+
+    if (request->flags & MESSAGE_CHANGED) { /* it has made the file, or emptied it */
+        changes_take_error(&requests->changes, vnode_ref(vnode));
+        changes_note_handle(&requests->changes, handle_find(&requests->handles, reply.fh));
+    }
+    return reply;
 }
 
 static void send_handle(struct request *request)

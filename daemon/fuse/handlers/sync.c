@@ -5,16 +5,30 @@
  */
 #include "daemon/fuse/handlers/handlers.h"
 
+static bool is_fsync(const struct request *request)
+{
+    return request->header.opcode == FUSE_FSYNC || request->header.opcode == FUSE_FSYNCDIR;
+}
+
 static int run_sync(struct request *request, struct txn *txn)
 {
-    return fs_sync(txn, request->sync.ref, &request->sync.progress);
+    TRY(fs_sync(txn, request->sync.ref, &request->sync.progress));
+    return is_fsync(request) ? changes_take_error(&request->requests->changes, request->ref) : 0;
+}
+
+static void synced(struct request *request)
+{
+    changes_synced(&request->requests->changes, request->sync.ref.ino, request->sync.serial);
+    request->sync.then(request);
 }
 
 void request_sync(struct request *request, struct handle *handle, request_step *next)
 {
     request->sync.ref = vnode_ref(handle->file->vnode);
     request->sync.progress.errors.cursor = &handle->sync_cursor;
-    request_submit(request, run_sync, next);
+    request->sync.serial = request->requests->changes.serial;
+    request->sync.then = next;
+    request_submit(request, run_sync, synced);
 }
 
 void request_sync_if_asked(struct request *request, struct handle *handle, request_step *next)
@@ -35,7 +49,17 @@ static int run_sync_volume(struct request *request, struct txn *txn)
         hash_for_each (file, &files->by_vnode, struct open_file, link)
             TRY(pages_await_merge(&file->pages, txn));
     TRY(fs_sync_volume(txn, &request->sync.progress));
-    return unmerged && lease_expired ? -EIO : 0;
+
+    int err = changes_take_volume_error(&request->requests->changes);
+    if (is_fsync(request) && changes_take_error(&request->requests->changes, request->ref))
+        return -EIO;
+    return unmerged && lease_expired ? -EIO : err;
+}
+
+static void volume_synced(struct request *request)
+{
+    changes_all_synced(&request->requests->changes, request->sync.serial);
+    request->sync.then(request);
 }
 
 /* The host's sync(2) waits for this operation, which therefore must not wait for quorum. Like
@@ -44,7 +68,8 @@ static int run_sync_volume(struct request *request, struct txn *txn)
 static void sync_volume(struct request *request)
 {
     request->leaseless = true;
-    request_submit(request, run_sync_volume, request->sync.then);
+    request->sync.serial = request->requests->changes.serial;
+    request_submit(request, run_sync_volume, volume_synced);
 }
 
 /* Each file's drop is waited for once, so that those who go on writing cannot prolong the sync. */

@@ -53,14 +53,13 @@ static void trimmed(struct fs_request *work, int err)
 
 static int check(struct request *request, const struct fstrim_range *range)
 {
-    TRY(request->requests->refusal);
     if (!caller_is_administrator(request))
         return -EPERM;
     uint64_t blocks = get64(fs_super(request->kcache->env.fs)->blocks);
     return range->len < BLOCK_BYTES || range->start / BLOCK_BYTES >= blocks ? -EINVAL : 0;
 }
 
-void on_fitrim(struct request *request)
+static void start_trim(struct request *request)
 {
     const struct fstrim_range *range = ioctl_payload(request);
     int err = check(request, range);
@@ -80,4 +79,10 @@ void on_fitrim(struct request *request)
     request->poll = (struct signal_poll){.pid = (pid_t)request->header.pid, .dying = abandon};
     signal_poll_start(&request->requests->poller, &request->poll);
     fs_trim(request->kcache->env.fs, &fitrim->trimming);
+}
+
+/* The operation only waits for the volume, which may be away. */
+void on_fitrim(struct request *request)
+{
+    request_submit(request, run_getattr, start_trim);
 }

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "daemon/fuse/callers/procfs.h"
 
@@ -54,6 +55,31 @@ static bool may_be_ofd(struct lock_call *call)
     return (list_linked(&call->unidentified_link) && !identify(call)) || call->request.ofd;
 }
 
+/* ---- The kernel's request, for a successor to make again */
+
+static struct saved_table *table_of(const struct lock_call *call)
+{
+    return &call->calls->requests->handles.saved->tables[SAVED_LOCK_CALLS];
+}
+
+static void save_message(struct lock_call *call, const struct fuse_in_header *header)
+{
+    call->saved = saved_add(table_of(call));
+
+    struct fuse_in_header *copy = (void *)call->saved->bytes, fields = *header;
+    fields.len = MIN(header->len, SAVED_LOCK_CALL_BYTES);
+    fields.unique = 0;
+    *copy = fields;
+    memcpy(copy + 1, header + 1, fields.len - sizeof(*header));
+    saved_publish(&copy->unique, header->unique);
+}
+
+static void drop_message(struct lock_call *call)
+{
+    saved_publish(&((struct fuse_in_header *)call->saved->bytes)->unique, 0);
+    saved_remove(table_of(call), call->saved);
+}
+
 /* ---- Answers */
 
 static void send_conflict(const struct lock_call *call)
@@ -75,12 +101,15 @@ static void answer_kernel(struct lock_call *call, int err)
 {
     if (!call->unique)
         return;
+    if (!err && !call->is_release && handle_is_lost(call->handle))
+        err = -EIO;
     if (call->is_test && !err)
         send_conflict(call);
     else
         wire_reply_error(env_of(call)->fd, call->unique, err);
     if (call->by_unique.key)
         hash_remove(&call->calls->interruptible, &call->by_unique);
+    drop_message(call);
     call->unique = 0;
     list_remove(&call->unidentified_link);
     signal_poll_stop(&call->poll);
@@ -100,6 +129,22 @@ static bool takes_range(const struct lock_call *call)
     return !call->is_test && lock->family == FILELOCK_RANGE && lock->mode != LOCK_NONE;
 }
 
+/* A failure of the volume loses exactly the locks that have been noted here. */
+static void note_holding(struct lock_call *call)
+{
+    const struct filelock *lock = &call->request.lock;
+    struct handle *handle = call->handle;
+    bool holds = filelock_holds(lock_calls_dlm(call->calls), lock);
+
+    if (lock->family == FILELOCK_RANGE)
+        lock_owner_set_holding(&call->calls->owners, handle->file, lock->owner, holds);
+    else
+        handle->saved->flags =
+            (handle->saved->flags & ~HANDLE_FLOCKED) | (holds ? HANDLE_FLOCKED : 0);
+}
+
+static void hold(struct lock_call *call);
+
 static void call_done(struct filelock_request *request, int err)
 {
     struct lock_call *call = container_of(request, struct lock_call, request);
@@ -112,6 +157,17 @@ static void call_done(struct filelock_request *request, int err)
         return;
     }
 
+    if (err == -EIO && !calls->requests->refusal) {
+        hold(call);
+        return;
+    }
+    if (err == -EINTR && call->recalled) {
+        hold(call);
+        if (!calls->requests->draining)
+            lock_calls_resume(calls);
+        return;
+    }
+
     /* The kernel would start an interrupted call again. */
     if (err == -EINTR && calls->requests->refusal)
         err = calls->requests->refusal;
@@ -119,6 +175,8 @@ static void call_done(struct filelock_request *request, int err)
     /* Another thread may have closed the descriptor meanwhile, and the kernel will not unlock. */
     if (!err && call->unique && takes_range(call))
         lock_owner_note(&calls->owners, call->handle, request->lock.owner);
+    if (call->unique && !call->is_test && !calls->requests->refusal)
+        note_holding(call);
     lock_call_answer(call, err);
 }
 
@@ -138,7 +196,8 @@ static void caller_is_dying(struct signal_poll *poll)
 {
     struct lock_call *call = container_of(poll, struct lock_call, poll);
 
-    filelock_cancel(lock_calls_dlm(call->calls), &call->request);
+    if (call->submitted)
+        filelock_cancel(lock_calls_dlm(call->calls), &call->request);
     answer_kernel(call, -EINTR);
 }
 
@@ -157,8 +216,11 @@ void lock_calls_interrupt(struct lock_calls *calls, uint64_t unique)
         return;
 
     call->interrupted = true;
+    call->saved->flags |= MESSAGE_INTERRUPTED;
     if (call->submitted)
         cancel(call);
+    else if (call->held)
+        lock_call_answer(call, -EINTR);
 }
 
 void lock_calls_cancel_waits(struct lock_calls *calls)
@@ -166,6 +228,67 @@ void lock_calls_cancel_waits(struct lock_calls *calls)
     list_for_each (call, &calls->submitted, struct lock_call, link)
         if (call->request.wait)
             cancel(call);
+}
+
+/* ---- Holding calls. To make a call twice is always safe. */
+
+static bool is_unlock(const struct lock_call *call)
+{
+    return !call->is_test && call->request.lock.mode == LOCK_NONE;
+}
+
+static void hold(struct lock_call *call)
+{
+    const struct filelock_request *request = &call->request;
+
+    if ((!call->unique && !is_unlock(call)) || call->interrupted) {
+        lock_call_answer(call, -EINTR);
+        return;
+    }
+    call->request =
+        (struct filelock_request){.lock = request->lock, .wait = request->wait, .done = call_done};
+    call->held = true;
+    call->submitted = call->recalled = false;
+    list_remove(&call->unidentified_link);
+    list_move_to_end(&call->calls->held, &call->link);
+    if (call->unique && !call->request.wait)
+        lock_call_poll(call, true, caller_is_dying);
+}
+
+void lock_calls_recall_waits(struct lock_calls *calls)
+{
+    list_for_each (call, &calls->submitted, struct lock_call, link) {
+        if (call->request.wait && !call->recalled) {
+            call->recalled = true;
+            filelock_cancel(lock_calls_dlm(calls), &call->request);
+        }
+    }
+}
+
+void lock_calls_take_back(struct lock_calls *calls)
+{
+    struct list later;
+
+    list_init(&later);
+    list_splice(&later, &calls->held);
+    list_for_each (call, &calls->submitted, struct lock_call, link)
+        hold(call);
+    list_splice(&calls->held, &later);
+}
+
+void lock_calls_resume(struct lock_calls *calls)
+{
+    struct list held;
+
+    list_init(&held);
+    list_splice(&held, &calls->held);
+    for (struct lock_call *call; (call = list_pop(&held, struct lock_call, link));) {
+        call->held = false;
+        if (call->unique || is_unlock(call))
+            lock_call_submit(call);
+        else
+            lock_call_answer(call, 0);
+    }
 }
 
 /* ---- Making calls */
@@ -195,6 +318,8 @@ struct lock_call *lock_call_create(struct lock_calls *calls, const struct fuse_i
         call->unique = header->unique;
         call->uid = header->uid;
         call->poll.pid = (pid_t)header->pid;
+        call->is_release = header->opcode == FUSE_RELEASE || header->opcode == FUSE_RELEASEDIR;
+        save_message(call, header);
     }
     if (wait)
         hash_insert(&calls->interruptible, &call->by_unique, call->unique);
@@ -207,6 +332,14 @@ void lock_call_submit(struct lock_call *call)
 
     if (calls->requests->refusal) {
         lock_call_answer(call, calls->requests->refusal);
+        return;
+    }
+    if (!is_unlock(call) && handle_is_lost(call->handle)) {
+        lock_call_answer(call, -EIO);
+        return;
+    }
+    if (!lock_calls_have_volume(calls) || (calls->requests->draining && !is_unlock(call))) {
+        hold(call);
         return;
     }
     call->submitted = true;
@@ -225,25 +358,36 @@ void lock_call_submit(struct lock_call *call)
         cancel(call);
 }
 
-void lock_call_submit_if_held(struct lock_call *call)
+static bool may_hold(const struct lock_call *call)
 {
-    if (call->calls->requests->refusal ||
-        filelock_may_hold(lock_calls_dlm(call->calls), &call->request.lock))
-        lock_call_submit(call);
-    else
-        lock_call_answer(call, 0);
+    const struct lock_calls *calls = call->calls;
+
+    if (lock_calls_have_volume(calls))
+        return filelock_may_hold(lock_calls_dlm(calls), &call->request.lock);
+    return calls->requests->handles.saved->tables[SAVED_LOCKS].extent->count;
 }
 
-void lock_calls_abandon(struct lock_calls *calls)
+/* Nobody can see a lock while the volume is away, so a close need not wait for the unlock. */
+void lock_call_submit_if_held(struct lock_call *call)
 {
-    list_for_each (call, &calls->submitted, struct lock_call, link)
-        lock_call_answer(call, -EIO);
+    if (call->calls->requests->refusal) {
+        lock_call_submit(call);
+    } else if (may_hold(call)) {
+        if (!lock_calls_have_volume(call->calls))
+            answer_kernel(call, 0);
+        lock_call_submit(call);
+    } else {
+        lock_call_answer(call, 0);
+    }
 }
 
 void lock_calls_init(struct lock_calls *calls, struct requests *requests)
 {
-    *calls = (struct lock_calls){.requests = requests, .identify_timer.fire = identify_waits};
+    *calls = (struct lock_calls){.requests = requests,
+                                 .owners.handles = &requests->handles,
+                                 .identify_timer.fire = identify_waits};
     list_init(&calls->submitted);
+    list_init(&calls->held);
     list_init(&calls->unidentified);
     treap_set_secret((uint64_t)arc4random() << 32 | arc4random());
 }

@@ -15,6 +15,7 @@ struct lock_calls {
     struct lock_owners owners;
     struct hash interruptible; /* by the kernel's number */
     struct list submitted;
+    struct list held;         /* while the volume is away, or the front is draining */
     struct list unidentified; /* waits for a range whose owner may be an open file */
     struct timer identify_timer;
 };
@@ -25,7 +26,10 @@ struct lock_call {
     struct handle *handle; /* valid until the kernel has been answered */
     uint64_t unique;       /* the kernel's number for the request; 0 if nobody waits */
     uid_t uid;
-    bool is_test, submitted, interrupted;
+    bool is_test, submitted, interrupted, held;
+    bool recalled;               /* it has been cancelled only to be submitted again */
+    bool is_release;             /* which closes the handle before it is answered */
+    struct saved_message *saved; /* until the kernel has been answered */
 
     struct hash_link by_unique;
     struct list link; /* among the submitted, or on a list of whoever holds the call up */
@@ -61,8 +65,19 @@ void lock_call_answer(struct lock_call *call, int err);
 void lock_calls_interrupt(struct lock_calls *calls, uint64_t unique);
 void lock_calls_cancel_waits(struct lock_calls *calls);
 
-/* The lock manager has gone. */
-void lock_calls_abandon(struct lock_calls *calls);
+/* Cancels the waits for locks, which are then held like new calls. */
+void lock_calls_recall_waits(struct lock_calls *calls);
+
+/* The lock manager has forgotten the submitted calls, which are held from now on. */
+void lock_calls_take_back(struct lock_calls *calls);
+
+/* Has each call that is held go on, fail, or be held again. */
+void lock_calls_resume(struct lock_calls *calls);
+
+static inline bool lock_calls_have_volume(const struct lock_calls *calls)
+{
+    return calls->requests->kcache->env.fs;
+}
 
 static inline struct dlm *lock_calls_dlm(const struct lock_calls *calls)
 {

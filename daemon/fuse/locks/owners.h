@@ -10,11 +10,19 @@
 #include "daemon/fuse/request/handles.h"
 
 struct lock_owners {
+    struct handles *handles;
     struct treap by_owner;  /* by file, owner and handle */
     struct treap by_handle; /* by handle and owner */
 };
 
-void lock_owner_note(struct lock_owners *owners, const struct handle *handle, uint64_t owner);
+void lock_owner_note(struct lock_owners *owners, struct handle *handle, uint64_t owner);
+
+/* Whether the owner holds any lock on the file now, in each handle that it has used. */
+void lock_owner_set_holding(struct lock_owners *owners, const struct open_file *file,
+                            uint64_t owner, bool holds);
+
+/* Takes over a predecessor's owners, after its handles. Logs what is wrong. */
+int lock_owners_inherit(struct lock_owners *owners, const struct saved_view *view);
 
 /* Forgets the owner in all handles of the file. */
 void lock_owner_flushed(struct lock_owners *owners, const struct open_file *file, uint64_t owner);

@@ -81,6 +81,8 @@ static void request_done(struct filelock_request *request, int err)
 {
     struct wal_lock *lock = container_of(request, struct wal_lock, request);
 
+    if (err == -EIO && !lock->locks->calls->requests->refusal)
+        return; /* until wal_locks_resume */
     list_remove(&lock->link);
     lock->held = !err && request->lock.mode != LOCK_NONE;
     if (err == -EAGAIN && lock->open)
@@ -106,23 +108,43 @@ static void submit(struct wal_lock *lock, enum lock_mode mode)
     range.first = mode == LOCK_NONE ? 0 : OPEN_BYTE;
     range.last = mode == LOCK_NONE ? INT64_MAX : OPEN_BYTE;
     lock->request = (struct filelock_request){.lock = range, .user = user, .done = request_done};
-    list_append(&lock->locks->requested, &lock->link);
-    filelock_set(lock_calls_dlm(lock->locks->calls), &lock->request);
+    list_move_to_end(&lock->locks->requested, &lock->link);
+    if (lock_calls_have_volume(lock->locks->calls))
+        filelock_set(lock_calls_dlm(lock->locks->calls), &lock->request);
 }
 
-/* The kernel's owners are random 64-bit numbers, so a count of our own meets none of them. */
-static struct wal_lock *acquire(struct wal_locks *locks, const struct open_file *file, uid_t user)
+static struct wal_lock *add_lock(struct wal_locks *locks, const struct open_file *file,
+                                 uint64_t owner, uint32_t user)
 {
     struct wal_lock *lock = xalloc(sizeof(*lock));
 
     lock->locks = locks;
     lock->open = true;
-    lock->request.lock = whole_file_unlock(file, FILELOCK_RANGE, ++locks->last_owner);
-    lock->request.user = account_of(&locks->calls->requests->accounts, user);
+    lock->request.lock = whole_file_unlock(file, FILELOCK_RANGE, owner);
+    lock->request.user = user;
     list_init(&lock->calls);
     hash_insert(&locks->by_node_id, &lock->by_node_id, file->node_id);
+    return lock;
+}
+
+/* The kernel's owners are random 64-bit numbers, so a count of our own meets none of them. */
+static struct wal_lock *acquire(struct wal_locks *locks, const struct open_file *file, uid_t user)
+{
+    struct wal_lock *lock = add_lock(locks, file, ++locks->last_owner,
+                                     account_of(&locks->calls->requests->accounts, user));
+
     submit(lock, LOCK_EXCLUSIVE);
     return lock;
+}
+
+void wal_lock_inherit(struct wal_locks *locks, const struct open_file *file,
+                      const struct filelock *held, uint32_t user)
+{
+    if (held->family != FILELOCK_RANGE || !is_open_byte(held) || held->owner > UINT32_MAX ||
+        lock_of(locks, file))
+        return;
+    locks->last_owner = MAX(locks->last_owner, held->owner);
+    add_lock(locks, file, held->owner, user)->held = true;
 }
 
 void wal_lock_release(struct wal_locks *locks, const struct open_file *file)
@@ -133,10 +155,28 @@ void wal_lock_release(struct wal_locks *locks, const struct open_file *file)
         release(lock);
 }
 
-void wal_locks_abandon(struct wal_locks *locks)
+void wal_locks_resume(struct wal_locks *locks)
 {
-    list_for_each (lock, &locks->requested, struct wal_lock, link)
-        request_done(&lock->request, -EIO);
+    struct list requested;
+
+    list_init(&requested);
+    list_splice(&requested, &locks->requested);
+    list_for_each (lock, &requested, struct wal_lock, link) {
+        if (locks->calls->requests->refusal)
+            request_done(&lock->request, -EIO);
+        else
+            submit(lock, lock->request.lock.mode);
+    }
+}
+
+void wal_locks_lose(struct wal_locks *locks)
+{
+    hash_for_each (lock, &locks->by_node_id, struct wal_lock, by_node_id) {
+        if (lock->held) {
+            lock->held = false;
+            release(lock);
+        }
+    }
 }
 
 void wal_locks_init(struct wal_locks *locks, struct lock_calls *calls)
@@ -171,7 +211,7 @@ void wal_locks_admit(struct wal_locks *locks, struct lock_call *call)
 {
     struct wal_lock *lock = lock_of(locks, call->handle->file);
 
-    if (!(lock && lock->held) && needs_node_lock(call)) {
+    if (!(lock && lock->held) && !handle_is_lost(call->handle) && needs_node_lock(call)) {
         if (!lock)
             lock = acquire(locks, call->handle->file, call->uid);
         list_append(&lock->calls, &call->link);

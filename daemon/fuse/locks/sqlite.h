@@ -28,5 +28,12 @@ void wal_locks_admit(struct wal_locks *locks, struct lock_call *call);
 /* The file's last descriptor on this node is being closed. */
 void wal_lock_release(struct wal_locks *locks, const struct open_file *file);
 
-/* The lock manager has gone. */
-void wal_locks_abandon(struct wal_locks *locks);
+/* Call when the lock manager has forgotten the requests, and when there is a new one. */
+void wal_locks_resume(struct wal_locks *locks);
+
+/* The node's file locks are gone. */
+void wal_locks_lose(struct wal_locks *locks);
+
+/* Takes over a predecessor's lock, if it is the node's lock on an index. */
+void wal_lock_inherit(struct wal_locks *locks, const struct open_file *file,
+                      const struct filelock *held, uint32_t user);

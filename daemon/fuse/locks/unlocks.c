@@ -29,9 +29,12 @@ static bool needs_write_back(const struct lock_call *call)
 {
     const struct filelock *lock = &call->request.lock;
 
-    return !call->is_test && lock->mode != LOCK_EXCLUSIVE && call->handle->file->updaters &&
-           !call->calls->requests->refusal && !dlm_is_standalone(lock_calls_dlm(call->calls)) &&
-           filelock_holds_exclusive(lock_calls_dlm(call->calls), lock);
+    if (call->is_test || lock->mode == LOCK_EXCLUSIVE || !call->handle->file->updaters ||
+        call->calls->requests->refusal)
+        return false;
+    return !lock_calls_have_volume(call->calls) || /* saved pages may be waiting for it */
+           (!dlm_is_standalone(lock_calls_dlm(call->calls)) &&
+            filelock_holds_exclusive(lock_calls_dlm(call->calls), lock));
 }
 
 void submit_after_write_back(struct lock_call *call)

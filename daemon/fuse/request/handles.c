@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
+#include "daemon/kcache/notify.h"
 #include "daemon/kcache/sizes.h"
 
 static bool should_bypass_cache(const struct handle *handle, unsigned flags,
@@ -18,6 +19,15 @@ static bool should_bypass_cache(const struct handle *handle, unsigned flags,
     return handle->access == O_WRONLY && (attr->contended || !handle->file->readers);
 }
 
+static void add_handle(struct handles *handles, struct handle *handle,
+                       const struct saved_handle *saved, uint64_t number)
+{
+    handle->saved = saved_add(&handles->saved->tables[SAVED_HANDLES]);
+    *handle->saved = *saved;
+    saved_publish(&handle->saved->number, number);
+    hash_insert(&handles->by_number, &handle->link, number);
+}
+
 struct fuse_open_out handle_open(struct handles *handles, struct vnode *vnode, unsigned flags,
                                  const struct fs_attr *attr)
 {
@@ -29,7 +39,15 @@ struct fuse_open_out handle_open(struct handles *handles, struct vnode *vnode, u
     handle->direct = should_bypass_cache(handle, flags, attr);
     handle->sync = flags & O_DSYNC;
     handle->sync_cursor = handle->write_cursor = fs_error_cursor(handles->files->env->fs);
-    hash_insert(&handles->by_number, &handle->link, ++handles->last_number);
+
+    struct saved_handle saved = {
+        .node_id = handle->file->node_id,
+        .access = handle->access,
+        .flags = (handle->marks_access ? HANDLE_MARKS_ACCESS : 0) |
+                 (handle->direct ? HANDLE_DIRECT : 0) | (handle->sync ? HANDLE_SYNC : 0),
+        .group_generation = attr->group_generation,
+    };
+    add_handle(handles, handle, &saved, ++handles->saved->header->front.last_handle);
     size_described(handle->file, attr->st.st_size);
 
     /* FOPEN_NOFLUSH is never set: any close must free the process's fcntl locks. */
@@ -51,6 +69,50 @@ struct handle *handle_find(const struct handles *handles, uint64_t number)
 void handle_close(struct handles *handles, struct handle *handle)
 {
     hash_remove(&handles->by_number, &handle->link);
+    handle->file->lost_handles -= handle_is_lost(handle);
+    saved_remove(&handles->saved->tables[SAVED_HANDLES], handle->saved);
     open_file_remove(handle->file, handle->access);
     free(handle);
+}
+
+void handle_lose(struct handle *handle)
+{
+    if (handle_is_lost(handle))
+        return;
+    handle->saved->flags |= HANDLE_LOST;
+    handle->file->lost_handles++;
+    vnode_invalidate_attrs(handle->file->files->env, handle->file->vnode);
+}
+
+static int inherit_handle(struct handles *handles, const struct saved_handle *saved)
+{
+    struct vnode *vnode = vnode_by_node_id(handles->files->env->vnodes, saved->node_id);
+
+    if (!vnode || saved->access > O_ACCMODE ||
+        saved->number > handles->saved->header->front.last_handle ||
+        hash_find(&handles->by_number, saved->number, struct handle, link))
+        return saved_damage("a file handle makes no sense");
+
+    struct handle *handle = xalloc(sizeof(*handle));
+    struct fs_attr attr = {.st.st_ino = vnode->ino,
+                           .generation = vnode->generation,
+                           .group_generation = saved->group_generation};
+
+    handle->access = (int)saved->access;
+    handle->file = open_file_add(handles->files, vnode, handle->access, &attr);
+    handle->marks_access = saved->flags & HANDLE_MARKS_ACCESS;
+    handle->direct = saved->flags & HANDLE_DIRECT;
+    handle->sync = saved->flags & HANDLE_SYNC;
+    add_handle(handles, handle, saved, saved->number);
+    handle->file->lost_handles += handle_is_lost(handle);
+    size_reached(handle->file,
+                 UINT64_MAX); /* the kernel's size is not known, so none is repaired */
+    return 0;
+}
+
+int handles_inherit(struct handles *handles, const struct saved_view *view)
+{
+    saved_for_each (saved, view, SAVED_HANDLES, struct saved_handle)
+        TRY(inherit_handle(handles, saved));
+    return 0;
 }

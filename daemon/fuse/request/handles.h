@@ -11,18 +11,20 @@
 
 struct handles {
     struct open_files *files;
+    struct saved_state *saved;
     struct hash by_number;
-    uint64_t last_number;
 };
 
 struct handle {
     struct hash_link link;
+    struct saved_handle *saved;
     struct open_file *file;
-    int access;        /* O_RDONLY, O_WRONLY or O_RDWR */
-    bool marks_access; /* its reads update the access time */
-    bool direct;       /* its reads and writes bypass the page cache */
-    bool sync;         /* it was opened with O_SYNC or O_DSYNC */
-    uint64_t horizon;  /* of a directory's listing */
+    unsigned lock_holders; /* owners that hold fcntl locks through it */
+    int access;            /* O_RDONLY, O_WRONLY or O_RDWR */
+    bool marks_access;     /* its reads update the access time */
+    bool direct;           /* its reads and writes bypass the page cache */
+    bool sync;             /* it was opened with O_SYNC or O_DSYNC */
+    uint64_t horizon;      /* of a directory's listing */
 
     uint64_t sync_cursor, write_cursor; /* fs_error_cursor, for syncs and for direct writes */
 };
@@ -40,3 +42,19 @@ struct fuse_open_out handle_open(struct handles *handles, struct vnode *vnode, u
 struct handle *handle_find(const struct handles *handles, uint64_t number);
 
 void handle_close(struct handles *handles, struct handle *handle);
+
+/* The handle has lost writes or file locks, and gives EIO from now on. */
+void handle_lose(struct handle *handle);
+
+static inline bool handle_is_lost(const struct handle *handle)
+{
+    return handle->saved->flags & HANDLE_LOST;
+}
+
+static inline bool handle_holds_locks(const struct handle *handle)
+{
+    return handle->lock_holders || handle->saved->flags & HANDLE_FLOCKED;
+}
+
+/* Takes over a predecessor's handles, after its vnodes. Logs what is wrong. */
+int handles_inherit(struct handles *handles, const struct saved_view *view);

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/fuse/request/steps.h"
+
 /* A read that bypasses the page cache lands in the caller's memory, and the kernel locks each of
  * those pages within our write of the reply, even of an error. The page may belong to a mapping of
  * one of our own files, and be locked until we have served a request for it. So a worker sends such
@@ -56,18 +58,14 @@ static bool reply_awaits_commit(const struct request *request)
            opcode == FUSE_RENAME || opcode == FUSE_RENAME2;
 }
 
-static int run_commit(struct op *op, struct txn *txn)
+static int run_commit(struct request *request, struct txn *txn)
 {
-    return fs_commit(txn, &container_of(op, struct request, op)->reply.sequence);
+    return fs_commit(txn, &request->reply.sequence);
 }
 
-static void committed(struct op *op, int err)
+static void send_committed(struct request *request)
 {
-    struct request *request = container_of(op, struct request, op);
-
-    request->reply.err = err;
     send_reply(&request->reply.job);
-    free(request->reply.copy);
     request_end(request);
 }
 
@@ -82,11 +80,8 @@ static void reply_after_commit(struct request *request)
     if (makes_name(request->header.opcode))
         entry->entry_valid = entry->attr_valid = entry->entry_valid_nsec = entry->attr_valid_nsec =
             0;
-    request->op = (struct op){.run = run_commit, .done = committed, .leaseless = true};
-    if (request->requests->refusal)
-        committed(&request->op, request->requests->refusal);
-    else
-        fs_submit(request->kcache->env.fs, &request->op);
+    request->leaseless = true;
+    request_submit(request, run_commit, send_committed);
 }
 
 /* ---- Kinds of reply */

@@ -17,6 +17,21 @@ enum {
     MOST_REPLY_WORKERS = 8 * MOST_BACKGROUND_REQUESTS,
 };
 
+static_assert(offsetof(struct request, flags) <= SAVED_REQUEST_ROOM &&
+                  offsetof(struct request, message) - offsetof(struct request, flags) ==
+                      offsetof(struct saved_message, bytes),
+              "a request lies around its saved record");
+
+static struct saved_table *table_of(const struct requests *requests)
+{
+    return &requests->handles.saved->tables[SAVED_REQUESTS];
+}
+
+static void free_request(struct requests *requests, struct request *request)
+{
+    saved_discard(table_of(requests), &request->flags);
+}
+
 static struct request *take_spare(struct requests *requests, struct request *request)
 {
     list_remove(&request->link);
@@ -33,13 +48,19 @@ struct fuse_in_header *requests_buffer(struct requests *requests)
     if (request) {
         take_spare(requests, request);
     } else {
-        request = xalloc_raw(sizeof(*request));
+        request = container_of(saved_add(table_of(requests)), struct request, flags);
         request->touched = LEAST_TOUCHED;
     }
     while (requests->spare_bytes > MOST_SPARE_BYTES)
-        free(take_spare(requests, list_first(&requests->spares, struct request, link)));
+        free_request(requests,
+                     take_spare(requests, list_first(&requests->spares, struct request, link)));
     requests->incoming = request;
     return &request->header;
+}
+
+void requests_drop_message(struct requests *requests)
+{
+    requests->incoming->header.unique = 0;
 }
 
 struct vnode *requests_vnode(const struct requests *requests, uint64_t node_id)
@@ -95,10 +116,13 @@ void request_end(struct request *request)
 {
     struct requests *requests = request->requests;
 
+    saved_publish(&request->header.unique, 0);
+    request->flags = 0;
     timer_stop(&request->timer);
     transfer_end(&request->transfer);
     histogram_add(&requests->latencies[request->header.opcode], request_age(request));
     free(request->sync.files);
+    free(request->reply.copy);
     backlog_charge(&requests->backlogs, &request->charge, request->header.uid, 0);
     requests->spare_bytes += request->touched;
     list_move_to_end(&requests->spares, &request->link);
@@ -138,12 +162,20 @@ enum deadlock_risk requests_deadlock_risk(const struct requests *requests,
 void requests_refuse(struct requests *requests, int err)
 {
     requests->refusal = err;
+    requests_resume(requests);
+}
+
+void requests_resume(struct requests *requests)
+{
+    waiters_resume(&requests->held);
 }
 
 int requests_init(struct requests *requests, struct loop *loop, struct kcache *kcache)
 {
     requests->kcache = kcache;
-    requests->handles = (struct handles){.files = &kcache->files};
+    requests->handles = (struct handles){.files = &kcache->files, .saved = kcache->vnodes.saved};
+    changes_init(&requests->changes, kcache, &requests->handles);
+    list_init(&requests->held);
     requests->accounts = (struct user_accounts){.clock = &loop->clock, .path = "/etc/subuid"};
     requests->backlogs = (struct backlogs){.accounts = &requests->accounts};
     signal_poller_init(&requests->poller, &loop->clock);
@@ -156,9 +188,11 @@ int requests_init(struct requests *requests, struct loop *loop, struct kcache *k
 void requests_close(struct requests *requests)
 {
     list_for_each (request, &requests->spares, struct request, link)
-        free(take_spare(requests, request));
-    free(requests->incoming);
+        free_request(requests, take_spare(requests, request));
+    if (requests->incoming)
+        free_request(requests, requests->incoming);
     requests->incoming = NULL;
+    changes_close(&requests->changes);
     signal_poller_close(&requests->poller);
 }
 

@@ -2,7 +2,8 @@
  *
  * The message is read straight into the request, so names and data stay valid for as long as the
  * request has to wait. Most requests are answered before their handler returns, and the next
- * message is then read into the same memory.
+ * message is then read into the same memory. That memory is in the saved state, so a successor can
+ * answer what a dead daemon had read.
  */
 #pragma once
 
@@ -10,7 +11,7 @@
 #include "daemon/fuse/callers/signal_poll.h"
 #include "daemon/fuse/callers/subuid.h"
 #include "daemon/fuse/front.h"
-#include "daemon/fuse/request/handles.h"
+#include "daemon/fuse/request/changes.h"
 #include "daemon/fuse/wire/wire.h"
 #include "fs/fileattr.h"
 
@@ -18,6 +19,7 @@
 struct requests {
     struct kcache *kcache;
     struct handles handles;
+    struct changes changes;
     struct user_accounts accounts;
     struct backlogs backlogs;
     struct signal_poller poller;
@@ -25,6 +27,8 @@ struct requests {
     int refusal;        /* if not 0, the negative errno that every request gets */
     bool sync, dirsync; /* the mount options; `sync` implies `dirsync` */
 
+    bool draining;            /* new requests are held, as they are while the volume is away */
+    struct list held;         /* their waiters, oldest first */
     struct request *incoming; /* the next message goes here */
     struct list active;       /* oldest first */
     struct list spares;
@@ -42,6 +46,9 @@ struct request {
     request_step *next;
     request_failed *failed;
     bool leaseless; /* its operations run even without a lease */
+    bool started;   /* it has submitted an operation */
+    bool held;
+    bool changing; /* its operation has changed something, which has yet to be noted */
 
     struct requests *requests;
     struct kcache *kcache;
@@ -58,6 +65,7 @@ struct request {
     struct {
         struct fs_ref ref;
         struct fs_sync progress;
+        uint64_t serial; /* of the latest change when it began */
         request_step *then;
         struct vnode **files; /* from files_list */
         size_t awaited_files;
@@ -118,6 +126,9 @@ struct request {
     struct list link; /* among the active or the spares */
     uint64_t received_at;
     size_t touched; /* so much of the message buffer has ever been used */
+
+    /* The rest is a struct saved_message. */
+    uint64_t flags;
     union {
         struct fuse_in_header header;
         char message[MESSAGE_BYTES];
@@ -129,8 +140,11 @@ int requests_init(struct requests *requests, struct loop *loop, struct kcache *k
 void requests_close(struct requests *requests);
 void requests_destroy(struct requests *requests);
 
-/* Every later request is to fail with `err`. */
+/* Every later request is to fail with `err`, as are those that are held. */
 void requests_refuse(struct requests *requests, int err);
+
+/* Has each request that is held go on, fail, or be held again. */
+void requests_resume(struct requests *requests);
 
 static inline bool requests_busy(const struct requests *requests)
 {
@@ -143,6 +157,9 @@ enum deadlock_risk requests_deadlock_risk(const struct requests *requests,
 
 /* The MESSAGE_BYTES that the next message is to be read to. */
 struct fuse_in_header *requests_buffer(struct requests *requests);
+
+/* The message in that buffer has been dealt with, and has not become a request. */
+void requests_drop_message(struct requests *requests);
 
 /* Makes a request of the message in that buffer. Its reply (replies.h) calls request_end. */
 struct request *request_begin(struct requests *requests, uint64_t now);

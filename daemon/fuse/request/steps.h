@@ -3,7 +3,8 @@
 
 #include "daemon/fuse/request/replies.h"
 
-/* Runs an operation. A failure goes to the kernel, or with request_try to `failed`. */
+/* Runs an operation. A failure goes to the kernel, or with request_try to `failed`. While the
+ * volume is away the request is held, as daemon/fuse/rejoin.h says. */
 void request_submit(struct request *request, request_run *run, request_step *next);
 void request_try(struct request *request, request_run *run, request_step *next,
                  request_failed *failed);
@@ -19,3 +20,13 @@ bool request_await_pages(struct request *request, struct open_file *file, reques
 
 /* Lets the loop run first. */
 void request_pause(struct request *request, request_step *next);
+
+/* ---- All requests */
+
+bool requests_all_held(const struct requests *requests);
+
+/* Ends with EIO the held requests that have all those flags, of enum saved_message_flag. */
+void requests_fail_held(struct requests *requests, unsigned flags);
+
+/* Cancels each operation that is waiting. */
+void requests_cancel(struct requests *requests);

@@ -51,6 +51,15 @@ void wire_reply_error(int fd, uint64_t unique, int err)
     send_reply(fd, unique, err, NULL, 0);
 }
 
+/* An empty answer to a request's INTERRUPT, which has the next number, does nothing but look the
+ * request up. */
+bool wire_is_awaited(int fd, uint64_t unique)
+{
+    struct fuse_out_header header = {.len = sizeof(header), .unique = unique | 1};
+
+    return write(fd, &header, sizeof(header)) == sizeof(header);
+}
+
 uint64_t wire_negotiate(int fd, const struct fuse_in_header *header)
 {
     const struct fuse_init_in *init = wire_arguments(header);

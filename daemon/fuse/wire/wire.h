@@ -18,7 +18,7 @@
 #endif
 
 enum {
-    MESSAGE_BYTES = FS_MAX_IO + 4096
+    MESSAGE_BYTES = SAVED_REQUEST_BYTES
 };
 
 static inline const void *wire_arguments(const struct fuse_in_header *header)
@@ -30,6 +30,9 @@ static inline const void *wire_arguments(const struct fuse_in_header *header)
 void wire_reply(int fd, uint64_t unique, const void *data, size_t size);
 void wire_reply_parts(int fd, uint64_t unique, const struct iovec *parts, unsigned count);
 void wire_reply_error(int fd, uint64_t unique, int err);
+
+/* Whether the kernel has passed that request on, to any process, and has had no answer yet. */
+bool wire_is_awaited(int fd, uint64_t unique);
 
 /* Answers INIT, and returns the flags that are in force. */
 uint64_t wire_negotiate(int fd, const struct fuse_in_header *header);

@@ -16,6 +16,18 @@ static uint64_t number_of(unsigned index)
     return inode_number(MAX_VOLUME_BLOCKS - 1 - index / 1000 * 256, index % 1000 + 1);
 }
 
+static struct vnode_table new_table(void)
+{
+    static struct saved_state saved;
+    struct vnode_table table;
+
+    if (saved.header)
+        saved_state_destroy(&saved);
+    CHECK(!saved_state_create(&saved));
+    vnode_table_init(&table, &saved);
+    return table;
+}
+
 static void check_id(const struct vnode_table *table, const struct vnode *vnode, uint64_t id)
 {
     CHECK_EQUAL(vnode_node_id(table, vnode), id);
@@ -26,7 +38,7 @@ static void check_id(const struct vnode_table *table, const struct vnode *vnode,
 static void agrees_with_a_model(void)
 {
     struct random random = {unit_seed()};
-    struct vnode_table table = {0};
+    struct vnode_table table = new_table();
     struct vnode **model = xalloc(INODES * sizeof(struct vnode *));
     uint32_t count = 0, most = 0;
 
@@ -58,7 +70,7 @@ static void agrees_with_a_model(void)
 /* The generations agree in their low 16 bits, and are more than the probing can place. */
 static void an_old_generation_keeps_its_id(void)
 {
-    struct vnode_table table = {0};
+    struct vnode_table table = new_table();
     struct vnode *root = vnode_add_root(&table, number_of(1), 7), *vnodes[1000];
     uint64_t ids[ARRAY_SIZE(vnodes)];
 
@@ -95,7 +107,7 @@ static unsigned count_aliases(const struct vnode_table *table, uint64_t ino)
 
 static void aliases_are_found_together(void)
 {
-    struct vnode_table table = {0};
+    struct vnode_table table = new_table();
     struct vnode *first = vnode_obtain(&table, number_of(0), 1);
     struct vnode *second = vnode_add_alias(&table, first);
     uint64_t second_id = vnode_node_id(&table, second);
@@ -114,14 +126,14 @@ static void aliases_are_found_together(void)
 
 static void stays_small(void)
 {
-    struct vnode_table table = {0};
+    struct vnode_table table = new_table();
 
     for (unsigned index = 0; index < 64 * 64 * 384; index++)
         vnode_obtain(&table, number_of(index), 1);
 
-    size_t bytes = malloc_usable_size(table.buckets) + malloc_usable_size(table.slabs);
-    for (size_t slab = 0; slab < div_round_up(table.last, VNODES_PER_SLAB); slab++)
-        bytes += malloc_usable_size(table.slabs[slab]);
+    struct stat st;
+    CHECK(!fstat(table.saved->fd, &st));
+    size_t bytes = malloc_usable_size(table.buckets) + st.st_blocks * 512;
     CHECK(bytes < 41 * MIB);
     vnode_table_destroy(&table);
 }

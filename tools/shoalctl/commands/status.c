@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "tools/shoalctl/device.h"
 #include "tools/shoalctl/health.h"
@@ -76,6 +77,24 @@ static void print_paths(const json_t *status)
                text_at(json_array_get(paths, i), "state"));
 }
 
+static void print_losses(const json_t *losses)
+{
+    const json_t *latest = json_object_get(losses, "latest");
+    uint64_t count = number_at(losses, "count");
+
+    for (size_t i = 0; i < json_array_size(latest); i++) {
+        const json_t *loss = json_array_get(latest, i);
+        time_t time = (time_t)number_at(loss, "time");
+        char when[32];
+        strftime(when, sizeof(when), "%F %T", localtime(&time));
+        printf("%-8s  %s  %-6s  inode %" PRIu64 "  %s\n", i ? "" : "lost", when,
+               text_at(loss, "lost"), number_at(loss, "inode"), text_at(loss, "path"));
+    }
+    if (count > json_array_size(latest))
+        printf("%-8s  %" PRIu64 " in all: the daemon's log names them\n",
+               json_array_size(latest) ? "" : "lost", count);
+}
+
 static void print_status(json_t *status)
 {
     json_t *space = json_object_get(status, "space"), *members = json_object_get(status, "members");
@@ -97,6 +116,7 @@ static void print_status(json_t *status)
     printf("fencing   %s\n", text_at(status, "fencing"));
     print_recovery(json_object_get(status, "recovery"), text_at(status, "fencing"));
     print_paths(status);
+    print_losses(json_object_get(status, "losses"));
     printf("\n%-*s  version\n", VERSION_COLUMN, "node  slot  state        host");
     for (size_t i = 0; i < json_array_size(members); i++)
         print_member(json_array_get(members, i), number_at(status, "node"));
