@@ -67,6 +67,7 @@ static void answer(struct page_request *request, int err)
     REQUIRE(!err || request->op.store->stopped || host_is_impaired(kernel->host) ||
                 kernel->host->dead,
             "node %u cannot transfer a page: %s", kernel->host->node->id, strerror(-err));
+    kernel->write_failed |= err && kind != TRANSFER_READ;
     kernel->cached |= kind != TRANSFER_WRITEBACK;
     if (kind == TRANSFER_READ && !err) {
         assert(request->read.segment_count == 1);

@@ -33,6 +33,7 @@ struct kernel {
     struct file_pages file;
     unsigned holds;
     bool cached;
+    bool write_failed; /* a program has been told so */
     struct timer lease_timer;
     uint64_t expired_lease, excused_until;
 };

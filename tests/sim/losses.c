@@ -10,7 +10,7 @@ static void lose(struct host *host, struct object *file)
     REQUIRE(host->has_refused_data, "node %u loses data that the disk took", host->node->id);
     content_lose(&file->content);
     file->renamed_sequence = 0;
-    file->loser = file->untold = host->life;
+    file->loser = file->untold[host->life->node] = host->life;
     for (unsigned i = 0; i < host->world->temper.clients; i++) {
         struct client *client = &host->clients[i];
         client->owed_error |= client->open_file == file;
@@ -51,7 +51,7 @@ bool losses_judge(struct client *client, int result)
 
     if (!syncs && !writes)
         return false;
-    bool owed = syncs && (client->owed_error || file->untold == host->life);
+    bool owed = syncs && (client->owed_error || file->untold[host->life->node] == host->life);
     REQUIRE(result || !owed, "durability: fsync on node %u hides a failed write to inode %" PRIu64,
             host->node->id, file->ref.ino);
 
@@ -61,6 +61,6 @@ bool losses_judge(struct client *client, int result)
         !(owed || (had_written && file->loser == host->life)))
         return false;
     client->owed_error &= !syncs;
-    file->untold = NULL;
+    file->untold[host->life->node] = NULL;
     return true;
 }

@@ -86,10 +86,11 @@ static uint32_t take_count(struct program *program, unsigned which)
 
 /* ---- Checks */
 
-/* A write that the disk refuses loses what was not published. */
+/* A write that the disk refuses loses what was not published. One that fails for a fenced node
+ * changes nothing, though the program has counted. */
 static bool may_lose_data(const struct host *host)
 {
-    return host->wronged || host->has_refused_data;
+    return host->wronged || host->has_refused_data || kernel_on(host)->write_failed;
 }
 
 static uint32_t word_at(const uint8_t *bytes, unsigned word)

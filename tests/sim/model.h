@@ -62,8 +62,8 @@ struct object {
     struct life *changer; /* whose changes no other mount has seen yet */
     uint64_t sequence;    /* of the commit that has the last of them */
 
-    /* The mount that last lost data of the file; and the same until a client has been told. */
-    struct life *loser, *untold;
+    struct life *loser;                 /* the mount that last lost data of the file */
+    struct life *untold[SIM_MAX_NODES]; /* each node's that did, until a client has been told */
 
     /* By node: a kernel could be answering from what it was last told. */
     struct copy {
