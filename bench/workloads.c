@@ -33,9 +33,7 @@ static const struct phase bulk_jobs[] = {
     {"verify", "verify" NEIGHBOUR, .untimed = true},
     {"list", .script = "shoalctl list" OWN " >/dev/null"},
     {"du", .script = "shoalctl du" OWN},
-    {"pack", .script =
-                 "start=$(microseconds); shoalctl pack" OWN " >/dev/zero\n"
-                 "report bytes_per_second $((TREE_BYTES * 1000000 / ($(microseconds) - start)))"},
+    {"pack", .script = "report_rate shoalctl pack" OWN},
     {"(raw read)", .script = "read_raw" OWN},
     {"copy", .script = "shoalctl copy" OWN OWN "-copy"},
     {"verify", "verify" NEIGHBOUR "-copy", .untimed = true},

@@ -66,11 +66,15 @@ list() {
     ls -lR "$@" >/dev/null
 }
 
-# GNU tar reads no file when it writes to /dev/null.
-read_back() {
+# report_rate COMMAND...: it writes a tree as an archive. GNU tar would read no file for /dev/null.
+report_rate() {
     start=$(microseconds)
-    tar -cf /dev/zero -C "$1" .
+    "$@" >/dev/zero
     report bytes_per_second $((TREE_BYTES * 1000000 / ($(microseconds) - start)))
+}
+
+read_back() {
+    report_rate tar -cf - -C "$1" .
 }
 
 # read_raw FOLDER: as many bytes of the device, from where the folder's inode lies.

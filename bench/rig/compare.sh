@@ -37,6 +37,7 @@ measure() {
     on_first "$nodes" "${tools}_$1"
     on_first "$nodes" umount
     after=$(counters | xargs)
+    [[ $1 != ls ]] || on_first "$nodes" "${tools}_check"
     awk -v title="$filesystem,$nodes,$1,$program" '{
         for (i = 1; i <= 6; i++) grown[i] = $(i + 6) - $i
         printf "%s,%.2f,%d,%d,%.1f,%d,%.1f,%d\n", title, grown[1], grown[2] + grown[4], grown[2],

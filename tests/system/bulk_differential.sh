@@ -1,7 +1,6 @@
 #!/bin/bash
 # The bulk commands do what tar, cp, find, du and rm do, for root and for an ordinary user, on
 # random trees. For a longer run: SEEDS="$(seq 100)" TEST_SECONDS=3000 bulk_differential.sh
-# Also runs under sanitizers
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
 # shellcheck source=tests/trees.sh

@@ -111,6 +111,16 @@ afresh
 tar -c --xattrs marked | as_user shoalctl unpack - m/x
 assert_equal "$(stat -c %a m/x/marked) $(getfattr --only-values -n user.mark m/x/marked)" "444 1"
 
+step "a tree with everything in it comes through copy, pack and unpack"
+random_tree 3 100 random
+find random -type s -delete
+shoalctl copy random m/random
+afresh
+shoalctl pack m/random | shoalctl unpack - m/x
+assert_same_trees random m/x
+assert_equal "$(shoalctl list --json m/x | jq -s length)" "$(shoalctl list m/random | wc -l)"
+shoalctl remove m/random
+
 step "a tree may be deeper than PATH_MAX, and than there are descriptors"
 random_tree deep 150 m/deep
 (
@@ -215,6 +225,19 @@ head --bytes 20M /dev/zero | split --bytes 500K - source/part_
 assert_refused "m/x/source/part_..: cannot (write|create): No space" shoalctl copy source m/x
 rm source/part_*
 rm m/filler
+
+step "pack reports a file that changes under it, and its archive stays readable"
+# pack_during COMMAND...: runs it while pack is held up in the middle of the file.
+pack_during() {
+    head --bytes 30M /dev/zero >"$changing/file"
+    shoalctl pack "$changing" | { dd bs=512 count=8 status=none && "$@" && cat; } >changing.tar
+}
+for changing in m/changing changing; do
+    mkdir "$changing"
+    assert_refused "file: changed" pack_during fallocate --punch-hole --length 1 "$changing/file"
+    assert_refused "file: shrank" pack_during truncate --size 25M "$changing/file"
+    assert_equal "$(tar -xOf changing.tar | wc -c)" $((30 << 20))
+done
 
 step "pack leaves out its own output"
 assert_match "$(shoalctl pack m/x 2>&1 >m/x/self.tar)" "self.tar: left out"

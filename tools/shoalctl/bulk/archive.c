@@ -45,7 +45,8 @@ static int read_next(struct contents *contents, struct span *span, const void **
         status = archive_read_data_block(reader->archive, bytes, &length, &offset);
     while (status == ARCHIVE_OK && !length);
     *span = (struct span){offset, status == ARCHIVE_OK ? length : 0};
-    if (status == ARCHIVE_EOF || (status == ARCHIVE_OK && offset + length <= reader->size))
+    if (status == ARCHIVE_EOF ||
+        (status == ARCHIVE_OK && offset >= 0 && offset + length <= reader->size))
         return 0;
     tally_failure("", reader->path.text, "cannot read it from %s: %s", reader->name, cause(reader));
     reader->broken = status == ARCHIVE_FATAL;

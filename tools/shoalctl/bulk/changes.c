@@ -204,17 +204,17 @@ static int write_at(int fd, const char *bytes, struct span span)
 
 static int write_contents(const struct step *step, struct contents *contents)
 {
-    for (;;) {
+    for (uint64_t size = step->change->size, end = 0;;) {
         struct span span;
         const void *bytes;
 
         if (contents->next(contents, &span, &bytes))
             return REPORTED;
         if (!span.length)
-            return contents->has_holes ? result_of(ftruncate(step->fd, (off_t)step->change->size))
-                                       : 0;
+            return end < size ? result_of(ftruncate(step->fd, (off_t)size)) : 0;
         TRY(write_at(step->fd, bytes, span));
         tally_add(0, span.length);
+        end = span.offset + span.length;
     }
 }
 

@@ -24,8 +24,8 @@ struct span {
 
 /* A regular file's data, which can be read once. */
 struct contents {
-    /* Gives the next bytes and their place in the file, or a length of 0 at the end. They last
-     * until the next call. A failure has been reported. */
+    /* Gives the next bytes and their place in the file, or a length of 0 at the end. They lie
+     * within the entry's size, and last until the next call. A failure has been reported. */
     int (*next)(struct contents *contents, struct span *span, const void **bytes);
 
     bool has_holes;

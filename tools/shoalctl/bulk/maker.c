@@ -151,22 +151,22 @@ static void fill(const struct maker *maker, const struct draft *draft, struct bu
 
 static int gather(struct contents *contents, struct bulk_entry *change)
 {
-    size_t room = change->data_bytes, filled = 0;
+    char *data = bulk_data(change);
 
-    for (;;) {
+    for (size_t filled = 0;;) {
         struct span span;
         const void *bytes;
 
         TRY(contents->next(contents, &span, &bytes));
+        size_t start = span.length ? span.offset : change->data_bytes;
+        if (start > filled)
+            memset(data + filled, 0, start - filled);
         if (!span.length)
-            break;
-        size_t length = MIN(span.length, room - filled);
-        memcpy(bulk_data(change) + filled, bytes, length);
-        filled += length;
+            return 0;
+        memcpy(data + start, bytes, span.length);
+        filled = MAX(filled, start + span.length);
+        tally_add(0, span.length);
     }
-    change->data_bytes = filled;
-    tally_add(0, filled);
-    return 0;
 }
 
 /* Returns false if the change does not fit in a batch. */

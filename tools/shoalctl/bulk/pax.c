@@ -274,10 +274,9 @@ static void put_data(struct pax *pax, struct contents *contents, uint64_t length
     const void *bytes;
 
     while (!pax->err && !contents->next(contents, &span, &bytes) && span.length) {
-        uint64_t part = MIN(span.length, length);
-        put(pax, bytes, part);
-        length -= part;
-        tally_add(0, part);
+        put(pax, bytes, span.length);
+        length -= span.length;
+        tally_add(0, span.length);
     }
     put(pax, NULL, length);
     pad(pax, BLOCK);

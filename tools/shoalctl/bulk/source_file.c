@@ -47,32 +47,38 @@ void source_read_xattrs(const struct walk_plan *plan, int fd, struct entry *entr
     free(names);
 }
 
-static int check_steady(const struct source_file *source)
+int source_check_end(const struct walk_plan *plan, const struct entry *entry,
+                     const struct stat *now)
 {
-    const struct stat *before = &source->entry->status;
-    struct stat now;
+    const struct stat *before = &entry->status;
 
-    if (source->plan->wants_steady && !fstat(source->fd, &now) &&
-        (now.st_size != before->st_size || now.st_mtim.tv_sec != before->st_mtim.tv_sec ||
-         now.st_mtim.tv_nsec != before->st_mtim.tv_nsec))
-        tally_failure(source->plan->top, source->entry->path, "changed while it was read");
+    if (!now) {
+        tally_failure(plan->top, entry->path, "shrank while it was read");
+        return -EIO;
+    }
+    if (plan->wants_steady &&
+        (now->st_size != before->st_size || now->st_mtim.tv_sec != before->st_mtim.tv_sec ||
+         now->st_mtim.tv_nsec != before->st_mtim.tv_nsec))
+        tally_failure(plan->top, entry->path, "changed while it was read");
     return 0;
 }
 
 static int read_next(struct contents *contents, struct span *span, const void **bytes)
 {
     struct source_file *source = container_of(contents, struct source_file, contents);
+    struct stat now;
 
     *span = (struct span){0};
     if (source->map_index == contents->map_count)
-        return check_steady(source);
+        return fstat(source->fd, &now) ? 0 : source_check_end(source->plan, source->entry, &now);
 
     const struct span *extent = &source->map[source->map_index];
     uint64_t offset = MAX(source->offset, extent->offset), end = extent->offset + extent->length;
     ssize_t length = pread(source->fd, source->buffer, MIN(end - offset, BUFFER_BYTES), offset);
-    if (length <= 0) {
-        tally_failure(source->plan->top, source->entry->path,
-                      length ? "cannot read: %m" : "shrank while it was read");
+    if (!length)
+        return source_check_end(source->plan, source->entry, NULL);
+    if (length < 0) {
+        tally_failure(source->plan->top, source->entry->path, "cannot read: %m");
         return -EIO;
     }
     *span = (struct span){offset, length};

@@ -22,3 +22,8 @@ void source_read_xattrs(const struct walk_plan *plan, int fd, struct entry *entr
 void source_attach(struct source_file *source, const struct walk_plan *plan, int fd,
                    struct entry *entry);
 void source_destroy(struct source_file *source);
+
+/* Reports a file that has changed, given its attributes after it was read. Without them, it has
+ * ended early, and the reading fails. */
+int source_check_end(const struct walk_plan *plan, const struct entry *entry,
+                     const struct stat *now);

@@ -56,7 +56,7 @@ void tally_show(const char *activity)
     tally.activity = isatty(STDERR_FILENO) ? activity : NULL;
 }
 
-void tally_add(uint64_t entries, uint64_t bytes)
+void tally_add(int entries, uint64_t bytes)
 {
     pthread_mutex_lock(&mutex);
     tally.entries += entries;

@@ -7,8 +7,8 @@
 /* Shows progress from now on, if standard error is a terminal. */
 void tally_show(const char *activity);
 
-void tally_add(uint64_t entries, uint64_t bytes);
-void tally_set_fraction(double fraction); /* of the whole job, where that is known */
+void tally_add(int entries, uint64_t bytes); /* -1 takes an entry back */
+void tally_set_fraction(double fraction);    /* of the whole job, where that is known */
 
 /* These log "TOP/PATH: MESSAGE". A failure also fails the command, once that has done the rest. */
 void tally_failure(const char *top, const char *path, const char *format, ...)

@@ -48,38 +48,62 @@ struct batch_walk {
     dev_t dev;
     size_t depth;
 
-    const struct bulk_entry *piece; /* of the file being read, if it has not been given yet */
+    const struct entry *file;       /* that is being read */
+    const struct bulk_entry *piece; /* of its data, if one has not been given yet */
     bool more;
     uint64_t offset;
 };
 
-static int next_piece(struct contents *contents, struct span *span, const void **bytes)
-{
-    struct batch_walk *batch = container_of(contents, struct batch_walk, contents);
-
-    for (*span = (struct span){0}; !span->length && (batch->piece || batch->more);) {
-        const struct bulk_entry *piece = batch->piece;
-        int err = piece ? 0 : bulk_walk_next(batch->batches, &piece);
-
-        batch->piece = NULL;
-        batch->more = false;
-        if (!err && (!piece || piece->error))
-            err = piece ? -piece->error : -EIO;
-        if (err) {
-            report(batch->walk, "read", err);
-            return err;
-        }
-        batch->more = piece->flags & BULK_MORE;
-        *span = (struct span){batch->offset, piece->data_bytes};
-        *bytes = bulk_data(piece);
-        batch->offset += piece->data_bytes;
-    }
-    return 0;
-}
-
 static struct timespec timespec_of(struct bulk_time time)
 {
     return (struct timespec){time.seconds, time.nanoseconds};
+}
+
+static struct stat status_of(const struct batch_walk *batch, const struct bulk_entry *found)
+{
+    return (struct stat){
+        .st_dev = batch->dev,
+        .st_ino = found->ino,
+        .st_mode = found->mode,
+        .st_nlink = found->nlink,
+        .st_uid = found->uid,
+        .st_gid = found->gid,
+        .st_rdev = found->rdev,
+        .st_size = (off_t)found->size,
+        .st_blocks = (blkcnt_t)found->blocks,
+        .st_atim = timespec_of(found->atime),
+        .st_mtim = timespec_of(found->mtime),
+        .st_ctim = timespec_of(found->ctime),
+    };
+}
+
+static int next_piece(struct contents *contents, struct span *span, const void **bytes)
+{
+    struct batch_walk *batch = container_of(contents, struct batch_walk, contents);
+    const struct bulk_entry *piece = batch->piece;
+
+    *span = (struct span){0};
+    if (!piece && !batch->more)
+        return 0;
+
+    int err = piece ? 0 : bulk_walk_next(batch->batches, &piece);
+    if (!err && (!piece || piece->error))
+        err = piece ? -piece->error : -EIO;
+    if (err) {
+        report(batch->walk, "read", err);
+        return err;
+    }
+    *span = (struct span){batch->offset, piece->data_bytes};
+    *bytes = bulk_data(piece);
+    batch->piece = NULL;
+    batch->more = piece->flags & BULK_MORE;
+    batch->offset += piece->data_bytes;
+    if (batch->more)
+        return span->length ? 0 : next_piece(contents, span, bytes);
+
+    struct stat now = status_of(batch, piece);
+    return source_check_end(batch->walk->plan, batch->file,
+                            batch->offset < (uint64_t)batch->file->status.st_size ? NULL : &now);
 }
 
 static int yield_found(struct batch_walk *batch, const struct bulk_entry *found)
@@ -87,18 +111,7 @@ static int yield_found(struct batch_walk *batch, const struct bulk_entry *found)
     struct entry entry = {
         .path = batch->walk->path.text,
         .depth = batch->depth,
-        .status = {.st_dev = batch->dev,
-                   .st_ino = found->ino,
-                   .st_mode = found->mode,
-                   .st_nlink = found->nlink,
-                   .st_uid = found->uid,
-                   .st_gid = found->gid,
-                   .st_rdev = found->rdev,
-                   .st_size = (off_t)found->size,
-                   .st_blocks = (blkcnt_t)found->blocks,
-                   .st_atim = timespec_of(found->atime),
-                   .st_mtim = timespec_of(found->mtime),
-                   .st_ctim = timespec_of(found->ctime)},
+        .status = status_of(batch, found),
         .target = S_ISLNK(found->mode) && found->data_bytes ? bulk_data(found) : NULL,
         .contents = S_ISREG(found->mode) ? &batch->contents : NULL,
     };
@@ -109,7 +122,11 @@ static int yield_found(struct batch_walk *batch, const struct bulk_entry *found)
     batch->depth += S_ISDIR(found->mode);
     batch->piece = found;
     batch->offset = 0;
-    return yield(batch->walk, &entry);
+    batch->file = &entry;
+
+    int result = yield(batch->walk, &entry);
+    batch->file = NULL;
+    return result;
 }
 
 static int walk_declined(struct batch_walk *batch, const char *path)
