@@ -35,7 +35,7 @@ outcomes() {
     ls -lR "$3" >/dev/null # so that its kernel has the inodes from before
     chattr "+$1" "$2/$1"*/{file,dir}
     for i in "${!calls[@]}"; do
-        echo "${calls[i]}: $(cd "$3/$1$i" && sh -c "${calls[i]}" 2>&1 | sed -n 's/.*: Op/Op/p' || true)"
+        echo "${calls[i]}: $(env -C "$3/$1$i" sh -c "${calls[i]}" 2>&1 | sed -n 's/.*: Op/Op/p' || true)"
     done
 }
 
@@ -72,7 +72,8 @@ assert_refused "not permitted" shoalctl remove "$two/bulk"
 assert_equal "$(<"$one/bulk/kept/file")" old
 
 step "they bind descriptors that were already open, and lose nothing that was written"
-exec 3<>"$two/file" 4>>"$two/file"
+exec 3<>"$two/file"
+exec 4>>"$two/file"
 echo before >&3
 chattr +a "$one/file"
 assert_refused "not permitted" sh -c 'env echo over >&3'

@@ -92,9 +92,9 @@ lab mount all
 one=${mnt[1]} two=${mnt[2]}
 eventually "$PATIENCE" has_members 1 1,2,3
 eventually "$PATIENCE" shows "$one" "waiting 0"
-assert promtool check metrics <metrics
 alerts '.*'
 cp metrics sound
+assert promtool check metrics <sound
 checks "$one" 0 ^OK$
 
 step "metrics that are no longer written"
