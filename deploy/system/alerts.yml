@@ -30,6 +30,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }}:{{ $labels.mount }} has no quorum"
 
+      - alert: ShoalFilesLost
+        expr: increase(shoal_lost_files_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }}:{{ $labels.mount }} has lost changes or file locks"
+
       - alert: ShoalCallStalled
         expr: shoal_oldest_operation_seconds > 60
         labels: {severity: warning}

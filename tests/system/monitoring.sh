@@ -4,6 +4,7 @@
 # shellcheck source=tests/faults.sh
 source "$(dirname "$0")/../faults.sh"
 
+usual_options=
 rules=$root/deploy/system/alerts.yml
 
 # shows DIRECTORY REGEX: a metric does, without its label for the mount. All are left in `metrics`.
@@ -16,7 +17,7 @@ shows() {
 checks() {
     local line status=0
     line=$(within 30 shoalctl status --check "$1") || status=$?
-    assert_equal $status "$2" "the exit status of '$line'"
+    assert_match "$status $line" "^($2) "
     assert_match "$line" "$3"
 }
 
@@ -130,6 +131,26 @@ checks "${mnt[3]}" 2 "calls are waiting for the disk.*path .* is down"
 eventually "$PATIENCE" shows "$one" 'nodes\{state="stalled"\} 1'
 alerts 'Down|Waiting|NodeUnhealthy' NodeUnhealthy
 lab heal
+
+step "a node without corosync is waiting too, and then works again"
+eventually "$PATIENCE" has_members 1 1,2,3
+lab kill 3 corosync
+eventually "$PATIENCE" shows "${mnt[3]}" "quorate 0"
+alerts 'Down|Waiting|NoQuorum' Waiting NoQuorum
+checks "${mnt[3]}" 2 waiting
+lab start 3
+eventually "$PATIENCE" shows "${mnt[3]}" "waiting 0"
+assert shows "${mnt[3]}" "up 1"
+cp metrics rejoined
+
+step "a daemon's successor reports what was lost"
+exec 3>"${mnt[3]}/locked"
+flock 3
+crash 3
+eventually "$PATIENCE" shows "${mnt[3]}" "lost_files_total [1-9]"
+exec 3>&-
+before=rejoined alerts 'Down|FilesLost' FilesLost
+checks "${mnt[3]}" '1|2' "has lost changes"
 
 step "a node that has unmounted"
 eventually "$PATIENCE" has_members 1 1,2,3

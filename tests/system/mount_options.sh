@@ -80,6 +80,11 @@ mount8 -o remount,rw m
 head --bytes 1M /dev/zero >m/new
 rm m/new
 
+step "a new daemon keeps what a remount has changed"
+within 60 shoalctl restart m
+touch m/new
+rm m/new
+
 step "sync and dirsync need no fsync, and nor did the remount to ro"
 mount8 -o remount,sync m
 echo content >m/synced

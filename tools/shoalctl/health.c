@@ -4,13 +4,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "tools/shoalctl/command.h"
 
-/* Shares of the volume, as in deploy/system/alerts.yml. */
+/* As in deploy/system/alerts.yml. */
 enum {
-    LOW_PERCENT = 10,
+    LOW_PERCENT = 10, /* of the volume */
     FULL_PERCENT = 1,
+    LOSS_SECONDS = 3600, /* for which a loss is worth a warning */
 };
 
 static void discard_line(int level, const char *line)
@@ -137,6 +139,18 @@ static void judge_volume(struct judge *judge, const struct health *health)
                          size_text(bytes).text));
 }
 
+static void judge_losses(struct judge *judge, const json_t *status)
+{
+    const json_t *latest = json_object_get(json_object_get(status, "losses"), "latest");
+    bool recent = false;
+
+    for (size_t i = 0; i < json_array_size(latest); i++)
+        recent |=
+            number_at(json_array_get(latest, i), "time") + LOSS_SECONDS > (uint64_t)time(NULL);
+    if (recent)
+        complain(judge, VERDICT_WARNING, xstrdup("a failure has lost changes or file locks"));
+}
+
 enum verdict health_judge(const struct health *health, json_t *problems)
 {
     struct judge judge = {.problems = problems};
@@ -154,5 +168,6 @@ enum verdict health_judge(const struct health *health, json_t *problems)
     judge_cluster(&judge, health->status);
     judge_disk(&judge, health->status);
     judge_volume(&judge, health);
+    judge_losses(&judge, health->status);
     return judge.verdict;
 }

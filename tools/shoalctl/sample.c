@@ -156,6 +156,8 @@ static void export_status(const struct health *health, const char *label)
                   label, *text_at(recovery, "error") != 0);
     export_figure("fencing_error", "Whether fencing cannot be relied on", label,
                   *text_at(status, "fencing_error") != 0);
+    export_figure("lost_files_total", "Files whose writes, names or locks a failure has lost",
+                  label, (double)number_at(json_object_get(status, "losses"), "count"));
     if (health->waiting) /* it may not know the volume's usage */
         return;
     export_figure("read_only", "Whether the mount refuses changes", label,
