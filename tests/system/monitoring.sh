@@ -148,7 +148,7 @@ exec 3>"${mnt[3]}/locked"
 flock 3
 crash 3
 eventually "$PATIENCE" shows "${mnt[3]}" "lost_files_total [1-9]"
-exec 3>&-
+{ exec 3>&-; } 2>/dev/null # closing reports the loss too
 before=rejoined alerts 'Down|FilesLost' FilesLost
 checks "${mnt[3]}" '1|2' "has lost changes"
 
