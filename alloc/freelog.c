@@ -158,7 +158,7 @@ static void drain_done(struct op *op, int err)
 
 void freelog_init(struct allocator *alloc)
 {
-    alloc->drain = (struct op){.run = run_drain, .done = drain_done};
+    alloc->drain = (struct op){.run = run_drain, .done = drain_done, .background = true};
     list_init(&alloc->drain_waiters);
 }
 

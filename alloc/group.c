@@ -156,8 +156,9 @@ int group_read_inode(struct txn *txn, uint64_t ino, enum lock_mode mode, enum ev
     int result = txn_lock(txn, lock, index, mode, NULL);
 
     /* Reading the inode will need the header, which is not granted opportunistically while another
-     * node uses it. */
-    if (result && lock_contended(lock) && !lock_set_has(lock_usable(lock, LOCK_SHARED), index))
+     * node uses it. A header that is here is not pinned, since the inode's holder may need it. */
+    const struct lock_set *usable = lock_usable(lock, LOCK_SHARED);
+    if (result && lock_contended(lock) && !lock_set_has(usable, index) && !lock_set_has(usable, 0))
         lock_only(txn, lock, 0, LOCK_SHARED);
     TRY(result);
     *inode = txn_cached(txn, &id);

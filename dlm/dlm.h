@@ -184,6 +184,7 @@ struct lock_use {
 
 struct locker {
     void (*wake)(struct locker *locker); /* something that it asked for has been granted */
+    bool background; /* no program waits for it, so it earns this node no longer hold time */
 
     /* The rest is the lock manager's, and starts out zero. */
     struct lock_cache *cache;

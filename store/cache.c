@@ -184,6 +184,7 @@ void cache_release(struct store *store, struct lock *lock, const struct lock_set
     }
     list_for_each (fetch, &lock_cache->fetches, struct fetch, link)
         lock_set_subtract(&fetch->sublocks, sublocks);
+    lock_cache->misses = 0;
 }
 
 void cache_discard(struct store *store, struct lock *lock)

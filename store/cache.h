@@ -23,6 +23,7 @@ struct lock_cache {
     struct lock *lock;
     struct store *store; /* once it has had a record */
     struct list records, fetches;
+    uint64_t misses; /* since sub-locks were last given up */
 
     /* `touched` has the sub-locks changed by commits up to `touched_sequence`, unless the journal's
      * tail has passed that. The sub-locks that a running checkpoint covers are kept apart, or one

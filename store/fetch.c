@@ -156,6 +156,7 @@ struct fetch *fetch_start(struct store *store, struct lock *lock, unsigned sublo
     list_append(&lock_cache->fetches, &fetch->link);
     batch_init(&fetch->batch, store->device, IO_METADATA);
     store->cache.misses++;
+    lock_cache->misses++;
     read_range(fetch, ahead);
     return fetch;
 }

@@ -28,7 +28,8 @@ struct op {
     /* Follows the last run at once, with nothing in between. May free the operation. */
     void (*done)(struct op *op, int err);
 
-    bool leaseless; /* answers from no cache, so it may run while the lease has lapsed */
+    bool leaseless;  /* answers from no cache, so it may run while the lease has lapsed */
+    bool background; /* as in struct locker */
 
     /* The rest is the store's, and starts out zero. */
     struct store *store;

@@ -125,7 +125,7 @@ static void adopt(struct store *store, struct op *op)
 {
     assert(!op_under_way(op));
     op->store = store;
-    op->locker = (struct locker){.wake = lock_granted};
+    op->locker = (struct locker){.wake = lock_granted, .background = op->background};
     op->locals = NULL;
     op->steps = op->wasted = op->reading_tick = 0;
     op->prefetch = (struct prefetch){0};

@@ -3,34 +3,58 @@
 
 #include "store/store.h"
 
-/* Later siblings are read along with a node if they lie this close after it. */
+/* Siblings are read along with a node if they lie within so many blocks. */
 #define READ_AHEAD_BLOCKS 64
+
+/* After so many misses since a handover, this node is taken to need much of the tree again. */
+#define MISSES_OF_A_BUSY_NODE 8
 
 static void unpack_siblings(struct fetch *fetch)
 {
-    for (unsigned i = 1; i < READ_AHEAD_BLOCKS; i++) {
+    for (unsigned i = 0; i < READ_AHEAD_BLOCKS; i++) {
         struct record_id id = fetch->id;
-        id.address += i * BLOCK_BYTES;
+        id.address = fetch->range.from + i * BLOCK_BYTES;
         if (fetch->range.detail >> i & 1)
             fetch_offer(fetch, fetch->sublock, &id);
     }
 }
 
+/* The child at `index`, and the uncached children from `from` on that lie in the READ_AHEAD_BLOCKS
+ * from `base` on. */
 static struct read_ahead siblings_of(const struct store *store, const struct node *parent,
-                                     unsigned index)
+                                     unsigned index, unsigned from, uint64_t base)
 {
     uint64_t first = node_child(parent, index), last = first, siblings = 0;
 
-    for (unsigned i = index + 1; i < node_count(parent); i++) {
+    for (unsigned i = from; i < node_count(parent); i++) {
         uint64_t block = node_child(parent, i);
-        if (block > first && block - first < READ_AHEAD_BLOCKS &&
-            !cache_find(store, block * BLOCK_BYTES)) {
-            siblings |= UINT64_C(1) << (block - first);
+        if (block - base < READ_AHEAD_BLOCKS && !cache_find(store, block * BLOCK_BYTES)) {
+            siblings |= UINT64_C(1) << (block - base);
+            first = MIN(first, block);
             last = MAX(last, block);
         }
     }
     return (struct read_ahead){first * BLOCK_BYTES, (last + 1) * BLOCK_BYTES, unpack_siblings,
-                               siblings};
+                               siblings >> (first - base)};
+}
+
+/* A node that has a busy directory for its turn would spend that turn on reading the index, block
+ * by block and in no order. So it reads all the siblings nearby, where a scan reads the later ones.
+ */
+static int read_child(const struct tree_cursor *cursor, const struct node *parent, unsigned index,
+                      const struct record_id *id, struct record **child)
+{
+    const struct record *root = cursor->tree->root;
+    struct txn *txn = cursor->tree->txn;
+    uint64_t block = node_child(parent, index);
+    bool refills = root->lock_cache->misses >= MISSES_OF_A_BUSY_NODE &&
+                   sublock_contended(record_lock(root), root->sublock);
+    struct read_ahead ahead =
+        refills ? siblings_of(txn->store, parent, index, 0, block - block % READ_AHEAD_BLOCKS)
+                : siblings_of(txn->store, parent, index, index + 1, block);
+
+    return txn_read(txn, record_lock(root), root->sublock, id,
+                    refills || cursor->reads_ahead ? &ahead : NULL, child);
 }
 
 /* These checks are what keeps a damaged tree from making a walk go round for ever. */
@@ -62,11 +86,8 @@ int tree_read_child(struct tree_cursor *cursor, unsigned depth, unsigned index,
         .low = index ? node_key(parent, index) : step->low,
         .high = index + 1 < node_count(parent) ? node_key(parent, index + 1) - 1 : step->high,
     };
-    if (!child->record) {
-        struct read_ahead ahead = siblings_of(txn->store, parent, index);
-        TRY(txn_read(txn, record_lock(root), root->sublock, &id,
-                     cursor->reads_ahead ? &ahead : NULL, &child->record));
-    }
+    if (!child->record)
+        TRY(read_child(cursor, parent, index, &id, &child->record));
     return check_child(parent, child);
 }
 

@@ -112,15 +112,6 @@ static void expire_hold_times(struct lock *lock, uint64_t now)
             free_hold_time(hold);
 }
 
-/* A user that had more to do last time has not finished when it pauses, but is held up. Between
- * turns, though, that was more likely a little work in the background. */
-static uint64_t longest_pause(const struct lock_request *request, uint64_t length, uint64_t now)
-{
-    if (now < request->lock->prompt_until)
-        return request->cut_short ? HOLD_IDLE : 0;
-    return request->cut_short ? length / 2 : HOLD_IDLE;
-}
-
 void hold_time_begin(const struct lock_request *request)
 {
     struct lock *lock = request->lock;
@@ -137,7 +128,10 @@ void hold_time_begin(const struct lock_request *request)
     hold->length = clamp((request->cut_short ? BUSY_HOLD_FACTOR : HOLD_FACTOR) *
                              (lock->handover_cost + 2 * trip),
                          HOLD_MIN, HOLD_MAX);
-    hold->longest_pause = longest_pause(request, hold->length, now);
+    /* A user that had more to do last time has not finished when it pauses, but is held up. */
+    hold->longest_pause = request->cut_short         ? hold->length / 2
+                          : now < lock->prompt_until ? 0
+                                                     : HOLD_IDLE;
     hold->start = hold->last_use = now;
     list_append(&lock->hold_times, &hold->link);
 }
@@ -160,10 +154,9 @@ void hold_time_use(struct lock *lock, unsigned word, uint64_t mask)
 static uint64_t end_of(const struct hold_time *hold, const struct lock_set *busy)
 {
     uint64_t end = hold->start + hold->length;
+    uint64_t pause = hold->used ? hold->longest_pause : MIN(hold->longest_pause, HOLD_IDLE);
 
-    return lock_set_overlaps(&hold->sublocks, busy)
-               ? end
-               : MIN(end, hold->last_use + hold->longest_pause);
+    return lock_set_overlaps(&hold->sublocks, busy) ? end : MIN(end, hold->last_use + pause);
 }
 
 struct lock_set hold_times_running(const struct lock *lock, const struct lock_set *busy,

@@ -152,7 +152,7 @@ static bool will_serve(const struct lock_request *request, const struct lock_set
 }
 
 uint32_t lock_request(struct lock *lock, const struct lock_set *need, enum lock_mode mode,
-                      const struct lock_set *opportunistic, uint64_t age)
+                      const struct lock_set *opportunistic, uint64_t age, bool background)
 {
     struct lock_cache *cache = lock->cache;
 
@@ -164,7 +164,8 @@ uint32_t lock_request(struct lock *lock, const struct lock_set *need, enum lock_
     struct lock_request *request = xalloc(sizeof(*request));
     cache->last_request = cache->last_request % UINT32_MAX + 1;
     request->lock = lock;
-    request->cut_short = lock->state != LOCK_STEADY && lock_set_overlaps(&lock->demoted, need);
+    request->cut_short =
+        !background && lock->state != LOCK_STEADY && lock_set_overlaps(&lock->demoted, need);
     request->asked = (struct table_request){
         .name = lock_name(lock),
         .id = cache->last_request,

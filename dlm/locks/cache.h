@@ -36,7 +36,7 @@ struct lock_request {
     } state;
     struct table_request asked;
     uint64_t made_at;
-    bool cut_short;    /* made while we were still demoting those sub-locks */
+    bool cut_short;    /* made for a program while we were still demoting those sub-locks */
     bool queued;       /* the table did not grant it at once */
     unsigned obstacle; /* the sub-lock that was in the way then */
 
@@ -162,7 +162,7 @@ void open_locks_settle(struct lock_cache *cache);
 /* Returns the id of a request, new or under way, that will bring `need` no later than a request of
  * that age would. */
 uint32_t lock_request(struct lock *lock, const struct lock_set *need, enum lock_mode mode,
-                      const struct lock_set *opportunistic, uint64_t age);
+                      const struct lock_set *opportunistic, uint64_t age, bool background);
 void lock_take_grant(struct lock_request *request); /* which is stable; frees the request */
 
 /* Has the user give up sub-locks, down to `keep`. */

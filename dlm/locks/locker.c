@@ -79,7 +79,8 @@ bool lock_acquire_set(struct locker *locker, struct lock *lock, const struct loc
     locker->cache = lock->cache;
     locker->asking = true;
     begin_waiting(locker);
-    uint32_t request = lock_request(lock, need, mode, opportunistic, locker->age);
+    uint32_t request =
+        lock_request(lock, need, mode, opportunistic, locker->age, locker->background);
     for (unsigned word = 0; word < ARRAY_SIZE(need->words); word++)
         if (need->words[word])
             remember(locker,
@@ -109,7 +110,7 @@ void lock_prefetch(struct lock *lock, unsigned sublock, enum lock_mode mode)
         return;
 
     struct lock_set need = lock_set_range(sublock, sublock + 1);
-    lock_request(lock, &need, mode, NULL, ++lock->cache->last_age);
+    lock_request(lock, &need, mode, NULL, ++lock->cache->last_age, true);
 }
 
 void locker_park(struct locker *locker)

@@ -357,7 +357,7 @@ void reaper_init(struct fs *fs)
     reaper->fs = fs;
     list_init(&reaper->ready);
     list_init(&reaper->waiters);
-    reaper->reap = (struct op){.run = run_reap, .done = reap_ran};
+    reaper->reap = (struct op){.run = run_reap, .done = reap_ran, .background = true};
     reaper->sweep = (struct op){.run = run_sweep, .done = sweep_ran};
     reaper->timer.fire = work;
 }

@@ -278,7 +278,86 @@ static void neighbours_settle_after_turns(void)
     sim_cluster_finish(cluster);
 }
 
+/* ---- One directory */
+
+enum phase {
+    CREATE,
+    STAT,
+    REMOVE,
+    PHASES,
+};
+
+/* A process that goes through its names, and like the kernel looks each up before it uses it. */
+struct namer {
+    struct sim_node *node;
+    enum phase phase;
+    unsigned next, end;
+    bool looked_up, finished;
+    struct numbered name;
+    struct call call;
+    struct timer pause;
+};
+
+static void name_call_has_ended(struct call *call)
+{
+    struct namer *namer = container_of(call, struct namer, call);
+
+    CHECK_EQUAL(call->result, namer->phase == CREATE && call->kind == CALL_LOOKUP ? -ENOENT : 0);
+    namer->looked_up = call->kind == CALL_LOOKUP && namer->phase != STAT;
+    namer->next += !namer->looked_up;
+    namer->finished = namer->next == namer->end;
+    if (!namer->finished)
+        timer_start(&namer->node->clock.clock, &namer->pause, 25 * MICROSECOND);
+}
+
+static void make_name_call(struct timer *timer)
+{
+    static const enum call_kind kinds[PHASES] = {CALL_CREATE, CALL_LOOKUP, CALL_UNLINK};
+    struct namer *namer = container_of(timer, struct namer, pause);
+
+    namer->name = numbered(namer->next);
+    namer->call = (struct call){namer->looked_up ? kinds[namer->phase] : CALL_LOOKUP,
+                                .name = {dir, namer->name.name}, .new.mode = S_IFREG | 0644,
+                                .done = name_call_has_ended};
+    call_start(namer->node, &namer->call);
+}
+
+/* The nodes share the same number of files among them. */
+static void time_phases(unsigned nodes, uint64_t times[PHASES])
+{
+    const unsigned each = 24000 / nodes;
+    struct namer namers[SIM_MAX_NODES];
+
+    start((struct sim_cluster_options){.nodes = nodes, .network_latency = 200 * MICROSECOND});
+    for (enum phase phase = 0; phase < PHASES; phase++) {
+        uint64_t began = cluster->time.now;
+        for (unsigned i = 0; i < nodes; i++) {
+            namers[i] = (struct namer){&cluster->nodes[i], phase, i * each, (i + 1) * each,
+                                       .pause.fire = make_name_call};
+            make_name_call(&namers[i].pause);
+        }
+        for (unsigned i = 0; i < nodes; i++)
+            CHECK(sim_time_await(&cluster->time, &namers[i].finished, 60 * SECOND));
+        times[phase] = cluster->time.now - began;
+        sim_time_run(&cluster->time, SECOND);
+    }
+    sim_cluster_finish(cluster);
+}
+
+static void a_shared_directory_keeps_most_of_its_rate(void)
+{
+    uint64_t alone[PHASES], shared[PHASES];
+
+    time_phases(1, alone);
+    time_phases(3, shared);
+    for (enum phase phase = 0; phase < PHASES; phase++)
+        printf("\n%" PRIu64 " ms for three nodes, %" PRIu64 " for one", shared[phase] / MILLISECOND,
+               alone[phase] / MILLISECOND);
+    for (enum phase phase = 0; phase < PHASES; phase++)
+        CHECK(3 * shared[phase] <= 4 * alone[phase]);
+}
+
 UNIT_MAIN(TEST(one_demotion_serves_all_who_wait), TEST(only_the_demoted_files_are_written_back),
           TEST(only_a_writer_waits_for_the_tail), TEST(what_a_reader_saw_survives_a_power_cut),
           TEST(a_stream_leaves_little_to_flush), TEST(a_turn_takes_one_exchange),
-          TEST(neighbours_settle_after_turns))
+          TEST(neighbours_settle_after_turns), TEST(a_shared_directory_keeps_most_of_its_rate))
