@@ -107,11 +107,11 @@ void filelock_list(const struct dlm *dlm,
  * lock manager. This one must be about to drop out. */
 void filelock_detach(struct dlm *dlm);
 
-/* A Bloom filter of the files on which a node holds locks, by mode. */
+/* The ranges that a node has locked; or if those do not fit, a Bloom filter of their files. */
 struct filelock_summary {
     uint8_t bits[128];
 };
 
-/* The node must grant nothing afterwards: other nodes will take the delegations that this shows to
- * be idle. */
+/* The node must grant nothing afterwards: other nodes will take this for all that its
+ * delegations stand for. */
 void filelock_summarize(const struct dlm *dlm, struct filelock_summary *summary);

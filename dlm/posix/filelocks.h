@@ -52,8 +52,8 @@ void filelocks_adopt_table(struct filelocks *files, const struct membership *nex
 
 /* ---- filereclaim.c */
 
-/* A member has stopped, but keeps its locks. Drops its waiters, and the delegations that its
- * summary shows to be idle. Every node must call this at the same point of a batch. */
+/* A member has stopped, but keeps its locks. Drops its waiters, and each delegation for which its
+ * summary gives the locks or shows none. Every node must call this at the same point of a batch. */
 void filelocks_park_member(struct filelocks *files, unsigned member,
                            const struct filelock_summary *summary);
 

@@ -439,31 +439,55 @@ static void a_successor_reclaims_ahead_of_waiters(void)
     user_cluster_destroy(&cluster);
 }
 
-/* Node 1 has exclusive delegations of three files, and holds nothing, a shared lock and an
- * exclusive lock on them. */
-static void a_parked_member_keeps_only_the_delegations_that_it_uses(void)
+/* Node 1 has exclusive delegations of files 0, 1 and 2. It holds nothing, a shared lock and an
+ * exclusive lock on their first bytes, and so many ranges of another file. */
+static void park_with_ranges(unsigned count, bool damaged)
 {
     struct filelock_summary summary;
-    struct call *readers[3];
 
     start();
     for (enum lock_mode mode = LOCK_NONE; mode <= LOCK_EXCLUSIVE; mode++) {
         take(1, byte(mode, 1, LOCK_EXCLUSIVE, 0));
         take(1, byte(mode, 1, mode, 0));
     }
+    for (uint64_t i = 0; i < count; i++)
+        take(1, byte(9, 1, LOCK_SHARED, 2 * i));
     unsigned parked = files_of(1)->epoch->self;
     filelock_summarize(users[1]->dlm, &summary);
+    summary.bits[1] |= damaged ? 0x7f : 0;
     user_crash(users[1]);
-    for (enum lock_mode mode = LOCK_NONE; mode <= LOCK_EXCLUSIVE; mode++)
-        readers[mode] = begin(2, byte(mode, 2, LOCK_SHARED, 0), false);
     run(SECOND / 4);
     for (uint32_t node = 2; node <= 3; node++)
         filelocks_park_member(files_of(node), parked, &summary);
-    struct call *writer = begin(3, byte(LOCK_SHARED, 3, LOCK_EXCLUSIVE, 0), true);
-    run(2 * SECOND);
-    CHECK(readers[LOCK_NONE]->answer == 0 && readers[LOCK_SHARED]->answer == 0);
+}
+
+static void a_parked_member_holds_up_only_requests_for_its_locks(void)
+{
+    park_with_ranges(10, false);
+    take(2, byte(LOCK_NONE, 2, LOCK_EXCLUSIVE, 0));
+    take(2, byte(LOCK_EXCLUSIVE, 2, LOCK_EXCLUSIVE, 1));
+    take(2, byte(9, 2, LOCK_EXCLUSIVE, 17));
+    CHECK_EQUAL(try_lock(2, byte(9, 2, LOCK_EXCLUSIVE, 18)), -EAGAIN);
+    CHECK_EQUAL(try_lock(2, byte(LOCK_EXCLUSIVE, 2, LOCK_SHARED, 0)), -EAGAIN);
+    CHECK_EQUAL(test(3, byte(LOCK_SHARED, 2, LOCK_EXCLUSIVE, 0)).mode, LOCK_SHARED);
+    user_cluster_destroy(&cluster);
+}
+
+static void with_many_locks_it_keeps_only_the_delegations_that_it_uses(void)
+{
+    park_with_ranges(100, false);
+    take(2, byte(LOCK_NONE, 2, LOCK_EXCLUSIVE, 0));
+    take(2, byte(LOCK_SHARED, 2, LOCK_SHARED, 0));
     take(2, byte(LOCK_SHARED, 2, LOCK_NONE, 0));
-    CHECK(readers[LOCK_EXCLUSIVE]->answer == PENDING && writer->answer == PENDING);
+    wait_for(3, byte(LOCK_SHARED, 3, LOCK_EXCLUSIVE, 0));
+    wait_for(3, byte(LOCK_EXCLUSIVE, 3, LOCK_SHARED, 0));
+    user_cluster_destroy(&cluster);
+}
+
+static void a_damaged_summary_frees_nothing(void)
+{
+    park_with_ranges(0, true);
+    wait_for(3, byte(LOCK_EXCLUSIVE, 3, LOCK_SHARED, 0));
     user_cluster_destroy(&cluster);
 }
 
@@ -479,4 +503,4 @@ UNIT_MAIN(TEST(a_lone_node_locks_refuses_and_queues_without_messages),
           TEST(recalls_of_many_ranges_take_a_small_part_of_the_time),
           TEST(a_listing_has_only_what_no_other_node_can_have_been_granted),
           TEST(a_successor_reclaims_ahead_of_waiters),
-          TEST(a_parked_member_keeps_only_the_delegations_that_it_uses))
+          TEST(a_parked_member_holds_up_only_requests_for_its_locks), TEST(with_many_locks_it_keeps_only_the_delegations_that_it_uses), TEST(a_damaged_summary_frees_nothing))
