@@ -503,4 +503,6 @@ UNIT_MAIN(TEST(a_lone_node_locks_refuses_and_queues_without_messages),
           TEST(recalls_of_many_ranges_take_a_small_part_of_the_time),
           TEST(a_listing_has_only_what_no_other_node_can_have_been_granted),
           TEST(a_successor_reclaims_ahead_of_waiters),
-          TEST(a_parked_member_holds_up_only_requests_for_its_locks), TEST(with_many_locks_it_keeps_only_the_delegations_that_it_uses), TEST(a_damaged_summary_frees_nothing))
+          TEST(a_parked_member_holds_up_only_requests_for_its_locks),
+          TEST(with_many_locks_it_keeps_only_the_delegations_that_it_uses),
+          TEST(a_damaged_summary_frees_nothing))
