@@ -6,6 +6,7 @@
 #include "base/log.h"
 
 #define WATCH_INTERVAL (100 * MILLISECOND)
+#define LONGEST_WATCHED_READ (HEARTBEAT_SECONDS * SECOND)
 #define REREAD_DELAY (2 * MILLISECOND)
 enum {
     MAX_REREADS = 3
@@ -83,7 +84,10 @@ static void was_read(struct batch *batch, int err)
     }
     table->rereads = 0;
 
+    /* While the whole disk stalls, no mount can show life. */
     uint64_t now = clock_now(table->clock);
+    if (table->watch_until && now - table->asked_at > LONGEST_WATCHED_READ)
+        table->watch_until += now - table->asked_at;
     for (unsigned slot = 0; slot < entry_count(table); slot++)
         update_view(table, slot, now);
     table->read_at = now;
@@ -97,6 +101,7 @@ static void read_now(struct timer *timer)
 {
     struct slot_table *table = container_of(timer, struct slot_table, timer);
 
+    table->asked_at = clock_now(table->clock);
     table->entries_read = entry_count(table);
     batch_read(&table->batch, slot_entry_id(table->first).address, table->blocks,
                table->entries_read * BLOCK_BYTES);

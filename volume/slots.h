@@ -29,6 +29,7 @@ struct slot_table {
     void *blocks;
     unsigned entries_read; /* the geometry may gain slots meanwhile */
     unsigned rereads;
+    uint64_t asked_at;    /* when the latest read was submitted */
     uint64_t read_at;     /* 0 before the first read */
     uint64_t watch_until; /* 0 for a plain read */
     slot_table_done *done;

@@ -266,7 +266,7 @@ static int check_sizes(struct task *task, struct txn *txn)
     for (int slot = 0; slot < (int)txn->store->geometry.slot_count; slot++) {
         const struct slot_view *view = &newest_slot_table(fs_of(txn))->slots[slot];
         uint64_t seen = get64(view->entry.device_blocks), beat = get64(view->entry.beat);
-        if (!view->fault && (!slot_is_mounted(view) || seen >= blocks))
+        if (!view->fault && (!slot_may_write(view) || seen >= blocks))
             continue;
         undecided = slot;
         if (!tuner->first_beats[slot])

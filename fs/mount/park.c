@@ -16,7 +16,7 @@
 
 #define POLL (10 * MILLISECOND)
 #define FRONT_TIMEOUT (2 * SECOND)
-#define FENCE_TIMEOUT (8 * SECOND) /* for a call that this mount has made to end */
+#define FENCE_TIMEOUT (8 * SECOND)
 
 struct parking {
     struct fs *fs;
@@ -33,7 +33,7 @@ struct parking {
 
 /* ---- Emptying the journal */
 
-static task_step await_front, await_others, empty_journal;
+static task_step await_front, empty_journal;
 
 static int await_front(struct task *task, struct txn *txn)
 {
@@ -44,26 +44,33 @@ static int await_front(struct task *task, struct txn *txn)
                  !events->may_park(fs->config.context);
 
     writeback_all(fs);
-    return waits ? task_after_pause(task, POLL, await_front) : task_next(task, await_others);
+    return waits ? task_after_pause(task, POLL, await_front) : task_next(task, empty_journal);
+}
+
+/* An agent or a person may never answer, and an unmount has to end. It loses nothing by failing. */
+static int check_fence_timeout(const struct fs *fs)
+{
+    enum fence_method method = fs->config.fence->method;
+
+    if (!park_keeps_slot(fs) && (method == FENCE_AGENT || method == FENCE_MANUAL) &&
+        clock_now(fs->config.clock) > fs->parking->began + FENCE_TIMEOUT)
+        return fail(-ETIMEDOUT, "cannot free the slot while another node is still being fenced");
+    return 0;
 }
 
 /* Stopping the store would not stop a fence, a replay or a discard. */
-static int await_others(struct task *task, struct txn *txn)
+static int empty_journal(struct task *task, struct txn *txn)
 {
     struct fs *fs = fs_of(txn);
     uint64_t now = clock_now(fs->config.clock);
 
-    if (recovery_is_calling(fs) && now > fs->parking->began + FENCE_TIMEOUT)
-        return fail(-ETIMEDOUT, "cannot leave in order while fencing another node");
+    TRY(writeback_await(txn, writeback_all(fs)));
+    TRY(journal_await_checkpointed(txn, journal_last_change(txn->store)));
+    if (recovery_is_calling(fs))
+        TRY(check_fence_timeout(fs));
     if (recovery_is_calling(fs) || fs->alloc.withheld.any || now < fs->parking->caches_expire)
-        return task_after_pause(task, POLL, await_others);
-    return task_next(task, empty_journal);
-}
-
-static int empty_journal(struct task *task, struct txn *txn)
-{
-    TRY(writeback_await(txn, writeback_all(fs_of(txn))));
-    return journal_await_checkpointed(txn, journal_last_change(txn->store));
+        return task_after_pause(task, POLL, empty_journal);
+    return 0;
 }
 
 /* ---- Marking the slot. The store has stopped, so no task can run any more. */

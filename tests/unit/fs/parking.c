@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "device/backend.h"
+#include "format/superblock.h"
 #include "fs/maintenance.h"
 #include "fs/mount/heartbeat.h"
 #include "tests/support/sim_call.h"
@@ -288,7 +289,7 @@ static void only_mount_restarts_in_place(void)
     sim_cluster_finish(cluster);
 }
 
-static void trim_ended(struct fs_request *request, int err)
+static void request_ended(struct fs_request *request, int err)
 {
 }
 
@@ -300,7 +301,7 @@ static int fail_discards(void *context, const struct io *io)
 /* A discard that has failed may yet take effect. */
 static void parking_waits_for_a_discard(void)
 {
-    static struct fs_trimming trimming = {.request.done = trim_ended};
+    static struct fs_trimming trimming = {.request.done = request_ended};
 
     begin(2);
     nodes[0].port->fault = fail_discards;
@@ -312,6 +313,76 @@ static void parking_waits_for_a_discard(void)
     await_parked(&nodes[0]);
     CHECK_EQUAL(come_back(&nodes[0]), 0);
     sim_cluster_finish(cluster);
+}
+
+static void volume_grows_beside_a_parked_mount(void)
+{
+    static struct fs_tuning tuning = {.request.done = request_ended, .grow = true};
+
+    begin(2);
+    work(&nodes[0]);
+    fs_park(nodes[0].fs);
+    await_parked(&nodes[0]);
+    sim_disk_grow(cluster->disk, 2 * MIN_VOLUME_BYTES);
+    fs_tune(nodes[1].fs, &tuning);
+    sim_time_run(&cluster->time, 5 * SECOND);
+    CHECK(get64(fs_super(nodes[1].fs)->blocks) > MIN_VOLUME_BYTES / BLOCK_BYTES);
+    CHECK_EQUAL(come_back(&nodes[0]), 0);
+    check_nothing_lost(&nodes[0], &nodes[1]);
+    sim_cluster_finish(cluster);
+}
+
+static void repair_ends_the_grace(void)
+{
+    struct sim_offline sim;
+    struct fsck_result result;
+
+    begin(2);
+    work(&nodes[0]);
+    park_all();
+    CHECK_EQUAL(sim_fsck(&cluster->time, cluster->disk), 0);
+    sim_offline_open(&sim, &cluster->time, cluster->disk);
+    CHECK_EQUAL(fsck_run(&sim.offline, &(struct fsck_options){.repair = true}, &result), 0);
+    sim_offline_close(&sim);
+    CHECK_EQUAL(come_back(&nodes[0]), 0);
+    CHECK(!fs_resumed(nodes[0].fs));
+    check_write(&nodes[0]);
+    sim_cluster_finish(cluster);
+}
+
+static void grace_is_verified(void)
+{
+    union {
+        struct disk_slot_entry entry;
+        char bytes[BLOCK_BYTES];
+    } block;
+    struct record_id id = slot_entry_id(0);
+
+    begin(2);
+    park_all();
+    struct geometry geometry = super_geometry(&cluster->config.super);
+    sim_disk_peek(cluster->disk, id.address, &block, sizeof(block));
+    for (uint32_t grace = 0; grace <= MAX_GRACE + 1; grace++) {
+        block.entry.grace = to_le32(grace);
+        record_seal(&geometry, &block, 0);
+        CHECK_EQUAL(!record_verify(&geometry, &block, &id), grace && grace <= MAX_GRACE);
+    }
+    sim_cluster_destroy(cluster);
+}
+
+/* In a two_node split the successor has quorum, and keeps watching the other node's heartbeat. */
+static void successor_takes_no_stall_for_a_death(void)
+{
+    begin(2);
+    sim_network_move(cluster->network, 2, 1);
+    await_parked(&nodes[1]);
+    for (unsigned try = 0; try < 10; try++) {
+        begin_mount(&nodes[1]);
+        sim_time_run(&cluster->time, 20 * MILLISECOND);
+        sim_disk_stall(cluster->disk, now() + 2 * HEARTBEAT_TIMEOUT);
+        CHECK_EQUAL(await_mount(&nodes[1]), -EBUSY);
+    }
+    sim_cluster_destroy(cluster);
 }
 
 static void fresh_mount_supersedes_a_parked_one(void)
@@ -383,16 +454,15 @@ static void older_mount_waits_for_a_parked_one(void)
 {
     begin(3);
     CHECK_EQUAL(sim_unmount(&nodes[2]), 0);
-    work(&nodes[0]);
     fs_park(nodes[0].fs);
     await_parked(&nodes[0]);
     cluster->config.protocol = DLM_PROTOCOL_1;
     begin_mount(&nodes[2]);
     cluster->config.protocol = 0;
-    CHECK(!sim_time_await(&cluster->time, &nodes[2].settled, 3 * SECOND));
+    CHECK(!sim_time_await(&cluster->time, &nodes[2].settled, GRACE / 2));
     CHECK_EQUAL(come_back(&nodes[0]), 0);
     CHECK_EQUAL(await_mount(&nodes[2]), 0);
-    check_nothing_lost(&nodes[0], &nodes[2]);
+    CHECK(fs_resumed(nodes[0].fs));
     sim_cluster_finish(cluster);
 }
 
@@ -418,6 +488,21 @@ static void evicted_node_stays_out(void)
     CHECK_EQUAL(come_back(&nodes[2]), -EPERM);
     sim_kill(&nodes[2]);
     CHECK_EQUAL(sim_mount(&nodes[2]), 0);
+    sim_cluster_finish(cluster);
+}
+
+static void parked_node_can_be_evicted(void)
+{
+    begin(2);
+    work(&nodes[1]);
+    fs_park(nodes[1].fs);
+    await_parked(&nodes[1]);
+    uint64_t start = now();
+    fs_evict(nodes[0].fs, nodes[1].predecessor, 2);
+    CHECK_EQUAL(set_lock(&nodes[0], file.ino, true), 0);
+    CHECK(now() < start + 2 * SECOND);
+    CHECK_EQUAL(come_back(&nodes[1]), -EPERM);
+    sim_time_run(&cluster->time, 3 * SECOND);
     sim_cluster_finish(cluster);
 }
 
@@ -465,6 +550,21 @@ static void dead_nodes_locks_are_free_in_3_s(void)
     sim_cluster_finish(cluster);
 }
 
+/* The drain time is too short here to hide the wait. */
+static void evicted_nodes_lease_is_waited_out(void)
+{
+    begin_with((struct sim_cluster_options){.nodes = 3});
+    work(&nodes[2]);
+    sim_sync(&nodes[2], file);
+    sim_time_run(&cluster->time, 10 * SECOND);
+    uint64_t trusted_until = fs_lease_end(nodes[2].fs) + DLM_CACHE_GRACE;
+    nodes[2].clock.frozen = true;
+    fs_evict(nodes[0].fs, fs_incarnation(nodes[2].fs), 3);
+    CHECK_EQUAL(sim_write(&nodes[0], file, 0, text, sizeof(text)), 0);
+    CHECK(now() >= trusted_until);
+    sim_cluster_destroy(cluster);
+}
+
 /* ---- Shutting down */
 
 static void last_node_unmounts_without_quorum(void)
@@ -494,6 +594,9 @@ UNIT_MAIN(TEST(corosync_restarts_on_one_node), TEST(corosync_restarts_on_all_nod
           TEST(fresh_mount_supersedes_a_parked_one),
           TEST(parked_mount_may_have_fenced_the_coordinator),
           TEST(nobody_parks_beside_an_older_mount), TEST(older_mount_waits_for_a_parked_one),
-          TEST(evicted_node_stays_out), TEST(node_without_its_disk_is_evicted),
-          TEST(all_wait_when_all_lose_the_disk), TEST(dead_nodes_locks_are_free_in_3_s),
+          TEST(evicted_node_stays_out), TEST(parked_node_can_be_evicted),
+          TEST(volume_grows_beside_a_parked_mount), TEST(repair_ends_the_grace),
+          TEST(grace_is_verified), TEST(successor_takes_no_stall_for_a_death),
+          TEST(node_without_its_disk_is_evicted), TEST(all_wait_when_all_lose_the_disk),
+          TEST(dead_nodes_locks_are_free_in_3_s), TEST(evicted_nodes_lease_is_waited_out),
           TEST(last_node_unmounts_without_quorum))

@@ -43,7 +43,7 @@ static int watch(struct watcher *watcher)
             uint64_t beat = get64(table->slots[slot].entry.beat);
             watcher->beating[slot] |= !first && beat != beats[slot];
             beats[slot] = beat;
-            doubt |= slot_is_mounted(&table->slots[slot]) && !watcher->beating[slot];
+            doubt |= slot_may_write(&table->slots[slot]) && !watcher->beating[slot];
         }
     }
     return 0;
@@ -53,9 +53,10 @@ static json_t *describe_mount(const struct watcher *watcher, unsigned slot)
 {
     const struct disk_slot_entry *entry = &watcher->table.slots[slot].entry;
     uint32_t flags = get32(entry->flags);
-    const char *state = !watcher->beating[slot] ? "silent"
-                        : flags & SLOT_LEAVING  ? "unmounting"
-                                                : "mounted";
+    const char *state = flags & SLOT_PARKED       ? "parked"
+                        : !watcher->beating[slot] ? "silent"
+                        : flags & SLOT_LEAVING    ? "unmounting"
+                                                  : "mounted";
 
     return json_pack("{si sI so so ss sb sI so sI}", "slot", slot, "node",
                      (json_int_t)get32(entry->node_id), "host", json_text(entry->host), "cluster",
