@@ -32,6 +32,7 @@ static const char help[] =
     "  syncfs              make sync(2) and syncfs(2) durable on Linux 6.18 to 7.3\n"
     "  watchdog=SECONDS    end the mount if its daemon is stuck so long; 0: never (default: 60)\n"
     "  grace=SECONDS       how long the cluster may be away with nothing lost (default: 30)\n"
+    "  stall_timeout=SECONDS  evict a node that lacks the disk so long; 0: never (default: 20)\n"
     "  rejoin=yes|no       whether the mount comes back after a fence or a crash (default: yes)\n"
     "  wait=SECONDS        keep trying so long if the disk or the cluster is not there yet\n"
     "  cache=SIZE          the daemon's cache, from 16M (default: 256M)\n"
@@ -51,7 +52,8 @@ static const char help[] =
 enum {
     DEFAULT_COMMIT = 5,
     LOGIN_SECONDS = 2,
-    SHORTEST_DISK_TIMEOUT = 5, /* outlasts a login and the default drain time after it */
+    SHORTEST_STALL_TIMEOUT = 5, /* outlasts the time after which a heartbeat counts as stalled */
+    SHORTEST_DISK_TIMEOUT = 5,  /* outlasts a login and the default drain time after it */
     DAY_SECONDS = 86400,
 
     /* The generic flags: those that the kernel is given, those that change nothing here, and those
@@ -156,6 +158,15 @@ static int take_seconds(unsigned *option, const char *what, const char *value, u
     return 0;
 }
 
+static int take_stall_timeout(struct mount_options *options, const char *value)
+{
+    TRY(take_seconds(&options->stall_timeout, "stall timeout", value, 0, DAY_SECONDS));
+    if (options->stall_timeout && options->stall_timeout < SHORTEST_STALL_TIMEOUT)
+        return fail(-EINVAL, "bad stall timeout '%s': give at least %d seconds, or 0 for never",
+                    value, SHORTEST_STALL_TIMEOUT);
+    return 0;
+}
+
 static int take_cache(struct mount_options *options, const char *value)
 {
     if (!parse_size(value, &options->cache_bytes) || options->cache_bytes < FS_MIN_CACHE_BYTES ||
@@ -221,6 +232,8 @@ static int take_setting(struct mount_options *options, const char *name, const c
         return take_seconds(&options->watchdog, "watchdog timeout", value, 0, DAY_SECONDS);
     if (!strcmp(name, "grace"))
         return take_seconds(&options->grace, "grace time", value, 0, 3600);
+    if (!strcmp(name, "stall_timeout"))
+        return take_stall_timeout(options, value);
     if (!strcmp(name, "rejoin"))
         return take_rejoin(options, value);
     if (!strcmp(name, "wait"))
@@ -297,6 +310,7 @@ static int mount_options_parse(struct mount_options *options, char *text, bool s
         .mechanisms = ALLOC_DEFAULT,
         .watchdog = 60,
         .grace = 30,
+        .stall_timeout = 20,
         .rejoin = true,
         .fence = "auto",
     };

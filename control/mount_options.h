@@ -18,11 +18,12 @@ struct mount_options {
     unsigned long flags; /* MS_RDONLY and the like */
     uint64_t cache_bytes;
     unsigned mechanisms;
-    unsigned commit;       /* seconds */
-    unsigned disk_timeout; /* seconds; 0 if not given */
-    unsigned watchdog;     /* seconds; 0 for never */
-    unsigned drain;        /* seconds; 0 if not given */
-    unsigned grace, wait;  /* seconds */
+    unsigned commit;        /* seconds */
+    unsigned disk_timeout;  /* seconds; 0 if not given */
+    unsigned watchdog;      /* seconds; 0 for never */
+    unsigned drain;         /* seconds; 0 if not given */
+    unsigned stall_timeout; /* seconds; 0 for never */
+    unsigned grace, wait;   /* seconds */
     bool syncfs, lun_reset, rejoin;
     bool discard, errors_read_only;
     bool remount, nofail; /* for mount.shoal */

@@ -97,7 +97,12 @@ in double quotes may contain commas.
 
 *grace=*_SECONDS_
 	How long corosync or the cluster network may be away without this node
-	losing its file locks, up to 3600; see _failures.md_. The default is 30.
+	losing its file locks, up to 3600; see _parking.md_. The default is 30.
+
+*stall_timeout=*_SECONDS_
+	This node evicts another whose heartbeat has not reached the disk for so
+	long, while its own has. Give all nodes the same value, longer than a path
+	failover takes. It is at least 5, or 0 for never. The default is 20.
 
 *rejoin=yes*|*no*
 	Whether the mount comes back by itself after its node was fenced or its

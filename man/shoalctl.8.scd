@@ -103,8 +103,9 @@ for a critical state and 3 if it cannot tell; see _monitoring.md_.
 	The nodes' mounts, each with *node*, *host*, *slot* and *state*. The state
 	is normally *mounting*, *mounted* or *unmounting*. It is *stalled* if the
 	member's heartbeat does not reach the disk, *silent* if its daemon does not
-	answer, *unreachable* if it is out of contact but may yet come back, and
-	*recovering* while it is being recovered. Once a member has a slot,
+	answer, *unreachable* if it is out of contact but may yet come back,
+	*parked* while only its file locks are kept for it, and *recovering* while
+	it is being recovered. Once a member has a slot,
 	*version* is its version of shoal, and *protocol* is the newest lock
 	protocol that it speaks.
 
@@ -146,8 +147,8 @@ that a node used last.
 	Whether the cluster has quorum. Without it, no lock is granted.
 
 *nodes*
-	Each has *node*, *host* and *state*. The state is *answered*, *silent*, or
-	*failed* for a node that has not been recovered yet.
+	Each has *node*, *host* and *state*. The state is *answered*, *silent*,
+	*parked*, or *failed* for a node that has not been recovered yet.
 
 *waiting*
 	The number of waits, including those that are not shown.

@@ -190,6 +190,7 @@ int volume_open(struct volume *volume, struct loop *loop, struct front *front, c
         .cache_bytes = options->cache_bytes,
         .mechanisms = options->mechanisms,
         .grace = options->rejoin ? options->grace * SECOND : 0,
+        .stall_timeout = options->stall_timeout ? options->stall_timeout * SECOND : NEVER,
         .events = &events,
         .context = volume,
     };

@@ -3,7 +3,7 @@
 # shellcheck source=tests/faults.sh
 source "$(dirname "$0")/../faults.sh"
 
-lab_up 3 --size 512M -o rejoin=no
+lab_up 3 --size 512M
 
 start_work 1 2 3
 fault cut 1

@@ -72,6 +72,9 @@ static void a_mount_outlives_trouble_unless_told_otherwise(void)
     CHECK(!parse("-o", "rejoin=No,grace=0,wait=600") && !command.options.rejoin);
     CHECK(!command.options.grace && command.options.wait == 600);
     CHECK(parse("-o", "rejoin") && parse("-o", "rejoin=1") && parse("-o", "grace=3601"));
+    CHECK(!parse("-o", "") && command.options.stall_timeout == 20);
+    CHECK(!parse("-o", "stall_timeout=0") && !command.options.stall_timeout);
+    CHECK(parse("-o", "stall_timeout=4") && !parse("-o", "stall_timeout=5"));
 }
 
 static void other_filesystems_options_are_understood(void)
