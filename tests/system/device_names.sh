@@ -48,13 +48,14 @@ assert_refused "the device has only" shoalctl grow volume +1G
 assert_status 2 shoalctl grow volume +0
 
 step "LABEL= and UUID=, by the links that udev would make"
-mkdir -p dev/disk/by-{label,uuid} m
+mkdir -p dev/{shm,disk/by-{label,uuid}} m
 cp -a /dev/fuse /dev/null dev
 ln -s "$scratch/volume" 'dev/disk/by-label/my\x20data'
 ln -s "$scratch/volume" dev/disk/by-uuid/$uuid
 with_links() {
     # shellcheck disable=SC2016 # the inner shell expands it
-    within 60 unshare --mount sh -c 'mount --bind dev /dev && exec "$@"' sh "$@"
+    within 60 unshare --mount \
+        sh -c 'mount --bind /dev/shm dev/shm && mount --rbind dev /dev && exec "$@"' sh "$@"
 }
 assert_equal "$(with_links shoalctl info --json 'LABEL="my data"' | jq -r .uuid)" $uuid
 with_links fsck.shoal -n -f "UUID=${uuid^^}"
