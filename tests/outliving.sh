@@ -23,7 +23,7 @@ open_descriptors() {
     touch "$1"/quiet/{synced,unsynced,closed,locked,unlocked}
     exec {reader}<"$1/quiet/read" {synced}>>"$1/quiet/synced" {unsynced}>>"$1/quiet/unsynced"
     exec {watcher}<"$1/quiet/unsynced" {locked}<>"$1/quiet/locked" {unlocked}<>"$1/quiet/unlocked"
-    exec {folder}<"$1/quiet"
+    exec {folder}<"$1/quiet" {updater}<>"$1/quiet/unsynced"
     assert_equal "$(line_from "$reader")" rea1
     flock "$locked"
     flock "$unlocked"
@@ -39,7 +39,7 @@ open_descriptors() {
 # A descriptor that has lost something says so at its close too.
 close_descriptors() {
     local fd
-    for fd in "$reader" "$synced" "$unsynced" "$watcher" "$locked" "$unlocked" "$folder"; do
+    for fd in "$reader" "$synced" "$unsynced" "$watcher" "$locked" "$unlocked" "$folder" "$updater"; do
         { exec {fd}>&-; } 2>/dev/null || true
     done
 }
@@ -65,6 +65,7 @@ has_lost() {
 # nothing_was_lost DIRECTORY [OTHER_VIEW_OF_IT]
 nothing_was_lost() {
     unharmed_descriptors_work "$1"
+    assert_equal "$(line_from "$updater")" one
     write_to "$unsynced" two
     sync_descriptor "$unsynced"
     sync "$1/quiet/closed" "$1/busy"
@@ -80,6 +81,7 @@ nothing_was_lost() {
 losses_are_reported() {
     local eio="input/output error" name=${1##*/}
     unharmed_descriptors_work "$1"
+    assert_refused "$eio" line_from "$updater" # until the loss has been reported
     for _ in 1 2; do
         assert_refused "$eio" write_to "$unsynced" two
         assert_refused "$eio" sync_descriptor "$unsynced"
@@ -87,6 +89,7 @@ losses_are_reported() {
         assert_refused "$eio" line_from "$locked"
         assert_refused "$eio" flock --nonblock "$locked"
     done
+    line_from "$updater" >/dev/null
     assert_refused "$eio" sync "$1/quiet/closed"
     assert_refused "$eio" sync "$1/busy"
     assert_refused "$eio" shoalctl sync "$1"

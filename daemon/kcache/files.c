@@ -74,6 +74,7 @@ void open_file_remove(struct open_file *file, int access)
 {
     file->opens--;
     file->updaters -= access == O_RDWR;
+    file->hides_loss &= file->updaters > 0;
     if (access != O_WRONLY && !--file->readers && file->vnode->flags & VNODE_REGULAR)
         open_table_remove(file->files->table, file->table_index);
     release_file(file);

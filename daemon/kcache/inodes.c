@@ -15,7 +15,8 @@ uint64_t vnode_describe(struct kcache *kcache, struct vnode *vnode, const struct
         size_described(file, attr->st.st_size);
         /* An invalidation makes the kernel ignore a reply, and uncached attributes need none. */
         lasting = lasting && !pages_are_stale(&file->pages) && !attr->contended;
-        lasting = lasting && !file->lost_handles; /* whose reads must not be answered from pages */
+        /* A read that has to fail must not be answered from pages. */
+        lasting = lasting && !file->lost_handles && !file->hides_loss;
     }
     if (!lasting || kcache->env.uncached)
         return 0;

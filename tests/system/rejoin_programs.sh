@@ -93,6 +93,7 @@ for node in 1 2 3; do
     both_work
 done
 refute grep -q "recovered slot" "$(lab log 1)" "$(lab log 2)" "$(lab log 3)"
+assert balances_agree
 assert_refused "lock" qemu-io --format raw --cmd 'write 1M 512' "${mnt[2]}/disk"
 
 step "a fence"

@@ -121,10 +121,16 @@ static void note_failure(struct fs_ref ref, void *changes)
     changes_note(changes, ref, CHANGE_CONTENT | CHANGE_FAILED);
 }
 
-static bool has_saved_pages(const struct changes *changes, uint64_t ino)
+static struct open_file *open_file_of(const struct changes *changes, uint64_t ino)
 {
     const struct vnode *vnode = vnode_find(&changes->kcache->vnodes, ino);
-    const struct open_file *file = vnode ? open_file_find(&changes->kcache->files, vnode) : NULL;
+
+    return vnode ? open_file_find(&changes->kcache->files, vnode) : NULL;
+}
+
+static bool has_saved_pages(const struct changes *changes, uint64_t ino)
+{
+    const struct open_file *file = open_file_of(changes, ino);
 
     return file && file->pages.saved.count;
 }
@@ -212,6 +218,10 @@ static bool shares_loss(const struct changes *changes, const struct handle *hand
 
 static void owe_error(struct changes *changes, struct change *change, unsigned flags)
 {
+    struct open_file *file = open_file_of(changes, change->saved->ino);
+
+    if (file)
+        file->hides_loss = file->updaters;
     changes->saved->header->front.owes_error = true;
     change->saved->flags |= CHANGE_OWED;
     report(changes, change->saved->ino, flags);
@@ -276,6 +286,10 @@ int changes_take_error(struct changes *changes, struct fs_ref ref)
 
     if (!change || !(change->saved->flags & CHANGE_OWED))
         return 0;
+
+    struct open_file *file = open_file_of(changes, ref.ino);
+    if (file)
+        file->hides_loss = false;
     change->saved->flags &= ~CHANGE_OWED;
     if (!change->saved->flags)
         forget(changes, change);
@@ -300,6 +314,10 @@ int changes_inherit(struct changes *changes, const struct saved_view *view)
             return saved_damage("a change has a wild number");
         *obtain(changes, (struct fs_ref){saved->ino, saved->generation})->saved = *saved;
         changes->serial = MAX(changes->serial, saved->serial);
+
+        struct open_file *file = open_file_of(changes, saved->ino);
+        if (file && saved->flags & CHANGE_OWED)
+            file->hides_loss = file->updaters;
     }
     return losses_inherit(changes->saved, view);
 }

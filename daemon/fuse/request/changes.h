@@ -6,7 +6,9 @@
  * 2. A handle through which a lost change was made gives EIO for good.
  * 3. The inode's next fsync gives EIO too, through any handle, and so does the next sync of the
  *    whole volume. A program may well close a file, and leave the fsync to another process.
- * 4. The log and `shoalctl status` name the inode.
+ * 4. Until that fsync, a file that stays open for updating cannot be read through O_RDWR handles.
+ *    One process of a database would otherwise build on a page that lacks another's write.
+ * 5. The log and `shoalctl status` name the inode.
  */
 #pragma once
 

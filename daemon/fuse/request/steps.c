@@ -1,5 +1,7 @@
 #include "daemon/fuse/request/steps.h"
 
+#include <fcntl.h>
+
 #include "store/store.h"
 #include "store/txn.h"
 
@@ -206,13 +208,23 @@ static bool uses_lost_handle(const struct request *request)
     return (source && handle_is_lost(source)) || (destination && handle_is_lost(destination));
 }
 
+/* A read from the kernel's pages shows only as a GETATTR that names the handle. */
+static bool reads_over_loss(const struct request *request)
+{
+    const struct handle *handle = request->handle;
+    uint32_t opcode = request->header.opcode;
+
+    return handle && handle->file->hides_loss && handle->access == O_RDWR &&
+           (opcode == FUSE_READ || opcode == FUSE_GETATTR || opcode == FUSE_COPY_FILE_RANGE);
+}
+
 static void start_step(struct request *request)
 {
     struct requests *requests = request->requests;
 
     if (requests->refusal) {
         give_up(request, requests->refusal);
-    } else if (uses_lost_handle(request)) {
+    } else if (uses_lost_handle(request) || reads_over_loss(request)) {
         if (request->header.opcode == FUSE_FSYNC)
             changes_take_error(&requests->changes, request->ref);
         give_up(request, -EIO);
