@@ -151,6 +151,13 @@ void hold_time_use(struct lock *lock, unsigned word, uint64_t mask)
     }
 }
 
+void hold_times_shorten(struct lock *lock, const struct lock_set *sublocks)
+{
+    list_for_each (hold, &lock->hold_times, struct hold_time, link)
+        if (lock_set_overlaps(&hold->sublocks, sublocks))
+            hold->longest_pause = MIN(hold->longest_pause, HOLD_IDLE);
+}
+
 static uint64_t end_of(const struct hold_time *hold, const struct lock_set *busy)
 {
     uint64_t end = hold->start + hold->length;

@@ -178,6 +178,7 @@ uint32_t lock_request(struct lock *lock, const struct lock_set *need, enum lock_
     list_append(&lock->requests, &request->link);
     list_append(&cache->requests, &request->cache_link);
     cache->stats.requests++;
+    hold_times_shorten(lock, need);
     send_request(request);
     return request->asked.id;
 }

@@ -135,6 +135,9 @@ struct lock_set lock_revoke(struct lock *lock, const struct lock_set *needed, en
 void hold_time_begin(const struct lock_request *request);
 void hold_time_use(struct lock *lock, unsigned word, uint64_t mask);
 
+/* This node asks for those sub-locks. If it shares them, its pause is a wait for the upgrade. */
+void hold_times_shorten(struct lock *lock, const struct lock_set *sublocks);
+
 /* The sub-locks that may not be revoked yet. A sub-lock in `busy` does not count as idle. */
 struct lock_set hold_times_running(const struct lock *lock, const struct lock_set *busy,
                                    uint64_t now);

@@ -212,6 +212,25 @@ static void upgraders_do_not_wait_out_a_hold_time(void)
     stop();
 }
 
+/* Nor is one whose hold time would allow a long pause, because its last turn was cut short. */
+static void a_busy_reader_that_upgrades_gives_way(void)
+{
+    start(3);
+    CHECK(writes(2, 0, SECOND));
+    cluster.demotion_time = 100 * MILLISECOND;
+    begin_task(3, 0, LOCK_EXCLUSIVE);
+    run(20 * MILLISECOND);
+    cluster.demotion_time = 0;
+    begin_task(2, 0, LOCK_SHARED);
+    CHECK(finishes(2, SECOND));
+
+    begin_task(1, 0, LOCK_EXCLUSIVE);
+    run(5 * MILLISECOND);
+    begin_task(2, 0, LOCK_EXCLUSIVE);
+    CHECK(finishes(1, 20 * MILLISECOND) && finishes(2, SECOND));
+    stop();
+}
+
 /* ---- Membership */
 
 static void the_largest_cluster_joins_at_once(void)
@@ -543,14 +562,14 @@ UNIT_MAIN(TEST(a_grant_costs_one_message_from_each), TEST(neighbours_settle_to_n
           TEST(a_reader_leaves_the_writer_its_cache), TEST(a_pin_holds_off_the_young),
           TEST(an_open_lock_lasts_until_it_is_dropped), TEST(contenders_keep_most_of_the_rate),
           TEST(turns_do_not_wait_out_a_hold_time), TEST(upgraders_do_not_wait_out_a_hold_time),
-          TEST(the_largest_cluster_joins_at_once), TEST(a_large_table_reaches_a_joiner),
-          TEST(a_second_mount_on_one_node_is_refused), TEST(another_version_is_refused),
-          TEST(a_malformed_message_evicts_its_sender), TEST(random_changes_harm_only_their_sender),
-          TEST(histories_that_part_are_fixed), TEST(a_killed_daemon_holds_up_only_its_own_locks),
-          TEST(a_frozen_daemon_is_evicted), TEST(stalls_evict_nobody),
-          TEST(the_quorate_side_recovers_the_other), TEST(an_even_split_waits_and_heals_in_steps),
-          TEST(of_two_nodes_exactly_one_wins), TEST(held_locks_serve_while_fencing_fails),
-          TEST(recovery_outlives_the_coordinator), TEST(heartbeats_fall_into_step),
-          TEST(a_frozen_daemon_leaves_the_others_leases_long),
+          TEST(a_busy_reader_that_upgrades_gives_way), TEST(the_largest_cluster_joins_at_once),
+          TEST(a_large_table_reaches_a_joiner), TEST(a_second_mount_on_one_node_is_refused),
+          TEST(another_version_is_refused), TEST(a_malformed_message_evicts_its_sender),
+          TEST(random_changes_harm_only_their_sender), TEST(histories_that_part_are_fixed),
+          TEST(a_killed_daemon_holds_up_only_its_own_locks), TEST(a_frozen_daemon_is_evicted),
+          TEST(stalls_evict_nobody), TEST(the_quorate_side_recovers_the_other),
+          TEST(an_even_split_waits_and_heals_in_steps), TEST(of_two_nodes_exactly_one_wins),
+          TEST(held_locks_serve_while_fencing_fails), TEST(recovery_outlives_the_coordinator),
+          TEST(heartbeats_fall_into_step), TEST(a_frozen_daemon_leaves_the_others_leases_long),
           TEST(a_fenced_majority_gets_no_lease), TEST(joining_and_leaving_outlast_a_long_token),
           TEST(late_members_get_longer_with_a_long_token))
