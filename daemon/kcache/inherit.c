@@ -30,10 +30,7 @@ static int inherit_vnode(struct kcache *kcache, const struct saved_vnode *saved,
     /* An open file's own hold is taken again by its handles. */
     if (saved->flags & VNODE_OPEN && vnode->references > 1 && vnode->references != VNODE_IMMORTAL)
         vnode->references--;
-    if (vnode->flags & VNODE_OPEN_LOCK) {
-        vnode->handed_out = vnode_time(&kcache->env); /* so that it lasts until a scan for binds */
-        open_lock_let_expire(&kcache->open_locks, vnode);
-    }
+    open_lock_let_expire(&kcache->open_locks, vnode);
     return 0;
 }
 

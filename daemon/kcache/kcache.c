@@ -90,6 +90,8 @@ void kcache_unbind(struct kcache *kcache, bool parked)
     kcache->env.fs = NULL;
     files_bind(&kcache->files, NULL);
     invalidations_close(&kcache->invalidations);
+    if (parked)
+        open_locks_suspend(&kcache->open_locks);
     for_each_open_file(kcache, parked ? discard_unless_compared : pages_discard);
 }
 

@@ -31,8 +31,28 @@ static void drop_unless_aliased(struct open_locks *locks, uint64_t ino)
     }
 }
 
+void open_lock_keep(struct open_locks *locks, struct vnode *vnode)
+{
+    vnode->flags |= VNODE_OPEN_LOCK;
+    open_lock_let_expire(locks, vnode);
+}
+
+void open_locks_suspend(struct open_locks *locks)
+{
+    for (uint32_t index = 1; index <= locks->env->vnodes->last; index++) {
+        struct vnode *vnode = vnode_at(locks->env->vnodes, index);
+        if (vnode->references && handed_out_within(locks->env, vnode, LOOKUP_LINGERS))
+            open_lock_keep(locks, vnode);
+    }
+}
+
 void open_locks_resume(struct open_locks *locks)
 {
+    for (size_t i = 0; i < locks->count; i++)
+        if (locks->expiring[i]->flags & VNODE_EXPIRING)
+            locks->expiring[i]->handed_out = vnode_time(locks->env);
+    if (locks->count)
+        timer_start_within(locks->env->clock, &locks->review, REVIEW_INTERVAL);
     while (locks->owed_count && volume_is_usable(locks->env))
         drop_unless_aliased(locks, locks->owed[--locks->owed_count]);
 }
@@ -70,6 +90,8 @@ static void review(struct timer *timer)
     struct vnode **vnodes = locks->expiring;
     size_t count = locks->count;
 
+    if (!locks->env->fs && !locks->env->failed)
+        return;
     locks->expiring = NULL;
     locks->count = locks->capacity = 0;
     for (size_t i = 0; i < count; i++) {
@@ -98,8 +120,7 @@ bool open_lock_wanted(struct open_locks *locks, uint64_t ino)
     vnode_for_each (vnode, locks->env->vnodes, ino) {
         if (!vnode_is_pinned(vnode) && !locks->removing && !may_be_reached(locks, vnode))
             continue;
-        vnode->flags |= VNODE_OPEN_LOCK;
-        open_lock_let_expire(locks, vnode);
+        open_lock_keep(locks, vnode);
         wanted = true;
     }
     return wanted;

@@ -29,6 +29,13 @@ void open_locks_destroy(struct open_locks *locks);
 /* Answers `in_use` of struct fs_events. After a yes, fs_unused follows in time. */
 bool open_lock_wanted(struct open_locks *locks, uint64_t ino);
 
+/* The volume has gone. A program that has looked an inode up may be held up before it opens it, so
+ * no open lock expires until a while after open_locks_resume. */
+void open_locks_suspend(struct open_locks *locks);
+
+/* Keeps the inode in use likewise, for a request that is being held. */
+void open_lock_keep(struct open_locks *locks, struct vnode *vnode);
+
 /* Returns the numbers of the inodes that a new mount of the volume has to keep; to be freed. */
 uint64_t *open_locks_list(struct open_locks *locks, size_t *count);
 

@@ -31,6 +31,17 @@ static void forget_race(struct timer *timer)
     free(race);
 }
 
+/* The second walk may be waiting for the volume to come back. */
+static void race_expired(struct timer *timer)
+{
+    const struct kcache_env *env = &container_of(timer, struct lost_race, expiry)->kcache->env;
+
+    if (env->fs || env->failed)
+        forget_race(timer);
+    else
+        timer_start(env->clock, timer, REPLY_LIFE);
+}
+
 void race_lost(struct create_races *races, uint32_t thread, struct fs_name name,
                const struct fs_attr *attr)
 {
@@ -40,7 +51,7 @@ void race_lost(struct create_races *races, uint32_t thread, struct fs_name name,
 
     struct lost_race *race = xalloc(sizeof(*race));
     race->kcache = races->kcache;
-    race->expiry.fire = forget_race;
+    race->expiry.fire = race_expired;
     race->thread = thread;
     race->dir = name.dir.ino;
     race->winner = vnode_hand_out(races->kcache, NULL, attr, false).vnode;

@@ -125,6 +125,7 @@ static void hold(struct request *request)
             request->next(request);
     } else {
         forget_progress(request);
+        open_lock_keep(&request->kcache->open_locks, request->vnode);
         request->held = true;
         request->waiter.resume = hold_over;
         list_append(&requests->held, &request->waiter.link);
