@@ -8,6 +8,8 @@
  * hands, where most of a larger read would be thrown away again. */
 #define SMALL_READ (32 * KIB)
 
+#define GROUPS_READ_AHEAD 6
+
 uint64_t group_blocks(const struct geometry *geometry, const struct disk_group *group)
 {
     return group_dir_blocks_start(geometry, 0, get16(group->records)) + get16(group->dir_blocks);
@@ -139,6 +141,45 @@ static struct read_ahead range_around(const struct store *store, const struct re
             range.to = at + BLOCK_BYTES;
     }
     return range;
+}
+
+static void prefetch_inodes(struct store *store, const struct record *header)
+{
+    const struct disk_group *group = group_data(header);
+    struct lock *lock = record_lock(header);
+    size_t end = bits_end(group->used, get16(group->records));
+
+    if (end < 2 || !lock_set_has(lock_usable(lock, LOCK_SHARED), end - 1))
+        return;
+    struct record_id id = inode_id(&store->geometry, inode_number(group_start(header), end - 1),
+                                   get32(group->generation));
+    if (cache_find(store, id.address))
+        return;
+    struct read_ahead ahead = range_around(store, header, id.address);
+    fetch_start(store, lock, end - 1, &id, &ahead);
+}
+
+/* A slot lays the groups of a tree out in a row. The guess ends where something else turns out to
+ * lie, and takes no lock from another node. */
+void group_read_ahead(struct txn *txn, uint64_t start)
+{
+    struct store *store = txn->store;
+    uint64_t blocks = full_group_blocks(&store->geometry);
+    uint64_t count = MIN(GROUPS_READ_AHEAD, store->cache.budget / 4 / (blocks * BLOCK_BYTES));
+
+    while (count-- && run_is_allocatable(&store->geometry, start += blocks, blocks)) {
+        struct lock *lock = lock_of(txn, LOCK_GROUP, start);
+        struct record_id id = group_id(start);
+        const struct record *header = cache_peek(store, &id);
+        if (header ? !get16(group_data(header)->records) : cache_find(store, id.address) != NULL)
+            return;
+        if (header) {
+            prefetch_inodes(store, header);
+        } else if (!lock_contended(lock) && !lock_other_holders(lock, 0)) {
+            lock_prefetch(lock, 0, LOCK_SHARED);
+            group_prefetch(txn, start);
+        }
+    }
 }
 
 int group_read_inode(struct txn *txn, uint64_t ino, enum lock_mode mode, enum evidence evidence,

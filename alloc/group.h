@@ -20,6 +20,11 @@ int group_read(struct txn *txn, uint64_t start, enum lock_mode mode, enum eviden
 /* Starts to read the header of what has been a group, if the header is held and not cached. */
 void group_prefetch(struct txn *txn, uint64_t start);
 
+/* For a reader that goes from group to group. Starts the next thing that reading the groups after
+ * `start` on the disk will need: a lock, a header or the rest. It never waits, so it is to be
+ * called again and again. */
+void group_read_ahead(struct txn *txn, uint64_t start);
+
 /* Locks an inode, and opportunistically its whole group. Reads as much of the group as is held. */
 int group_read_inode(struct txn *txn, uint64_t ino, enum lock_mode mode, enum evidence evidence,
                      struct record **inode);

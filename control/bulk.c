@@ -120,25 +120,30 @@ struct bulk_walk {
     bool ended;       /* no batch follows them */
 };
 
-/* Takes the entries of the batch that is under way, and starts the next. */
+/* Each batch goes on from the cursors in one buffer, and fills the other. */
+static void walk_start(struct channel *channel, size_t bytes, bool in_background)
+{
+    channel->call.cursors = channel->call.offset;
+    channel_start(channel, other_buffer(channel, channel->call.offset), bytes, in_background);
+}
+
+/* Takes the entries of the batch that is under way, and starts the next. A batch can be repeated,
+ * which carries a walk over a restart of the daemon. */
 static int walk_advance(struct bulk_walk *walk)
 {
     struct channel *channel = &walk->channel;
 
     walk->ended = true;
-    TRY(channel_wait(channel));
+    if (channel_wait(channel) == -EIO)
+        make_call(channel);
+    TRY(channel->err);
 
     const struct bulk_cursors *cursors = (void *)(channel->memory + channel->call.offset);
-    size_t other = other_buffer(channel, channel->call.offset);
-
     walk->next = channel->call.offset + sizeof(*cursors);
     walk->end = walk->next + channel->call.done_bytes;
     walk->ended = cursors->yielding.ended;
-    if (!walk->ended) {
-        memcpy(channel->memory + other, cursors, sizeof(*cursors));
-        channel_start(channel, other, MIN(2 * (size_t)channel->call.bytes, channel->buffer_bytes),
-                      true);
-    }
+    if (!walk->ended)
+        walk_start(channel, MIN(2 * (size_t)channel->call.bytes, channel->buffer_bytes), true);
     return 0;
 }
 
@@ -150,7 +155,7 @@ struct bulk_walk *bulk_walk_open(int directory, unsigned flags)
     channel_open(&walk->channel, directory, BULK_WALK_IOCTL, room);
     if (walk->channel.usable) {
         walk->channel.call.walk_flags = flags;
-        channel_start(&walk->channel, 0, FIRST_WALK_BYTES, false);
+        walk_start(&walk->channel, FIRST_WALK_BYTES, false);
         if (!walk_advance(walk))
             return walk;
     }

@@ -15,6 +15,7 @@ struct bulk_call {
     int32_t directory; /* the descriptor that the ioctl is made on */
     int32_t memfd;
     uint32_t offset, bytes; /* of the changes; or of the room for cursors and then for entries */
+    uint32_t cursors;       /* where a walk's last batch has left them; they stay as they are */
     uint32_t walk_flags;
     uint32_t done_bytes; /* returned: of the changes that were made, or of the entries yielded */
     int32_t error;       /* returned: why the next change was declined, or 0 */

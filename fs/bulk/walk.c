@@ -20,6 +20,7 @@ enum {
     FIRST_LISTING = 16, /* what follows a subdirectory is listed again, so listings start short */
     LONGEST_LISTING = 128,
     MOVES_IN_A_STEP = 64,
+    LONG_WALK = 200,       /* pages, after which the next groups are likely to be wanted */
     READ_AHEAD_STEP = 256, /* pages */
 };
 
@@ -315,7 +316,11 @@ static int list(struct txn *txn, struct walk *walk)
     position->end = listing.horizon;
     walk->next = 0;
     walk->count = result ? 0 : listing.count;
-    return walk->count ? 0 : end_position(walk, 0);
+    if (!walk->count)
+        return end_position(walk, 0);
+    if (walk->cursor->pages >= LONG_WALK)
+        group_read_ahead(txn, inode_group(walk->dirents[walk->count - 1].ino));
+    return 0;
 }
 
 static int read_on(struct txn *txn, struct walk *walk)
@@ -432,7 +437,7 @@ static bool should_read_ahead(const struct fs *fs, struct walks *walks)
         take_cursor(&walks->ahead, walks->ahead.batch, ahead);
     }
 
-    uint64_t lead = clamp(4 * yielding->pages, READ_AHEAD_STEP, fs->page_cache->capacity / 4);
+    uint64_t lead = clamp(4 * yielding->pages, READ_AHEAD_STEP, fs->page_cache->capacity * 3 / 8);
     return !ahead->ended && ahead->pages - yielding->pages + READ_AHEAD_STEP <= lead;
 }
 

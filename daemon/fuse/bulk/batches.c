@@ -278,7 +278,7 @@ static int open_and_read(struct batch_request *running)
 
     int err =
         is_walk(request)
-            ? memfd_read(running->memfd, call->offset, batch->cursors, sizeof(*batch->cursors))
+            ? memfd_read(running->memfd, call->cursors, batch->cursors, sizeof(*batch->cursors))
             : memfd_read(running->memfd, call->offset, batch->buffer, batch->bytes);
     if (err || !is_walk(request))
         close(running->memfd);

@@ -151,6 +151,32 @@ static void a_walk_keeps_the_disk_busy(void)
     sim_cluster_finish(cluster);
 }
 
+/* One group at a time, the walk takes about 85 times as long as a command. */
+static void a_walk_fetches_groups_ahead(void)
+{
+    enum {
+        FILES = 20000
+    };
+    uint64_t latency = 5 * MILLISECOND;
+    struct sim_cluster *cluster = sim_cluster_create(&(struct sim_cluster_options){
+        .seed = unit_seed(), .nodes = 1, .disk_bytes = 4 * GIB, .disk_latency = latency});
+    struct sim_node *node = cluster->nodes;
+
+    CHECK(!sim_mount(node));
+    struct fs_ref top = sim_mkdir(node, fs_root(node->fs), "top"), directory = top;
+    for (unsigned i = 0; i < FILES; i++) {
+        if (i % 100 == 0)
+            directory = sim_mkdir(node, i % 5000 ? directory : top, numbered(i).name);
+        sim_create(node, directory, numbered(FILES + i).name);
+    }
+    sim_remount(node);
+
+    uint64_t start = cluster->time.now;
+    CHECK_EQUAL(walk_all(node, BULK_MAX_BYTES, 0).files, FILES);
+    CHECK(cluster->time.now - start < 60 * latency);
+    sim_cluster_finish(cluster);
+}
+
 static struct census walk_chain(const char *name)
 {
     struct sim_node *node = mounted(0);
@@ -321,7 +347,7 @@ static void steps_are_short(void)
 }
 
 UNIT_MAIN(TEST(a_walk_is_the_same_in_any_room), TEST(a_walk_keeps_the_disk_busy),
-          TEST(deep_and_long_paths_are_declined), TEST(holes_and_large_xattrs_are_declined),
-          TEST(a_walk_leaves_a_directory_that_has_moved), TEST(a_forged_cursor_shows_nothing),
-          TEST(malformed_changes_are_refused), TEST(a_full_volume_leaves_one_file_begun),
-          TEST(steps_are_short))
+          TEST(a_walk_fetches_groups_ahead), TEST(deep_and_long_paths_are_declined),
+          TEST(holes_and_large_xattrs_are_declined), TEST(a_walk_leaves_a_directory_that_has_moved),
+          TEST(a_forged_cursor_shows_nothing), TEST(malformed_changes_are_refused),
+          TEST(a_full_volume_leaves_one_file_begun), TEST(steps_are_short))
