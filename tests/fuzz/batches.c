@@ -141,7 +141,7 @@ static void keep_secret(const struct bulk_entry *entry, void *context)
 
 static void forge_cursor(struct input *input, struct bulk_cursor *cursor)
 {
-    strcpy(cursor->path, some_path(input));
+    stpcpy(cursor->path, some_path(input));
     cursor->depth = bulk_path_depth(cursor->path);
     for (unsigned depth = 0; depth <= cursor->depth; depth++) {
         struct fs_ref ref = refs[input_below(input, ARRAY_SIZE(refs))];

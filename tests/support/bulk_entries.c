@@ -71,7 +71,7 @@ size_t random_acl(struct random *random, uint32_t first_id, char value[RANDOM_AC
         bool named = tags[i] == ACL_USER || tags[i] == ACL_GROUP;
         struct acl_entry entry = {
             to_le16(tags[i]),
-            to_le16((random_next(random) | random_next(random)) & S_IRWXO),
+            to_le16(random_one_in(random, 3) ? S_IRWXO : random_below(random, S_IRWXO + 1)),
             to_le32(named ? first_id + random_below(random, 3) : UINT32_MAX),
         };
         if (!named || !random_one_in(random, 3))

@@ -41,4 +41,5 @@ void many_threads(void);
 void cached_names(void);
 void removed_while_in_use(void);
 void mapped_files(void);
+void repeated_batches(void);
 void declines_keep_their_order(void);

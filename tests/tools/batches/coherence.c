@@ -79,6 +79,44 @@ void mapped_files(void)
     EXPECT_EQUAL(walk_finds(top, 0, "mapped"), BULK_FOUND);
 }
 
+/* A walk's batch is made of many pieces, and may have to be repeated after a restart. */
+void repeated_batches(void)
+{
+    enum {
+        FILE_BYTES = 6 << 20,
+        ROOM = BULK_MAX_WALK_BYTES,
+    };
+    char *content = xalloc_raw(FILE_BYTES);
+    int fd = MUST(open("large", O_WRONLY | O_CREAT, 0644));
+    struct bulk_call call = {open_directory("."), make_memfd("", 0), .bytes = ROOM,
+                             .walk_flags = BULK_WITH_DATA};
+
+    random_fill(&(struct random){1}, content, FILE_BYTES);
+    EXPECT_EQUAL(write(fd, content, FILE_BYTES), FILE_BYTES);
+    close(fd);
+    MUST(fsync(call.directory)); /* which the daemon reads after the release */
+    MUST(ftruncate(call.memfd, 2 * (off_t)ROOM));
+
+    const char *memory = mmap(NULL, 2 * (size_t)ROOM, PROT_READ, MAP_SHARED, call.memfd, 0);
+    size_t seen = 0;
+    for (unsigned batch = 0; batch < 2; batch++) {
+        call.cursors = call.offset;
+        call.offset = ROOM - call.offset;
+        for (unsigned repeat = 0; repeat < 2; repeat++)
+            EXPECT_EQUAL(try_call(call.directory, BULK_WALK_IOCTL, &call), 0);
+
+        const char *at = memory + call.offset + sizeof(struct bulk_cursors);
+        for (const char *end = at + call.done_bytes; at < end;) {
+            const struct bulk_entry *entry = (const void *)at;
+            EXPECT(!memcmp(bulk_data(entry), content + seen, entry->data_bytes));
+            seen += entry->data_bytes;
+            at += bulk_entry_bytes(entry);
+        }
+    }
+    EXPECT_EQUAL(seen, FILE_BYTES);
+    free(content);
+}
+
 /* ---- The client's queue */
 
 enum {

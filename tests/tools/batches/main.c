@@ -51,19 +51,13 @@ int walk_finds(int directory, unsigned flags, const char *path)
 int main(int argc, char **argv)
 {
     static const struct scenario scenarios[] = {
-        SCENARIO(random_changes),
-        SCENARIO(random_walks),
-        SCENARIO(read_only_mounts),
-        SCENARIO(nested_mounts),
-        SCENARIO(foreign_mounts),
-        SCENARIO(confined_callers),
-        SCENARIO(file_size_limit),
-        SCENARIO(hostile_memory),
-        SCENARIO(many_threads),
-        SCENARIO(cached_names),
-        SCENARIO(removed_while_in_use),
-        SCENARIO(mapped_files),
-        SCENARIO(declines_keep_their_order),
+        SCENARIO(random_changes),       SCENARIO(random_walks),
+        SCENARIO(read_only_mounts),     SCENARIO(nested_mounts),
+        SCENARIO(foreign_mounts),       SCENARIO(confined_callers),
+        SCENARIO(file_size_limit),      SCENARIO(hostile_memory),
+        SCENARIO(many_threads),         SCENARIO(cached_names),
+        SCENARIO(removed_while_in_use), SCENARIO(mapped_files),
+        SCENARIO(repeated_batches),     SCENARIO(declines_keep_their_order),
     };
 
     EXPECT_EQUAL(argc, 2);

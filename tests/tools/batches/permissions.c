@@ -88,7 +88,11 @@ static char *random_path(char *path, unsigned depth)
 
 static mode_t random_permissions(void)
 {
-    return ((roll(01000) | roll(01000) | roll(01000)) & ACCESSPERMS) | (roll(8) & roll(8)) << 9;
+    mode_t mode = 0;
+
+    for (mode_t bit = 1; bit <= S_ISUID; bit <<= 1)
+        mode |= (bit & ACCESSPERMS ? roll(8) : !roll(4)) ? bit : 0;
+    return mode;
 }
 
 static void add_random_xattr(struct bulk_entry *entry)

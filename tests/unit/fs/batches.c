@@ -249,7 +249,7 @@ static void a_forged_cursor_shows_nothing(void)
 
         batch.caller = &user;
         cursor->depth = depth;
-        strcpy(cursor->path, depth == 1 ? "public" : "private/file");
+        stpcpy(cursor->path, depth == 1 ? "public" : "private/file");
         cursor->positions[1] =
             (struct bulk_position){private.ino, .generation = private.generation};
         cursor->positions[depth] =
@@ -275,7 +275,7 @@ static void malformed_changes_are_refused(void)
     memset(name, 'n', MAX_NAME_BYTES + 1);
     CHECK_EQUAL(try_change(node, entry_to_make(name, S_IFREG, "")), -EINVAL);
     CHECK_EQUAL(try_change(node, entry_to_make("a", S_IFDIR, "data")), -EINVAL);
-    for (size_t depth = 1; depth <= BULK_MAX_DEPTH; memcpy(path + 2 * depth++ - 1, "/a", 2))
+    for (size_t depth = 1; depth <= BULK_MAX_DEPTH; stpcpy(path + 2 * depth++ - 1, "/a"))
         CHECK(!try_change(node, entry_to_make(path, S_IFDIR, "")));
     CHECK_EQUAL(try_change(node, entry_to_make(path, S_IFDIR, "")), -EINVAL);
 
