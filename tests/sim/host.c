@@ -101,7 +101,13 @@ static void failed(void *context, int err)
     bool was_mounted = host->state != HOST_MOUNTING && !host->dead;
 
     trace("node %u: failed: %s", host->node->id, strerror(-err));
-    REQUIRE(!was_mounted || host->wronged || !world->temper.gentle,
+
+    /* A node that is cut off may be fenced as soon as its last write has freed its slot. */
+    bool had_left = world->temper.only_blips && host->state == HOST_UNMOUNTING &&
+                    host->life->first_lost != NEVER;
+    if (had_left)
+        model_unmounted(host->life);
+    REQUIRE(!was_mounted || had_left || host->wronged || !world->temper.gentle,
             "node %u has stopped, though nothing was wrong with it: %s", host->node->id,
             strerror(-err));
     REQUIRE(world->wanted, "node %u cannot unmount: %s", host->node->id, strerror(-err));

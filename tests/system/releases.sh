@@ -23,6 +23,10 @@ has_quorum() {
     [[ $(lab run "$1" corosync-quorumtool -s) =~ Quorate:\ +Yes ]]
 }
 
+has_parked_slot() {
+    [[ $(lab run 1 shoalctl info "$device") == *parked* ]]
+}
+
 # insert_on_both FIRST SECOND: the second node tries while the first has the database open.
 insert_on_both() {
     within "$PATIENCE" sqlite3 "${mnt[$1]}/wal" "insert into t values (1)" \
@@ -185,3 +189,23 @@ takes_over 2 3
 has_died 3
 nothing_is_lost 1
 assert_status 0 lab run 1 "$old/fsck.shoal" -n -f "$device"
+
+step "the old release takes a parked slot for a crashed one, and finds all its writes"
+lab mount 2 -o commit=3600
+cp /bin/bash "${mnt[2]}/unsynced"
+lab kill 2 corosync
+eventually "$PATIENCE" has_parked_slot
+eventually "$PATIENCE" has_quorum 3
+mount_old 3
+assert cmp /bin/bash "${mnt[3]}/unsynced"
+lab start 2
+assert within "$PATIENCE" cmp /bin/bash "${mnt[2]}/unsynced"
+
+step "and beside it a node that loses corosync stops, as in that release"
+assert uses_protocol 2 1
+lab kill 2 corosync
+eventually "$PATIENCE" has_logged 2 "has stopped"
+assert_refused "input/output error" within "$PATIENCE" ls "${mnt[2]}"
+lab start 2
+within "$PATIENCE" touch "${mnt[3]}/unsynced"
+lab umount 2 --force
