@@ -220,11 +220,11 @@ umount m/x/new/sub/loop
 step "a full disk is a failure that names the file"
 assert_refused "standard output: cannot write: No space" sh -c 'shoalctl pack m/x >/dev/full'
 assert_refused "cannot write the output" sh -c 'shoalctl list m/x >/dev/full'
-fallocate --length $(($(stat -f -c '%S * %a' m) - 2000000)) m/filler
-head --bytes 20M /dev/zero | split --bytes 500K - source/part_
-assert_refused "m/x/source/part_..: cannot (write|create): No space" shoalctl copy source m/x
-rm source/part_*
-rm m/filler
+mount_image inner.img full
+fallocate --length $(($(stat -f -c '%S * %a' full) - 2000000)) full/filler
+mkdir parts
+head --bytes 20M /dev/zero | split --bytes 500K - parts/
+assert_refused "full/parts/..: cannot (write|create): No space" shoalctl copy parts full
 
 step "pack reports a file that changes under it, and its archive stays readable"
 # pack_during COMMAND...: runs it while pack is held up in the middle of the file.
