@@ -64,13 +64,26 @@ int descent_next(struct descent *descent, const struct dirent64 **entry)
             if (bytes <= 0)
                 return bytes && errno != ENOENT ? -errno : 0;
             level->listed_bytes = bytes;
-            level->taken_bytes = 0;
+            level->taken_bytes = level->peeked_bytes = 0;
         }
         *entry = (const struct dirent64 *)(level->listed + level->taken_bytes);
         level->taken_bytes += (*entry)->d_reclen;
     } while (!strcmp((*entry)->d_name, ".") || !strcmp((*entry)->d_name, ".."));
     path_push(descent->path, (*entry)->d_name, strlen((*entry)->d_name));
     return 0;
+}
+
+const struct dirent64 *descent_peek(struct descent *descent, size_t bytes)
+{
+    struct level *level = descent_level(descent);
+    size_t at = MAX(level->peeked_bytes, level->taken_bytes);
+
+    if (at >= MIN(level->listed_bytes, level->taken_bytes + bytes))
+        return NULL;
+
+    const struct dirent64 *entry = (const struct dirent64 *)(level->listed + at);
+    level->peeked_bytes = at + entry->d_reclen;
+    return entry;
 }
 
 static int reopen(struct level *level, int child)

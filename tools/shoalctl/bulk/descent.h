@@ -15,7 +15,7 @@ struct level {
     bool failed; /* for the caller: something below could not be done */
 
     char *listed; /* what getdents gave last */
-    size_t listed_bytes, taken_bytes;
+    size_t listed_bytes, taken_bytes, peeked_bytes;
 };
 
 struct descent {
@@ -37,6 +37,9 @@ struct level *descent_level(const struct descent *descent);
 
 /* Gives the deepest directory's next entry, which is NULL at its end and after an error. */
 int descent_next(struct descent *descent, const struct dirent64 **entry);
+
+/* Gives, once each, the entries that will come within the next `bytes` of that listing. */
+const struct dirent64 *descent_peek(struct descent *descent, size_t bytes);
 
 /* Goes up. If the way back has been moved meanwhile, it ends the descent and fails. */
 int descent_leave(struct descent *descent);

@@ -12,7 +12,10 @@
 
 enum {
     /* A directory that the daemon declines may start a walk of its own, with its own buffers. */
-    MOST_NESTED = 4
+    MOST_NESTED = 4,
+
+    AHEAD_LISTING_BYTES = 2 * KIB, /* about 50 names */
+    AHEAD_FILE_BYTES = 256 * KIB,
 };
 
 struct walk {
@@ -266,6 +269,21 @@ static int visit(struct walk *walk, struct descent *descent, int parent, const c
     return result;
 }
 
+/* Has the kernel fetch the next files, so that a cold disk gets many reads at once. */
+static void read_ahead(struct descent *descent)
+{
+    for (const struct dirent64 *next; (next = descent_peek(descent, AHEAD_LISTING_BYTES));) {
+        int fd = next->d_type != DT_REG
+                     ? -1
+                     : openat(descent_level(descent)->fd, next->d_name,
+                              O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+        if (fd >= 0) {
+            posix_fadvise(fd, 0, AHEAD_FILE_BYTES, POSIX_FADV_WILLNEED);
+            close(fd);
+        }
+    }
+}
+
 /* Visits the name, which the walk's path ends in, and all below it. */
 static int walk_by_calls(struct walk *walk, int parent, const char *name, size_t depth)
 {
@@ -278,6 +296,8 @@ static int walk_by_calls(struct walk *walk, int parent, const char *name, size_t
 
         if (err)
             report(walk, "list", err);
+        if (next && walk->plan->flags & BULK_WITH_DATA)
+            read_ahead(&descent);
         if (next)
             result = visit(walk, &descent, descent_level(&descent)->fd, next->d_name,
                            depth + descent.depth);
