@@ -452,6 +452,7 @@ static int read_ahead_step(struct txn *txn, struct walk *walk)
            !txn_is_large(txn))
         result = move(txn, walk);
     page_io_submit_read(walk->io);
+    txn_set_kind(txn, TXN_PASSIVE); /* however many access times it has changed */
     return result == OP_WAIT ? OP_WAIT : OP_MORE;
 }
 

@@ -318,6 +318,7 @@ static int run_measured(struct txn *txn, void *context)
     size_t done = batch->done_bytes, written = batch->write.written;
     int result = measured->run(txn, &measured->batch);
 
+    CHECK(measured->run != batch_walks || !txn->bytes || txn->kind == TXN_PASSIVE);
     measured->most_work = MAX(measured->most_work, txn->work);
     measured->most_bytes =
         MAX(measured->most_bytes, measured->run == batch_walks     ? batch->done_bytes - done
@@ -339,6 +340,9 @@ static void steps_are_short(void)
 {
     struct sim_node *node = mounted(0);
 
+    node->cluster->config.relatime = true;
+    sim_extract(node, "tree", 100);
+    sim_remount(node);
     check_steps(node, files_batch(node, 0, 1, 1000 * KIB), batch_changes);
     check_steps(node, files_batch(node, 1, 6000, 8), batch_changes);
     check_steps(node, begin_walk(node, BULK_MAX_BYTES, BULK_WITH_DATA), batch_walks);
