@@ -1,6 +1,7 @@
 #include "daemon/fuse/channel.h"
 
 #include <fcntl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -30,7 +31,8 @@ static const struct fuse_in_header *receive(struct fuse_channel *channel)
 
     if (channel->paused)
         return NULL;
-    if (read(channel->device.fd, header, MESSAGE_BYTES) >= 0) {
+    /* read() would also make this a point of cancellation, which costs and is never used. */
+    if (syscall(SYS_read, channel->device.fd, header, MESSAGE_BYTES) >= 0) {
         channel->counts[counted_opcode(header)]++;
         return header;
     }

@@ -2,6 +2,8 @@
 
 #include <limits.h>
 #include <sys/sysmacros.h>
+#include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -15,15 +17,36 @@
      FUSE_PARALLEL_DIROPS | FUSE_DIRECT_IO_ALLOW_MMAP | FUSE_HAS_SYNCFS)
 
 enum {
-    PROTOCOL_MINOR = 38 /* whichever header the daemon is built with */
+    PROTOCOL_MINOR = 38, /* whichever header the daemon is built with */
+    SHORT_REPLY_BYTES = 256,
 };
 
 static_assert(ROOT_NODE_ID == FUSE_ROOT_ID, "the table of vnodes knows the root's id");
 
 /* ENOENT and ENODEV say that the request, or the whole connection, has been aborted. */
-static void send_reply(int fd, uint64_t unique, int err, const struct iovec *parts, unsigned count)
+static void check_sent(ssize_t result)
 {
-    struct fuse_out_header header = {.len = sizeof(header), .error = err, .unique = unique};
+    if (result < 0 && errno != ENOENT && errno != ENODEV)
+        log_error("cannot answer the kernel: %m");
+}
+
+/* The kernel pins the pages of each part, which costs more than copying a short reply together. */
+static void send_short_reply(int fd, uint64_t unique, int err, const void *data, size_t size)
+{
+    struct {
+        struct fuse_out_header header;
+        char data[SHORT_REPLY_BYTES];
+    } reply;
+
+    reply.header = (struct fuse_out_header){sizeof(reply.header) + size, err, unique};
+    if (size)
+        memcpy(reply.data, data, size);
+    check_sent(syscall(SYS_write, fd, &reply, reply.header.len));
+}
+
+void wire_reply_parts(int fd, uint64_t unique, const struct iovec *parts, unsigned count)
+{
+    struct fuse_out_header header = {.len = sizeof(header), .unique = unique};
     struct iovec all[IOV_MAX];
 
     assert(count < ARRAY_SIZE(all));
@@ -32,23 +55,20 @@ static void send_reply(int fd, uint64_t unique, int err, const struct iovec *par
         all[1 + i] = parts[i];
         header.len += parts[i].iov_len;
     }
-    if (writev(fd, all, (int)count + 1) < 0 && errno != ENOENT && errno != ENODEV)
-        log_error("cannot answer the kernel: %m");
-}
-
-void wire_reply_parts(int fd, uint64_t unique, const struct iovec *parts, unsigned count)
-{
-    send_reply(fd, unique, 0, parts, count);
+    check_sent(writev(fd, all, (int)count + 1));
 }
 
 void wire_reply(int fd, uint64_t unique, const void *data, size_t size)
 {
-    send_reply(fd, unique, 0, &(struct iovec){(void *)data, size}, 1);
+    if (size <= SHORT_REPLY_BYTES)
+        send_short_reply(fd, unique, 0, data, size);
+    else
+        wire_reply_parts(fd, unique, &(struct iovec){(void *)data, size}, 1);
 }
 
 void wire_reply_error(int fd, uint64_t unique, int err)
 {
-    send_reply(fd, unique, err, NULL, 0);
+    send_short_reply(fd, unique, err, NULL, 0);
 }
 
 /* An empty answer to a request's INTERRUPT, which has the next number, does nothing but look the
