@@ -8,32 +8,41 @@ figure() {
     shoalctl stats --json m | jq "$1"
 }
 
-# lookups_are_few MOST COMMAND...: a slow machine lets names expire, so this may take several tries.
-lookups_are_few() {
-    local before lookups
-    before=$(figure .operations.lookup)
-    within 60 "${@:2}"
+# assert_few_lookups MOST COMMAND...: so many for each time that the kernel's names can expire.
+assert_few_lookups() {
+    local before start periods lookups
+    before=$(figure .operations.lookup) start=${EPOCHREALTIME/./}
+    "${@:2}"
+    periods=$((1 + (${EPOCHREALTIME/./} - start) / 850000))
     lookups=$(($(figure .operations.lookup) - before))
-    echo "$lookups lookups"
-    ((lookups <= $1))
+    echo "$lookups lookups in $periods periods"
+    assert_at_most "$lookups" $(($1 * periods)) "the number of lookups"
 }
 
-first_lookups_are_few() {
-    sleep 1
-    lookups_are_few "$@"
+# compile TIMES
+compile() {
+    for _ in $(seq "$1"); do
+        within 60 gcc -Im/include/{1..30} -E main.c -o /dev/null
+    done
+}
+
+ask_often() {
+    for _ in {1..1000}; do
+        [[ ! -e m/missing ]]
+    done
 }
 
 make_image volume 256M
 mount_image volume m
 
-step "a compile with 30 include paths asks for each missing name once"
+step "a missing name is looked up once"
+assert_few_lookups 1 ask_often
+
+step "compiles with 30 include paths share their lookups"
 mkdir -p m/include/{1..30}
 printf '#include <%s.h>\n' stdio stdlib string unistd fcntl signal pthread math time netdb \
     sys/{socket,stat,mman,wait} >main.c
-compile=(gcc -Im/include/{1..30} -E main.c -o /dev/null)
 headers=$(gcc -M main.c | grep -o '\.h\b' | wc -l)
 echo "each of $headers headers is sought in 30 places, and most are in bits/ or sys/"
-eventually 30 first_lookups_are_few $((30 * headers / 3)) "${compile[@]}"
-
-step "and the next compile for hardly any"
-eventually 30 lookups_are_few 40 "${compile[@]}"
+assert_few_lookups $((30 * headers / 3)) compile 1
+assert_few_lookups $((30 * headers / 3)) compile 5

@@ -1,9 +1,9 @@
 #include "daemon/fuse/wire/wire.h"
 
 #include <limits.h>
-#include <sys/sysmacros.h>
 #include <string.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "base/log.h"
