@@ -23,10 +23,11 @@ static void finish_copy(struct request *request)
     request_sync_if_asked(request, request->io.destination, send_copied);
 }
 
+/* What has been put in a volume that has gone does not count. */
 static void copy_failed(struct request *request, int err)
 {
     request->io.copied += request->io.write.written;
-    if (request->io.copied && !request->kcache->env.failed)
+    if (request->io.copied && volume_is_usable(&request->kcache->env))
         finish_copy(request);
     else
         request_fail(request, err);
@@ -39,12 +40,17 @@ static int run_read_piece(struct request *request, struct txn *txn)
     return fs_read(txn, request->ref, &request->io.read);
 }
 
+/* A request's own ESTALE would count against its handle, which is the source's. */
 static int run_write_piece(struct request *request, struct txn *txn)
 {
     const struct vnode *vnode = request->io.destination->file->vnode;
 
     TRY(files_await_merge(&request->kcache->files, txn, vnode));
-    return fs_write(txn, vnode_ref(vnode), &request->io.write);
+    int result = fs_write(txn, vnode_ref(vnode), &request->io.write);
+    if (result != -ESTALE)
+        return result;
+    changes_lose_handle(&request->requests->changes, request->io.destination, CHANGE_FILE);
+    return -EIO;
 }
 
 static void piece_written(struct request *request)

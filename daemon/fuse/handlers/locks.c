@@ -49,10 +49,17 @@ static struct lock_call *create_unlock(struct handlers *handlers,
                             whole_file_unlock(handle->file, family, owner), false);
 }
 
+/* While the volume is away, unlocks are kept for it and their callers go on. So only an owner that
+ * has asked for a lock may leave one, or a loop of dup and close would fill the memory. */
 static void flush(struct lock_call *call)
 {
-    lock_owner_flushed(&call->calls->owners, call->handle->file, call->request.lock.owner);
-    lock_call_submit_if_held(call);
+    struct lock_calls *calls = call->calls;
+
+    if (lock_owner_flushed(&calls->owners, call->handle->file, call->request.lock.owner) ||
+        lock_calls_have_volume(calls) || calls->requests->refusal)
+        lock_call_submit_if_held(call);
+    else
+        lock_call_answer(call, 0);
 }
 
 void on_flush(struct handlers *handlers, const struct fuse_in_header *header)

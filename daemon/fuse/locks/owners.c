@@ -95,10 +95,13 @@ int lock_owners_inherit(struct lock_owners *owners, const struct saved_view *vie
     return 0;
 }
 
-void lock_owner_flushed(struct lock_owners *owners, const struct open_file *file, uint64_t owner)
+bool lock_owner_flushed(struct lock_owners *owners, const struct open_file *file, uint64_t owner)
 {
+    bool was_noted = any_of_owner(owners, file, owner);
+
     for (struct lock_owner *noted; (noted = any_of_owner(owners, file, owner));)
         forget(owners, noted);
+    return was_noted;
 }
 
 bool lock_owner_take(struct lock_owners *owners, const struct handle *handle, uint64_t *owner)

@@ -24,8 +24,8 @@ void lock_owner_set_holding(struct lock_owners *owners, const struct open_file *
 /* Takes over a predecessor's owners, after its handles. Logs what is wrong. */
 int lock_owners_inherit(struct lock_owners *owners, const struct saved_view *view);
 
-/* Forgets the owner in all handles of the file. */
-void lock_owner_flushed(struct lock_owners *owners, const struct open_file *file, uint64_t owner);
+/* Forgets the owner in all handles of the file. Returns whether any of them had noted it. */
+bool lock_owner_flushed(struct lock_owners *owners, const struct open_file *file, uint64_t owner);
 
 /* Forgets the handle's owners until it finds one that has used no other handle of the file, and so
  * is to lose its locks. Returns false if none is left. */

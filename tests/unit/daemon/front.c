@@ -8,6 +8,8 @@
 
 #include "control/fuse_flags.h"
 #include "control/ioctl.h"
+#include "daemon/fuse/parts/parts.h"
+#include "daemon/fuse/rejoin.h"
 #include "daemon/kcache/open_table.h"
 #include "tests/support/sim_call.h"
 #include "tests/support/unit.h"
@@ -208,6 +210,93 @@ static void a_long_answer_comes_in_pieces_to_its_caller_alone(void)
     sim_cluster_finish(cluster);
 }
 
+static void flush(uint64_t node_id, uint64_t handle, uint64_t owner)
+{
+    struct fuse_flush_in in = {.fh = handle, .lock_owner = owner};
+
+    await_reply(send_request(FUSE_FLUSH, node_id, &in, sizeof(in), ""), NULL, 0);
+}
+
+/* A close does not wait for the volume, so a program can make any number of them. */
+static void closes_do_not_pile_up_while_the_volume_is_parked(void)
+{
+    struct fs_ref root = mount_volume();
+
+    sim_create(cluster->nodes, root, "f");
+    start_front();
+    uint64_t id = look_up("f"), handle = open_node(id, O_RDWR);
+    struct fuse_lk_in lock = {.fh = handle, .owner = 1, .lk = {.end = 9, .type = F_WRLCK}};
+    await_reply(send_request(FUSE_SETLK, id, &lock, sizeof(lock), ""), NULL, 0);
+
+    front_park(front);
+    front_unbind(front);
+    for (uint64_t count = 0; count < 100; count++)
+        flush(id, handle, 1 + count % 50);
+
+    const struct list *held = &front->handlers.lock_calls.held;
+    CHECK(!list_empty(held) && held->next == held->prev);
+    front_bind(front, cluster->nodes->fs);
+    lock.owner = 2;
+    await_reply(send_request(FUSE_SETLK, id, &lock, sizeof(lock), ""), NULL, 0);
+    stop_front();
+    sim_cluster_finish(cluster);
+}
+
+static uint64_t start_copy(uint64_t from, uint64_t reader, uint64_t to, uint64_t writer,
+                           uint64_t bytes)
+{
+    struct fuse_copy_file_range_in in = {
+        .fh_in = reader, .nodeid_out = to, .fh_out = writer, .len = bytes};
+
+    return send_request(FUSE_COPY_FILE_RANGE, from, &in, sizeof(in), "");
+}
+
+/* The simulated mount does not ask the front what is open, and so frees the file. */
+static void a_copy_to_a_freed_file_spares_its_source(void)
+{
+    struct fs_ref root = mount_volume();
+    char page[BLOCK_BYTES];
+
+    sim_create(cluster->nodes, root, "copy");
+    CHECK_EQUAL(sim_write(cluster->nodes, sim_create(cluster->nodes, root, "f"), 0, "old", 4), 0);
+    start_front();
+    uint64_t from = look_up("f"), reader = open_node(from, O_RDONLY);
+    uint64_t to = look_up("copy"), writer = open_node(to, O_WRONLY);
+    CHECK_EQUAL(sim_unlink(cluster->nodes, root, "copy"), 0);
+    sim_time_run(&cluster->time, 10 * SECOND);
+
+    CHECK_EQUAL(await_result(start_copy(from, reader, to, writer, 4), NULL, 0), -EIO);
+    await_reply(fault_page_in(from, reader), page, sizeof(page));
+    stop_front();
+    sim_cluster_finish(cluster);
+}
+
+static void a_copy_that_a_failure_cuts_short_counts_no_bytes(void)
+{
+    enum {
+        BYTES = 64 * MIB
+    };
+    struct fs_ref root = mount_volume(), copy = sim_create(cluster->nodes, root, "copy");
+    struct fuse_write_out out;
+
+    CHECK_EQUAL(sim_write(cluster->nodes, sim_create(cluster->nodes, root, "f"), BYTES, "", 1), 0);
+    start_front();
+    uint64_t from = look_up("f"), to = look_up("copy");
+    uint64_t reader = open_node(from, O_RDONLY), writer = open_node(to, O_WRONLY);
+    uint64_t unique = start_copy(from, reader, to, writer, BYTES);
+    while (!sim_stat(cluster->nodes, copy).st_size)
+        step();
+
+    sim_kill(cluster->nodes);
+    front_unbind(front);
+    CHECK_EQUAL(await_result(unique, &out, sizeof(out)), -EIO);
+    stop_front();
+    sim_cluster_destroy(cluster);
+}
+
 UNIT_MAIN(TEST(a_long_answer_comes_in_pieces_to_its_caller_alone),
+          TEST(closes_do_not_pile_up_while_the_volume_is_parked),
+          TEST(a_copy_to_a_freed_file_spares_its_source),
+          TEST(a_copy_that_a_failure_cuts_short_counts_no_bytes),
           TEST(ids_and_handles_owe_nothing_to_the_process),
           TEST(a_page_does_not_come_back_ahead_of_a_direct_write))
