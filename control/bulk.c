@@ -193,6 +193,7 @@ struct bulk_queue {
     size_t window;          /* so many bytes are sent at once, but at least one entry */
     size_t entries, skips;  /* how many are queued; how many are not even offered to the daemon */
     size_t declined_in_row; /* batches that achieved nothing */
+    bool has_failed;        /* a batch has met EIO */
 };
 
 static struct bulk_entry *entry_at(const struct bulk_queue *queue, size_t offset)
@@ -232,8 +233,10 @@ static void take_result(struct bulk_queue *queue)
         MOST_DOUBLINGS = 8
     };
     const struct bulk_call *call = &queue->channel.call;
+    int err = channel_wait(&queue->channel);
 
-    if (channel_wait(&queue->channel)) {
+    queue->has_failed |= err ? err == -EIO : call->error == EIO;
+    if (err) {
         queue->channel.usable = false;
         return;
     }
@@ -306,8 +309,11 @@ void bulk_queue_flush(struct bulk_queue *queue)
     finish_sent(queue);
 }
 
-void bulk_queue_close(struct bulk_queue *queue)
+int bulk_queue_close(struct bulk_queue *queue)
 {
+    int err = queue->has_failed ? -EIO : 0;
+
     channel_close(&queue->channel);
     free(queue);
+    return err;
 }

@@ -59,5 +59,6 @@ void bulk_queue_commit(struct bulk_queue *queue);
 /* Returns once every queued change has been made, by the daemon or by the fallback. */
 void bulk_queue_flush(struct bulk_queue *queue);
 
-/* Drops the changes that have not been sent. */
-void bulk_queue_close(struct bulk_queue *queue);
+/* Drops the changes that have not been sent. Returns -EIO if the volume has failed under the queue,
+ * and may have lost changes that had been made. */
+int bulk_queue_close(struct bulk_queue *queue);

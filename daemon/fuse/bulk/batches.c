@@ -104,7 +104,7 @@ static void pass_turn(struct requests *requests, uint32_t account)
     list_for_each (request, &requests->active, struct request, link) {
         if (request_is_batch(request) && request->batch.queued &&
             request->batch.account == account) {
-            request->batch.queued = false;
+            request->batch.queued = request->held = false;
             signal_poll_stop(&request->poll);
             start(request);
             return;
@@ -161,10 +161,14 @@ static void changes_shown(struct unseen_changes *unseen)
     reply(container_of(unseen, struct batch_request, unseen));
 }
 
+/* The changes count as made through the directory's handle. If they are lost, the client's next
+ * batch therefore gets EIO, as a program's next write would. */
 static void changes_ended(struct request *request, int err)
 {
     struct batch_request *running = request->batch.running;
 
+    if (request->flags & MESSAGE_CHANGED && volume_is_usable(&request->kcache->env))
+        changes_note_handle(&request->requests->changes, request->handle);
     call_of(request)->error = -err;
     running->done_bytes = running->batch.done_bytes;
     unseen_show(&running->unseen, changes_shown);
@@ -329,6 +333,7 @@ static void start(struct request *request)
     } else {
         running->batch.buffer = request_scratch(request, call->bytes);
         running->batch.bytes = call->bytes;
+        request_use_handle(request, ioctl_of(request)->fh);
     }
     submit_job(running, copy_in, copied_in);
 }
@@ -342,7 +347,9 @@ static void start_or_queue(struct request *request)
         running +=
             request_is_batch(other) && other->batch.running && other->batch.account == account;
     request->batch.account = account;
-    request->batch.queued = running >= MOST_RUNNING;
+
+    /* A batch that is queued has done nothing yet, so a restart need not wait for it. */
+    request->batch.queued = request->held = running >= MOST_RUNNING;
     if (request->batch.queued)
         request_stay_killable(request);
     else

@@ -60,8 +60,10 @@ void changes_note(struct changes *changes, struct fs_ref ref, unsigned flags)
     struct change *change = obtain(changes, ref);
     struct fs_mark mark = fs_mark_changes(fs_of_changes(changes));
 
+    if (!ref.generation) /* the record may be left from a file that has been freed */
+        change->saved->generation = 0;
     if (flags == CHANGE_NAMES)
-        mark.data = 0;
+        mark.data = change->saved->flags & CHANGE_CONTENT ? change->saved->mark.data : 0;
     change->saved->mark = mark;
     change->saved->serial = ++changes->serial;
     change->saved->flags |= flags;

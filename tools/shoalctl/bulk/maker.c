@@ -323,7 +323,9 @@ void maker_close(struct maker *maker)
     while (maker->open_count)
         finish_directory(maker);
     maker_flush(maker);
-    bulk_queue_close(maker->queue);
+    if (bulk_queue_close(maker->queue))
+        tally_failure(*maker->changes.top ? maker->changes.top : ".", "",
+                      "the volume has failed meanwhile, so some of the files may be lost");
     close(maker->changes.directory);
     links_clear(&maker->links);
     free(maker->changes.abandoned);
