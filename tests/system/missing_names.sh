@@ -46,3 +46,12 @@ headers=$(gcc -M main.c | grep -o '\.h\b' | wc -l)
 echo "each of $headers headers is sought in 30 places, and most are in bits/ or sys/"
 assert_few_lookups $((30 * headers / 3)) compile 1
 assert_few_lookups $((30 * headers / 3)) compile 5
+
+step "a name that a batch makes behind the kernel's back is seen at once"
+tar --create --file main.tar main.c
+for round in {1..5}; do
+    mkdir "m/$round"
+    assert_absent "m/$round/main.c"
+    shoalctl unpack main.tar "m/$round"
+    assert test -e "m/$round/main.c"
+done

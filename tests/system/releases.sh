@@ -70,7 +70,28 @@ mount_image image m
 assert_equal "$(cat m/beside m/folder/within)" $'kept\nkept'
 unmount m
 
+step "any user's shoalctl reaches an old daemon"
+PATH=$old:$PATH mount_image image m
+cp "$(type -P shoalctl)" . # the build folder may be closed to other users
+assert_match "$(setpriv --reuid 5001 --regid 5001 --clear-groups ./shoalctl stats m)" operations
+unmount m
+
+step "the old release finishes emptying a directory whose index this one has rearranged"
+make_image huge 512M -J 4M
+mount_image huge m
+mkdir m/spool
+seq --format m/spool/%.0f 14000 | xargs touch
+seq --format m/spool/%.0f 4000 | xargs rm
+unmount m
+assert_status 0 "$old/fsck.shoal" -n -f huge
+PATH=$old:$PATH mount_image huge m
+seq --format m/spool/%.0f 4001 14000 | xargs rm
+rmdir m/spool
+unmount m
+
 step "the old programs leave a volume with a feature alone"
+make_image bare 256M -O ^xattr
+assert_refused "need a later shoal" "$old/mount.shoal" bare m
 make_image later 256M -O LOCK-V2
 assert_match "$(shoalctl info later)" "features +lock_v2"
 before=$(cksum <later)
