@@ -54,8 +54,8 @@ static void cached_missing_names(void)
 
     put_text(a, "source", "");
     for (int round = 0, from_a, from_b; round < FRESH_ROUNDS; round++) {
-        fresh_directory(round, &from_a, &from_b);
         put_text(a, "outside", "");
+        fresh_directory(round, &from_a, &from_b);
         struct stat before = status_of(from_b, "");
         for (const char *const *name = names; *name; name++)
             EXPECT_ERRNO(faccessat(from_b, *name, F_OK, 0), ENOENT);
