@@ -102,6 +102,11 @@ has_members() {
                     .quorum and .recovery == null"
 }
 
+# is_waiting NODE: to rejoin.
+is_waiting() {
+    [[ $(shoalctl status "${mnt[$1]}" 2>&1) == *"waiting to rejoin"* ]]
+}
+
 # has_logged NODE REGEX
 has_logged() {
     grep -Eq -- "$2" "$(lab log "$1")"

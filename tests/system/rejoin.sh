@@ -10,10 +10,6 @@ is_back() {
     has_members "$1" 1,2,3 2>/dev/null
 }
 
-is_waiting() {
-    [[ $(shoalctl status "${mnt[$1]}" 2>&1) == *"waiting to rejoin"* ]]
-}
-
 # start_mapping FILE: a process that has stored "mapped" to the file, which the kernel keeps dirty.
 start_mapping() {
     : >mapper.log
