@@ -5,7 +5,7 @@ source "$(dirname "$0")/../faults.sh"
 
 # mount_directly NODE DEVICE
 mount_directly() {
-    lab run "$1" mount.shoal "$2" "${mnt[$1]}" -o "log=$(lab log "$1")"
+    lab run "$1" mount.shoal "$2" "${mnt[$1]}" -o "rejoin=no,log=$(lab log "$1")"
 }
 
 # still_waits NODE VICTIM: even once the lease of a node that died just now has run out.

@@ -10,12 +10,13 @@
 #include "control/ioctl.h"
 #include "daemon/fuse/parts/parts.h"
 #include "daemon/fuse/rejoin.h"
+#include "daemon/fuse/takeover.h"
 #include "daemon/kcache/open_table.h"
 #include "tests/support/sim_call.h"
 #include "tests/support/unit.h"
 
 static struct sim_cluster *cluster;
-static struct loop loop;
+static struct loop loop, *running;
 static struct front *front;
 static int kernel;
 static uint64_t last_unique;
@@ -23,7 +24,8 @@ static uint64_t last_unique;
 static uint64_t send_request(uint32_t opcode, uint64_t node_id, const void *arguments, size_t size,
                              const char *text)
 {
-    struct fuse_in_header header = {.opcode = opcode, .unique = ++last_unique, .nodeid = node_id};
+    struct fuse_in_header header = {
+        .opcode = opcode, .unique = last_unique += 2, .nodeid = node_id};
     struct iovec parts[] = {
         {&header, sizeof(header)}, {(void *)arguments, size}, {(void *)text, strlen(text) + 1}};
 
@@ -34,7 +36,7 @@ static uint64_t send_request(uint32_t opcode, uint64_t node_id, const void *argu
 
 static void step(void)
 {
-    loop_step(&loop, MILLISECOND);
+    loop_step(running, MILLISECOND);
     sim_time_run(&cluster->time, MILLISECOND);
 }
 
@@ -69,12 +71,13 @@ static void answer_at_length(void *context, struct request *request, const char 
     front_answer(request, text);
 }
 
-static void start_front(void)
+static void start_front_on(struct loop *own)
 {
     struct fuse_init_in init = {.major = 7, .minor = 37, .flags = REQUIRED_FUSE_FLAGS};
     int ends[2];
 
-    CHECK(!loop_init(&loop) && !front_create(&loop, answer_at_length, NULL, &front));
+    running = own;
+    CHECK(!loop_init(own) && !front_create(own, answer_at_length, NULL, &front));
     CHECK(!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends));
     CHECK(dup2(ends[0], front_fd(front)) >= 0 && !close(ends[0]));
     kernel = ends[1];
@@ -84,13 +87,23 @@ static void start_front(void)
     CHECK_EQUAL(front_connect(front, 0), 0);
 }
 
-static void stop_front(void)
+static void start_front(void)
+{
+    start_front_on(&loop);
+}
+
+static void close_front(void)
 {
     front_refuse(front);
     while (front_busy(front))
         step();
     front_destroy(front);
-    loop_destroy(&loop);
+    loop_destroy(running);
+}
+
+static void stop_front(void)
+{
+    close_front();
     close(kernel);
 }
 
@@ -242,6 +255,49 @@ static void closes_do_not_pile_up_while_the_volume_is_parked(void)
     sim_cluster_finish(cluster);
 }
 
+/* The first front stands for a daemon that has died: its loop never runs again. */
+static void a_successor_repeats_only_what_has_changed_nothing(void)
+{
+    struct fs_ref root = mount_volume();
+    struct fuse_getattr_in getattr = {0};
+    struct fuse_attr_out attr;
+    struct saved_view view;
+    struct loop dead_loop;
+    uint64_t delay;
+
+    sim_create(cluster->nodes, root, "f");
+    start_front_on(&dead_loop);
+    uint64_t id = look_up("f"), handle = open_node(id, O_WRONLY | O_APPEND | O_DSYNC);
+    struct fuse_write_in append = {
+        .fh = handle, .size = 4, .write_flags = FUSE_WRITE_LOCKOWNER, .flags = O_APPEND | O_DSYNC};
+    await_reply(send_request(FUSE_WRITE, id, &append, sizeof(append), "one"), NULL, 0);
+    uint64_t changed = send_request(FUSE_WRITE, id, &append, sizeof(append), "two");
+    loop_step(&dead_loop, 0);
+    CHECK(!front_drain(front)); /* the append waits for its commit, and what follows is held */
+    uint64_t unchanged = send_request(FUSE_GETATTR, id, &getattr, sizeof(getattr), "");
+    loop_step(&dead_loop, 0);
+
+    struct front *dead = front;
+    CHECK(!saved_view_open(&view, front_saved_state(dead)->fd));
+    running = &loop;
+    CHECK(!loop_init(&loop) && !front_create(&loop, NULL, NULL, &front));
+    front_watch_lease(front, open_table_create());
+    CHECK(!front_take_over(front, dup(front_fd(dead)), &view, &delay));
+    saved_view_close(&view);
+    CHECK_EQUAL(await_result(changed, NULL, 0), -EIO);
+    front_bind(front, cluster->nodes->fs);
+    await_reply(unchanged, &attr, sizeof(attr));
+    CHECK_EQUAL(attr.attr.size, 8);
+    CHECK_EQUAL(await_result(send_request(FUSE_WRITE, id, &append, sizeof(append), "two"), NULL, 0),
+                -EIO);
+
+    close_front();
+    front = dead;
+    running = &dead_loop;
+    stop_front();
+    sim_cluster_finish(cluster);
+}
+
 static uint64_t start_copy(uint64_t from, uint64_t reader, uint64_t to, uint64_t writer,
                            uint64_t bytes)
 {
@@ -294,7 +350,8 @@ static void a_copy_that_a_failure_cuts_short_counts_no_bytes(void)
     sim_cluster_destroy(cluster);
 }
 
-UNIT_MAIN(TEST(a_long_answer_comes_in_pieces_to_its_caller_alone),
+UNIT_MAIN(TEST(a_successor_repeats_only_what_has_changed_nothing),
+          TEST(a_long_answer_comes_in_pieces_to_its_caller_alone),
           TEST(closes_do_not_pile_up_while_the_volume_is_parked),
           TEST(a_copy_to_a_freed_file_spares_its_source),
           TEST(a_copy_that_a_failure_cuts_short_counts_no_bytes),
