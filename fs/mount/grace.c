@@ -30,20 +30,19 @@ static bool may_free(struct fs *fs, const struct slot_view *view, unsigned slot)
            (!dlm_knows(dlm_of(fs), incarnation) || dlm_is_parked(dlm_of(fs), incarnation));
 }
 
-/* Lists the parked members whose slots have been freed or taken over. */
+/* Lists the parked members whose slots have been freed or taken over. A member that no entry names
+ * might have the one that is damaged. */
 static size_t list_leftovers(struct fs *fs, const struct slot_table *table,
                              uint64_t incarnations[DLM_MEMBERS_MAX])
 {
     struct dlm_members membership;
     size_t count = 0;
 
-    if (slot_table_is_damaged(table))
-        return 0;
     dlm_members(dlm_of(fs), &membership);
     for (size_t i = 0; i < membership.count; i++) {
         int slot = slot_table_find(table, membership.members[i].incarnation);
         if (membership.members[i].state == DLM_NODE_PARKED &&
-            (slot < 0 || !slot_is_mounted(&table->slots[slot])))
+            (slot < 0 ? !slot_table_is_damaged(table) : !slot_is_mounted(&table->slots[slot])))
             incarnations[count++] = membership.members[i].incarnation;
     }
     return count;
@@ -136,6 +135,14 @@ static bool is_superseded(struct fs *fs, const struct disk_slot_entry *entry)
            get64(entry->incarnation) != fs->config.predecessor.incarnation;
 }
 
+/* A successor that has joined is in time. It may be waiting for the mount lock, or for the same
+ * fence as this mount. Only a mount that has programs to serve cannot wait for that. */
+static bool is_overdue(struct fs *fs, const struct slot_view *view)
+{
+    return view->still_for >= get32(view->entry.grace) * SECOND &&
+           (fs->has_mounted || !has_successor_mount(fs, &view->entry));
+}
+
 void grace_look_at_slots(struct fs *fs, const struct slot_table *table)
 {
     uint64_t leftovers[DLM_MEMBERS_MAX];
@@ -144,8 +151,8 @@ void grace_look_at_slots(struct fs *fs, const struct slot_table *table)
     for (unsigned slot = 0; slot < table->geometry->slot_count; slot++) {
         const struct slot_view *view = &table->slots[slot];
         if (slot_is_parked(view) &&
-            (view->still_for >= get32(view->entry.grace) * SECOND ||
-             is_banned(fs, get64(view->entry.incarnation)) || is_superseded(fs, &view->entry)))
+            (is_overdue(fs, view) || is_banned(fs, get64(view->entry.incarnation)) ||
+             is_superseded(fs, &view->entry)))
             fs->grace->expired[slot] = get64(view->entry.incarnation);
         has_work |= may_free(fs, view, slot);
     }
