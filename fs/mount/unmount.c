@@ -6,12 +6,15 @@
 #include "alloc/freelog.h"
 #include "alloc/suballoc.h"
 #include "alloc/window.h"
+#include "dlm/members.h"
 #include "fs/dir/orphan.h"
 #include "fs/file/writeback.h"
 #include "fs/mount/demote.h"
 #include "fs/mount/grace.h"
 #include "fs/mount/heartbeat.h"
+#include "fs/mount/key_check.h"
 #include "fs/mount/mmp.h"
+#include "fs/mount/mount.h"
 #include "fs/mount/park.h"
 #include "fs/mount/recovery.h"
 
@@ -107,7 +110,7 @@ static int clean_up(struct task *task, struct txn *txn)
     return task_after_call(task, slot_is_free);
 }
 
-/* The last steps need no cluster. */
+/* An unmount that has become leaseless is in its last steps, which need no cluster. */
 void unmount_without_cluster(struct fs *fs)
 {
     if (fs->phase == FS_UNMOUNTING && !fs->unmount->task.op.leaseless)
@@ -208,13 +211,33 @@ static void unregistered(void *context, int err)
         fs->config.events->unmounted(fs->config.context);
 }
 
+/* A slot is flagged as fenced only at the end of its recovery, and whoever began that may have
+ * parked since. So any absent member may have been fenced, unless its slot shows it to be over. */
+static bool may_leave_recovery_unfinished(struct fs *fs, const struct slot_table *table)
+{
+    struct dlm_members membership = {0};
+
+    if (dlm_of(fs))
+        dlm_members(dlm_of(fs), &membership);
+    for (size_t i = 0; i < membership.count; i++) {
+        const struct dlm_member *member = &membership.members[i];
+        int slot = slot_table_find(table, member->incarnation);
+        if (member->state > DLM_NODE_SILENT && member->state != DLM_NODE_PARKED &&
+            (slot < 0 || slot_may_write(&table->slots[slot])))
+            return true;
+    }
+
+    /* After -EXDEV, a missing key means only that this node cannot see it. */
+    return !mount_owns_journal(fs) && fs->unmount->refusal != -EXDEV && key_check_found_fenced(fs);
+}
+
 static void unregister(void *context, int err)
 {
     struct fs *fs = context;
     const struct slot_table *table = newest_slot_table(fs);
 
     fs->config.fence->keep_reservation =
-        recovery_ended_at(fs) > table->read_at ||
+        recovery_ended_at(fs) > table->read_at || may_leave_recovery_unfinished(fs, table) ||
         slots_have_fenced_mount(table->slots, table->geometry->slot_count);
     fs->config.fence->ops->unregister(fs->config.fence, unregistered, fs);
 }

@@ -51,6 +51,7 @@ static void a_mount_that_misses_a_key_is_refused(void)
     for (unsigned protocol = DLM_PROTOCOL_1; protocol <= DLM_PROTOCOL_2; protocol++) {
         begin_mount(&cluster->nodes[2], protocol)->port->sees_no_keys = true;
         check_refused(&cluster->nodes[2], -EXDEV, "does not show its reservation key");
+        CHECK(!cluster->nodes[2].port->fence.keep_reservation);
     }
     sim_cluster_finish(cluster);
 }

@@ -199,6 +199,26 @@ static void one_node_misses_the_restart(void)
     sim_cluster_finish(cluster);
 }
 
+/* The first successor has the mount lock, and the second waits for it, for all of the fencing. */
+static void successors_outwait_a_slow_fence(void)
+{
+    begin_with((struct sim_cluster_options){.nodes = 3, .drain = 2 * GRACE});
+    work(&nodes[1]);
+    sim_kill(&nodes[2]);
+    for (unsigned i = 0; i < 3; i++)
+        sim_network_kill(cluster->network, i + 1);
+    for (unsigned i = 0; i < 2; i++) {
+        await_parked(&nodes[i]);
+        sim_network_revive(cluster->network, i + 1);
+    }
+    begin_mount(&nodes[0]);
+    CHECK_EQUAL(come_back(&nodes[1]), 0);
+    CHECK_EQUAL(await_mount(&nodes[0]), 0);
+    CHECK(fs_resumed(nodes[0].fs));
+    check_nothing_lost(&nodes[1], &nodes[0]);
+    sim_cluster_finish(cluster);
+}
+
 static void wait_for_a_parked_node_can_be_interrupted(void)
 {
     begin(2);
@@ -255,6 +275,17 @@ static void grace_ends(void)
     CHECK(!fs_resumed(nodes[2].fs));
     check_write(&nodes[2]);
     sim_cluster_finish(cluster);
+}
+
+static void grace_ends_beside_a_damaged_entry(void)
+{
+    begin(2);
+    work(&nodes[1]);
+    fs_park(nodes[1].fs);
+    await_parked(&nodes[1]);
+    sim_disk_poke(cluster->disk, slot_entry_id(2).address, text, sizeof(text));
+    CHECK_EQUAL(set_lock(&nodes[0], file.ino, true), 0);
+    sim_cluster_destroy(cluster);
 }
 
 static void restart(struct sim_node *node)
@@ -428,6 +459,45 @@ static void parked_mount_may_have_fenced_the_coordinator(void)
     sim_cluster_destroy(cluster);
 }
 
+static void interrupt_successor(struct sim_node *node)
+{
+    begin_mount(node);
+    sim_time_run(&cluster->time, SECOND);
+    fs_interrupt_mount(node->fs);
+    CHECK_EQUAL(await_mount(node), -EINTR);
+}
+
+/* Nothing but the reservation keeps the frozen node from writing, and no slot entry says so yet. */
+static void reservation_outlasts_an_unfinished_recovery(void)
+{
+    begin(3);
+    nodes[2].clock.frozen = true;
+    for (uint64_t limit = now() + LONG; !sim_port_is_fenced(nodes[2].port);)
+        CHECK(sim_time_step(&cluster->time, limit));
+    for (unsigned i = 0; i < 2; i++)
+        sim_network_kill(cluster->network, i + 1);
+    for (unsigned i = 0; i < 2; i++) {
+        await_parked(&nodes[i]);
+        CHECK(nodes[i].port->fence.keep_reservation);
+    }
+    sim_network_kill(cluster->network, 3);
+    for (unsigned i = 0; i < 2; i++)
+        sim_network_revive(cluster->network, i + 1);
+    interrupt_successor(&nodes[0]);
+    CHECK(nodes[0].port->fence.keep_reservation);
+    sim_cluster_destroy(cluster);
+}
+
+static void reservation_goes_when_nobody_is_fenced(void)
+{
+    begin(3);
+    park_all();
+    interrupt_successor(&nodes[0]);
+    for (unsigned i = 0; i < 3; i++)
+        CHECK(!nodes[i].port->fence.keep_reservation);
+    sim_cluster_destroy(cluster);
+}
+
 /* ---- Older mounts */
 
 static void nobody_parks_beside_an_older_mount(void)
@@ -571,11 +641,11 @@ static void last_node_unmounts_without_quorum(void)
 {
     begin(3);
     work(&nodes[2]);
-    for (unsigned i = 0; i < 2; i++) {
+    for (unsigned i = 0; i < 2; i++)
         CHECK_EQUAL(sim_unmount(&nodes[i]), 0);
-        sim_network_kill(cluster->network, i + 1);
-    }
     CHECK_EQUAL(sim_write(&nodes[2], file, 0, text, sizeof(text)), 0);
+    for (unsigned i = 0; i < 2; i++)
+        sim_network_kill(cluster->network, i + 1);
     sim_time_run(&cluster->time, 2 * DETECTION);
     uint64_t start = now();
     CHECK_EQUAL(sim_unmount(&nodes[2]), 0);
@@ -599,4 +669,7 @@ UNIT_MAIN(TEST(corosync_restarts_on_one_node), TEST(corosync_restarts_on_all_nod
           TEST(grace_is_verified), TEST(successor_takes_no_stall_for_a_death),
           TEST(node_without_its_disk_is_evicted), TEST(all_wait_when_all_lose_the_disk),
           TEST(dead_nodes_locks_are_free_in_3_s), TEST(evicted_nodes_lease_is_waited_out),
-          TEST(last_node_unmounts_without_quorum))
+          TEST(last_node_unmounts_without_quorum), TEST(successors_outwait_a_slow_fence),
+          TEST(grace_ends_beside_a_damaged_entry),
+          TEST(reservation_outlasts_an_unfinished_recovery),
+          TEST(reservation_goes_when_nobody_is_fenced))
