@@ -47,7 +47,8 @@ static int await_front(struct task *task, struct txn *txn)
     return waits ? task_after_pause(task, POLL, await_front) : task_next(task, empty_journal);
 }
 
-/* An agent or a person may never answer, and an unmount has to end. It loses nothing by failing. */
+/* A fence agent or an administrator may never answer, but an unmount has to end. Its journal is
+ * empty by now, so it loses nothing by failing. */
 static int check_fence_timeout(const struct fs *fs)
 {
     enum fence_method method = fs->config.fence->method;
@@ -148,7 +149,7 @@ static void begin(struct fs *fs, enum parking_cause cause)
     task_start(&parking->task, await_front);
 }
 
-/* A lock manager that has dropped out no longer says when its lease ended. */
+/* A lock manager that has dropped out reports no lease, so its lease counts as ending now. */
 void park_unasked(struct fs *fs)
 {
     uint64_t now = clock_now(fs->config.clock), lease_end = fs_lease_end(fs);
@@ -207,7 +208,8 @@ static void was_asked(struct timer *timer)
         mount_lose_cluster(fs);
 }
 
-/* A member that has no slot yet could evict this mount, but not ask it. */
+/* A newcomer on the other side of a split could evict this mount, but has no slot entry in which
+ * to ask it to park. So a mount that lacks quorum parks without being asked. */
 static bool is_cut_off_from_newcomer(const struct fs *fs, const struct slot_table *table)
 {
     struct dlm_members membership;

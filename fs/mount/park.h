@@ -14,8 +14,8 @@
  *    mount's, and none frees a file that it had open. If the lock tables know the mount, they keep
  *    those locks (dlm/parking.h). If they do not, as after a restart of corosync on all nodes, no
  *    mount gets as far as serving.
- * 3. So whoever finds the mark under the mount lock knows that nothing has been lost. Everything
- *    that disregards a parked mount frees its slot first, as release 0.1.0 and fsck.shoal do too.
+ * 3. So whoever finds the mark under the mount lock knows that nothing has been lost. A mount that
+ *    disregards a parked one frees its slot first, as those of release 0.1.0 do too.
  *
  * An unmount that the cluster does not answer takes the same steps, and frees its slot instead.
  */

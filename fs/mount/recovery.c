@@ -16,8 +16,9 @@
 #define SLOWEST_RETRY (30 * SECOND)
 #define SUCCESSOR_TIMEOUT (30 * SECOND)
 
-/* How long a member has to show that it is parking, and then to finish. One that was seen to end
- * has lost corosync or is dead, and needs no asking. None is waited for whose beat stands still. */
+/* How long a member has to show that it is parking, and then to finish. One that has left the group
+ * is dead or has begun to park already, so it gets less time. Until its slot says that it has
+ * parked, it may still write. None is waited for whose beat stands still. */
 #define ENDED_TIMEOUT (750 * MILLISECOND)
 #define ASKED_TIMEOUT (1500 * MILLISECOND)
 #define PARKING_TIMEOUT (3500 * MILLISECOND)
