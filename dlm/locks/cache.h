@@ -180,12 +180,11 @@ void lockers_abandon(struct lock_cache *cache);
 /* The sub-locks of a lock that parked lockers have acquired or asked for above some mode. */
 struct pins {
     struct lock_set all;
-    struct lock_set older; /* by lockers older than the rival request, if there is one */
-    struct lock_set busy;  /* by lockers that wait for no lock: for the disk, or for their turn */
+    struct lock_set busy; /* by lockers that wait for no lock: for the disk, or for their turn */
+    uint64_t ages[LOCK_SUBLOCKS]; /* for each of `all`, that of the oldest such locker */
 };
 
-struct pins lockers_pins(const struct lock *lock, enum lock_mode above,
-                         const struct table_request *rival);
+void lockers_pins(const struct lock *lock, enum lock_mode above, struct pins *pins);
 
 /* ---- demote.c */
 

@@ -33,19 +33,16 @@ static struct lock_set pending_grants(const struct lock *lock)
 static bool admit(struct plan *plan, const struct lock *lock, const struct table_request *rival,
                   const struct lock_set *needed)
 {
-    enum lock_mode keep = mode_tolerates(rival->mode);
-
     if (!plan->begun) {
         plan->begun = true;
         plan->now = lock_now(lock);
-        plan->pins = lockers_pins(lock, keep, NULL);
+        lockers_pins(lock, mode_tolerates(rival->mode), &plan->pins);
         plan->holding = hold_times_running(lock, &plan->pins.busy, plan->now);
     }
-    if (lock_set_overlaps(&plan->pins.all, needed)) {
-        struct pins pins = lockers_pins(lock, keep, rival);
-        if (lock_set_overlaps(&pins.older, needed))
+    lock_set_for_each (sublock, needed)
+        if (lock_set_has(&plan->pins.all, sublock) &&
+            is_older(plan->pins.ages[sublock], lock->cache->epoch->self, rival))
             return false;
-    }
     if (lock_set_overlaps(&plan->holding, needed)) {
         lock_set_unite(&plan->put_off, needed);
         return false;
@@ -113,7 +110,8 @@ static struct lock *shrink_victim(struct lock_cache *cache)
         if (now < lock->used_at + SHRINK_AGE)
             break;
 
-        struct pins pins = lockers_pins(lock, LOCK_NONE, NULL);
+        struct pins pins;
+        lockers_pins(lock, LOCK_NONE, &pins);
         if (lock->state == LOCK_STEADY && list_empty(&lock->requests) && lock_set_empty(&pins.all))
             return lock;
     }

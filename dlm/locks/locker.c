@@ -187,22 +187,27 @@ void lockers_abandon(struct lock_cache *cache)
     }
 }
 
-struct pins lockers_pins(const struct lock *lock, enum lock_mode above,
-                         const struct table_request *rival)
+static void add_pins(struct pins *pins, const struct locker *locker, const struct lock_use *use)
 {
-    const struct lock_cache *cache = lock->cache;
-    struct pins pins = {0};
+    uint64_t pinned = le64toh(pins->all.words[use->word]);
 
-    list_for_each (locker, &cache->lockers, struct locker, link) {
-        bool older = rival && is_older(locker->age, cache->epoch->self, rival);
+    for (uint64_t mask = le64toh(use->mask); mask; mask &= mask - 1) {
+        unsigned bit = __builtin_ctzll(mask);
+        uint64_t *age = &pins->ages[use->word * 64 + bit];
+        *age = pinned >> bit & 1 ? MIN(*age, locker->age) : locker->age;
+    }
+    pins->all.words[use->word] |= use->mask;
+    pins->busy.words[use->word] |= locker->asking ? 0 : use->mask;
+}
+
+void lockers_pins(const struct lock *lock, enum lock_mode above, struct pins *pins)
+{
+    pins->all = pins->busy = (struct lock_set){0};
+    list_for_each (locker, &lock->cache->lockers, struct locker, link) {
         for (size_t i = 0; locker->parked && i < locker->use_count; i++) {
             const struct lock_use *use = &uses_of(locker)[i];
-            if (use->name != lock->link.key || use->mode <= above)
-                continue;
-            pins.all.words[use->word] |= use->mask;
-            pins.older.words[use->word] |= older ? use->mask : 0;
-            pins.busy.words[use->word] |= locker->asking ? 0 : use->mask;
+            if (use->name == lock->link.key && use->mode > above)
+                add_pins(pins, locker, use);
         }
     }
-    return pins;
 }

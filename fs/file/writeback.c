@@ -271,10 +271,12 @@ int writeback_inodes(struct txn *txn, uint64_t group, const struct lock_set *ino
 {
     struct fs *fs = fs_of(txn);
     struct page_cache *cache = fs->page_cache;
-    struct list *last = &cache->dirty_files; /* of those promoted, which keep their order */
+    struct list *last = &cache->dirty_files; /* of those promoted */
 
-    list_for_each (file, &cache->dirty_files, struct file, dirty_link) {
-        if (inode_group(file->ino) == group && lock_set_has(inodes, inode_index(file->ino))) {
+    /* The order of the inodes is mostly that of their data, so overwrites share commands too. */
+    lock_set_for_each (index, inodes) {
+        struct file *file = file_find(fs, inode_number(group, index));
+        if (file && file->dirty_count) {
             promote(file, last->next);
             last = &file->dirty_link;
         }
