@@ -69,6 +69,14 @@ static bool has_parked(struct fs *fs, uint64_t incarnation)
     return slot >= 0 && slot_is_parked(&table->slots[slot]) && may_park(fs, incarnation);
 }
 
+/* The heartbeat's table has watched for longer than ours, but may still show an earlier mount. */
+static bool stands_still(const struct fs *fs, int slot, uint64_t incarnation)
+{
+    const struct slot_view *view = &newest_slot_table(fs)->slots[slot];
+
+    return get64(view->entry.incarnation) == incarnation && view->still_for >= STILL_TIMEOUT;
+}
+
 /* The member's slot if it is worth waiting for, else -1. */
 static int slot_about_to_park(struct fs *fs, const struct dlm_member *member)
 {
@@ -84,8 +92,8 @@ static int slot_about_to_park(struct fs *fs, const struct dlm_member *member)
     bool waits = slot_may_write(view) && get32(view->entry.grace) &&
                  may_park(fs, member->incarnation) &&
                  clock_now(fs->config.clock) < fs->recovery->asked_at + timeout &&
-                 newest_slot_table(fs)->slots[slot].still_for < STILL_TIMEOUT &&
-                 !has_surely_ended(fs, view) && !has_successor_mount(fs, &view->entry);
+                 !stands_still(fs, slot, member->incarnation) && !has_surely_ended(fs, view) &&
+                 !has_successor_mount(fs, &view->entry);
     return waits ? slot : -1;
 }
 
