@@ -80,9 +80,11 @@ static void act_as_anyone(void)
 
 static char *random_path(char *path, unsigned depth)
 {
-    for (unsigned i = 0; i < depth; i++)
-        sprintf(path + 2 * (size_t)i, i + 1 < depth ? "%c/" : "%c",
-                'a' + roll(i + 1 < depth ? 2 : NAMES));
+    for (size_t i = 0; i < depth; i++) {
+        bool is_last = i + 1 == depth;
+        path[2 * i] = (char)('a' + roll(is_last ? NAMES : 2));
+        path[2 * i + 1] = is_last ? '\0' : '/';
+    }
     return path;
 }
 
