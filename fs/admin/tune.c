@@ -40,6 +40,7 @@ struct tuner {
     struct disk_super next;
 
     uint64_t table_read, deadline;
+    uint64_t asking_beat; /* our own, which asks the others to measure the device */
     uint64_t first_beats[MAX_SLOTS];
     uint64_t chunk; /* the next to get a bitmap */
     struct disk_next_slot slot;
@@ -196,7 +197,7 @@ static int carry_out(struct tuner *tuner)
 
     if (get64(tuner->next.blocks) > get64(before->blocks)) {
         heartbeat_set_flag(tuner->admin.fs, SLOT_GROWING, true);
-        heartbeat_publish(tuner->admin.fs);
+        tuner->asking_beat = heartbeat_publish(tuner->admin.fs);
         return begin_polling(tuner, check_sizes);
     }
     return task_next(task, memcmp(&tuner->next, before, sizeof(*before)) ? flush : next_slot);
@@ -262,6 +263,8 @@ static int check_sizes(struct task *task, struct txn *txn)
     uint64_t blocks = get64(tuner->next.blocks);
     int undecided = -1;
 
+    if (!heartbeat_has_written(fs_of(txn), tuner->asking_beat))
+        return task_after_pause(task, POLL, check_sizes);
     TRY(await_table(tuner, txn));
     for (int slot = 0; slot < (int)txn->store->geometry.slot_count; slot++) {
         const struct slot_view *view = &newest_slot_table(fs_of(txn))->slots[slot];
