@@ -83,11 +83,10 @@ static int mount_volume(struct daemon *daemon, const char *working_directory)
 
 static int announce(struct daemon *daemon)
 {
-    daemon->saved->dev = daemon->place.dev;
     daemon_arm_watchdog(daemon);
     TRY(daemon_publish(daemon));
     TRY(front_connect(daemon->front, daemon->place.dev));
-    daemon->saved->replaceable = daemon->command.options.rejoin;
+    daemon_allow_successor(daemon);
     if (daemon->command.options.syncfs && !front_receives_syncfs(daemon->front))
         log_warning("this kernel keeps syncfs from the daemon: use 'shoalctl sync %s'",
                     daemon->place.path);
@@ -152,14 +151,6 @@ static void force_unmount(struct daemon *daemon)
         daemon_step(daemon, LEAVING_POLL);
 }
 
-static void begin_leaving(struct daemon *daemon)
-{
-    daemon->leaving_since = daemon_now(daemon);
-    daemon->saved->replaceable = false;
-    if (daemon->entry.fd >= 0)
-        registry_leave_stage(&daemon->entry, STAGE_SERVING);
-}
-
 static int unmount_volume(struct daemon *daemon)
 {
     front_refuse(daemon->front);
@@ -197,7 +188,7 @@ static int serve(struct daemon *daemon, uint64_t delay)
         else
             daemon_step(daemon, NEVER);
     }
-    begin_leaving(daemon);
+    daemon_begin_leaving(daemon);
     if (front_connected(daemon->front))
         force_unmount(daemon);
     return unmount_volume(daemon);
@@ -218,7 +209,7 @@ static int run_first(struct daemon *daemon, const char *working_directory)
     if (attached && !(err = announce(daemon)))
         return serve(daemon, 0);
 
-    begin_leaving(daemon);
+    daemon_begin_leaving(daemon);
     if (attached)
         force_unmount(daemon);
 

@@ -131,6 +131,20 @@ int daemon_publish(struct daemon *daemon)
 
 void daemon_arm_watchdog(struct daemon *daemon)
 {
+    daemon->saved->dev = daemon->place.dev;
     daemon->saved->pid = getpid();
     watchdog_arm(&daemon->watchdog, front_fd(daemon->front), front_saved_state(daemon->front)->fd);
+}
+
+void daemon_allow_successor(struct daemon *daemon)
+{
+    daemon->saved->replaceable = daemon->command.options.rejoin;
+}
+
+void daemon_begin_leaving(struct daemon *daemon)
+{
+    daemon->leaving_since = daemon_now(daemon);
+    daemon->saved->replaceable = false;
+    if (daemon->entry.fd >= 0)
+        registry_leave_stage(&daemon->entry, STAGE_SERVING);
 }

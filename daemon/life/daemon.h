@@ -56,6 +56,10 @@ char *daemon_resolve_device(const struct daemon *daemon);
 /* Creates or replaces the registry's entry, which is provisional until the mount has a number. */
 int daemon_publish(struct daemon *daemon);
 
-/* From now on the watchdog ends the connection if the daemon dies, or starts a successor
- * if `saved->replaceable` says so. */
+/* From now on the watchdog ends the connection if the daemon dies. After daemon_allow_successor it
+ * starts a successor instead, unless the option rejoin= forbids that. */
 void daemon_arm_watchdog(struct daemon *daemon);
+void daemon_allow_successor(struct daemon *daemon);
+
+/* From now on the volume is not mounted again, by this daemon or by another. */
+void daemon_begin_leaving(struct daemon *daemon);

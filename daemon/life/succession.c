@@ -199,7 +199,7 @@ static int inherit(struct daemon *daemon, uint64_t *delay, bool *after_death)
     TRY(saved_view_open(&view, INHERITED_STATE));
     *saved = view.header.mount;
     *after_death = !saved->passed_on;
-    saved->passed_on = false;
+    saved->passed_on = saved->replaceable = false;
     if (*after_death)
         log_error("the daemon (process %d) has died, and this one takes its place", saved->pid);
 
@@ -231,7 +231,8 @@ int daemon_take_over(struct daemon *daemon, uint64_t *delay)
 
     bool gives_up = after_death && count_death(daemon);
     daemon->dead_predecessor = after_death ? daemon->saved->pid : 0;
-    daemon->saved->replaceable = daemon->command.options.rejoin && !gives_up;
+    if (!gives_up)
+        daemon_allow_successor(daemon);
     daemon_arm_watchdog(daemon);
     if (gives_up) {
         log_error("its daemon has died %d times within %d minutes", SAVED_CRASHES + 1,
