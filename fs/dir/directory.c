@@ -146,7 +146,7 @@ enum {
     COMMIT_BYTES_PER_ENTRY = 56, /* of the recent part, which then takes half of a commit */
     MOST_IN_RANGE = 4096,
     MOST_LEAVES_IN_RANGE = 32,
-    GONE_BEFORE = 8, /* so many missing cookies in a row show a removal in order */
+    TELLING_GAP = 8, /* so many times the mean gap between cookies shows a removal in order */
 };
 
 /* How many entries the recent part may have for their removal. */
@@ -161,13 +161,17 @@ static int check_emptying(struct inode *directory, uint64_t cookie)
 {
     struct txn *txn = directory->tree.txn;
     uint64_t commit = txn->store->journal.limit, needed = TXN_MAX_BYTES / BLOCK_BYTES, available;
+    uint64_t size = get64(directory->disk->size);
     struct item item;
 
-    if (get64(directory->disk->size) < most_ahead(directory) / 2 ||
+    if (size <= most_ahead(directory) / 2 ||
         txn->store->cache.state_bytes[RECORD_DIRTY] < commit / 64 ||
         allocator_free_blocks(allocator_of(txn)) < 4 * commit / BLOCK_BYTES)
         return -ENOENT;
-    int err = tree_first(&directory->tree, make_key(KEY_ENTRY, cookie - MIN(cookie, GONE_BEFORE)),
+
+    /* Renames and removals leave gaps all over an old directory, so a fixed gap would not do. */
+    uint64_t gap = get64(directory->disk->directory.next_cookie) / size * TELLING_GAP;
+    int err = tree_first(&directory->tree, make_key(KEY_ENTRY, cookie - MIN(cookie, gap)),
                          make_key(KEY_ENTRY, cookie), &item);
     if (err != -ENOENT)
         return err ? err : -ENOENT;
@@ -226,9 +230,10 @@ static int by_cookie(const void *left, const void *right)
     return a->cookie < b->cookie ? -1 : a->cookie > b->cookie;
 }
 
-/* Keeps only the entries that are in the wrong part. All ranges stop at about the same cookie, so
- * they are all due again at once, and the recent part is not written again for each. That cookie
- * supposes that the entries are spread evenly, and `room` covers the other cases. */
+/* Keeps only the entries that are in the wrong part. The recent part is for the cookies within
+ * `reach` of this one. That bound is about the same for all ranges, so they all need sorting out
+ * again at the same time, and one commit serves many of them. `reach` supposes that the cookies are
+ * spread evenly; where they are not, `room` keeps the recent part small. */
 static void choose_movers(const struct inode *directory, uint64_t cookie, struct hash_range *range)
 {
     double share = (double)most_ahead(directory) / (double)get64(directory->disk->size);
@@ -246,8 +251,8 @@ static void choose_movers(const struct inode *directory, uint64_t cookie, struct
     range->count = movers;
 }
 
-/* Leaves merge before they are relocated, and split afterwards, so their new blocks have no gaps.
- */
+/* A merge would free one of the new blocks, and so break their run. The removals, which may merge
+ * leaves, therefore come before the relocation. */
 static int sort_out_range(struct inode *directory, uint64_t key, uint64_t cookie)
 {
     struct hash_range range;

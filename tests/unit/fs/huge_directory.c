@@ -112,5 +112,44 @@ static void a_full_volume_is_emptied_too(void)
     sim_cluster_finish(cluster);
 }
 
+static void rename_entry(const char *from, const char *to)
+{
+    struct call call = {CALL_RENAME, .name = {dir, from}, .new_name = {dir, to}};
+
+    CHECK_EQUAL(call_run(node, &call), 0);
+}
+
+/* Each rename takes a new cookie, and so leaves a gap in the listing. */
+static uint64_t bytes_for_random_removals(unsigned gap)
+{
+    enum {
+        REMOVALS = 500,
+        STRIDE = 7919, /* a prime, so no file comes twice */
+    };
+
+    fill(0, GIB, MIN_JOURNAL_BYTES);
+    for (unsigned i = 0; i < FILES; i++) {
+        sim_create(node, dir, numbered(i).name);
+        for (unsigned turn = 0; turn < gap / 2; turn++) {
+            rename_entry(numbered(i).name, "other");
+            rename_entry("other", numbered(i).name);
+        }
+    }
+    struct io_counts begun = phase_begin(node);
+    for (unsigned i = 0; i < REMOVALS; i++)
+        CHECK_EQUAL(sim_unlink(node, dir, numbered(i * STRIDE % FILES).name), 0);
+    uint64_t bytes = phase_end(node, begun).bytes_written;
+
+    printf("\ngaps of %u: %" PRIu64 " KiB written ", gap, bytes / KIB);
+    sim_cluster_finish(cluster);
+    return bytes;
+}
+
+static void gaps_in_an_old_directory_do_not_make_random_removals_costly(void)
+{
+    CHECK(bytes_for_random_removals(8) <= bytes_for_random_removals(0) * 5 / 4);
+}
+
 UNIT_MAIN(TEST(ten_times_the_files_cost_at_most_twice_as_much_each),
+          TEST(gaps_in_an_old_directory_do_not_make_random_removals_costly),
           TEST(power_cuts_and_new_names_leave_the_index_whole), TEST(a_full_volume_is_emptied_too))
