@@ -235,11 +235,17 @@ bool dentry_add_negative(struct dentries *dentries, struct kernel_name name, uin
     return true;
 }
 
-void dentry_remove_negative(struct dentries *dentries, struct kernel_name name)
+/* A LOOKUP may be revalidating an older dentry of the name, and then leaves the negative one as it
+ * is. So only a negative dentry that has timed out is taken to be replaced. */
+void dentry_remove_negative(struct dentries *dentries, struct kernel_name name, bool by_lookup)
 {
     struct cached_dentry *dentry = find_dentry(dentries, dentry_key(dentries, name));
 
-    if (dentry && !dentry->ino)
+    if (!dentry || dentry->ino)
+        return;
+
+    uint64_t recorded_at = dentry->expiry - REPLY_LIFE;
+    if (!by_lookup || clock_now(dentries->env->clock) >= recorded_at + KERNEL_TIMEOUT)
         free_dentry(dentries, dentry);
 }
 

@@ -44,8 +44,9 @@ bool dentry_add(struct dentries *dentries, struct kernel_name name, const struct
  * share of all negative dentries. */
 bool dentry_add_negative(struct dentries *dentries, struct kernel_name name, uint32_t account);
 
-/* A reply is giving the name an inode, but dentry_add has not recorded that. */
-void dentry_remove_negative(struct dentries *dentries, struct kernel_name name);
+/* A reply is giving the name an inode, but dentry_add has not recorded that. The reply is either
+ * to a LOOKUP, or to a request that has made the name. */
+void dentry_remove_negative(struct dentries *dentries, struct kernel_name name, bool by_lookup);
 
 /* This node has removed the name, or renamed it. */
 void dentry_remove(struct dentries *dentries, struct kernel_name name);

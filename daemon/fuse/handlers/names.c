@@ -33,7 +33,7 @@ struct kernel_entry request_entry(struct request *request, bool lasting)
     if (dentry_add(&kcache->dentries, name, attr))
         entry.name_timeout = KERNEL_TIMEOUT;
     else
-        dentry_remove_negative(&kcache->dentries, name);
+        dentry_remove_negative(&kcache->dentries, name, request->header.opcode == FUSE_LOOKUP);
     return entry;
 }
 
@@ -91,7 +91,7 @@ static void send_winner(struct request *request)
     struct kernel_entry entry = vnode_hand_out(request->kcache, NULL, &request->attr, true);
 
     race_settled(&handlers_of(request)->races, request->header.pid);
-    dentry_remove_negative(&request->kcache->dentries, request_kernel_name(request));
+    dentry_remove_negative(&request->kcache->dentries, request_kernel_name(request), true);
     reply_entry(request, entry);
 }
 

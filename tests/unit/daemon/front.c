@@ -154,6 +154,31 @@ static void ids_and_handles_owe_nothing_to_the_process(void)
     sim_cluster_finish(cluster);
 }
 
+/* A thread that was held up may still revalidate a dentry that a negative one has since replaced.
+ * The answer then leaves the negative one in the kernel. */
+static void a_late_lookup_does_not_shield_a_negative_dentry(void)
+{
+    struct fs_ref root = mount_volume();
+    struct fuse_getattr_in in = {0};
+    struct fuse_out_header first;
+
+    start_front();
+    uint64_t expiry = clock_now(&loop.clock) + KERNEL_TIMEOUT;
+    CHECK_EQUAL(look_up("name"), 0);
+    kcache_invalidate_all(&front->kcache);
+    sim_create(cluster->nodes, root, "name");
+    CHECK(look_up("name"));
+
+    send_request(FUSE_GETATTR, FUSE_ROOT_ID, &in, sizeof(in), "");
+    for (unsigned steps = 0; read(kernel, &first, sizeof(first)) < 0; steps++) {
+        CHECK(steps < 30000);
+        step();
+    }
+    CHECK(first.error == FUSE_NOTIFY_INVAL_ENTRY || clock_now(&loop.clock) >= expiry);
+    stop_front();
+    sim_cluster_finish(cluster);
+}
+
 static uint64_t fault_page_in(uint64_t node_id, uint64_t handle)
 {
     struct fuse_read_in in = {.fh = handle, .size = BLOCK_BYTES};
@@ -356,4 +381,5 @@ UNIT_MAIN(TEST(a_successor_repeats_only_what_has_changed_nothing),
           TEST(a_copy_to_a_freed_file_spares_its_source),
           TEST(a_copy_that_a_failure_cuts_short_counts_no_bytes),
           TEST(ids_and_handles_owe_nothing_to_the_process),
+          TEST(a_late_lookup_does_not_shield_a_negative_dentry),
           TEST(a_page_does_not_come_back_ahead_of_a_direct_write))
