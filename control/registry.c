@@ -240,3 +240,13 @@ bool registry_has_died(const struct registry_entry *entry)
     json_decref(stats);
     return died;
 }
+
+bool registry_is_on_this_node(const struct registry_entry *entry)
+{
+    char path[32];
+    struct stat ours, theirs;
+
+    snprintf(path, sizeof(path), "/proc/%d/ns/net", entry->pid);
+    return !stat("/proc/self/ns/net", &ours) && !stat(path, &theirs) &&
+           ours.st_ino == theirs.st_ino;
+}

@@ -76,4 +76,7 @@ int registry_outcome(const struct registry_entry *entry, json_t **stats);
 
 bool registry_has_died(const struct registry_entry *entry);
 
+/* Each network namespace has its own corosync, and so is a node of its own. */
+bool registry_is_on_this_node(const struct registry_entry *entry);
+
 void registry_close(struct registry_entry *entry);

@@ -1,5 +1,16 @@
 # shellcheck shell=bash
-# For the tests of a mount that outlives trouble: descriptors in every state, held by the shell.
+# For the tests of a mount that outlives trouble: deaths, and descriptors in every state.
+
+has_successor() {
+    [[ $(daemon_pid) != "$1" ]]
+}
+
+kill_daemon() {
+    local pid
+    pid=$(daemon_pid)
+    kill -KILL "$pid"
+    eventually 60 has_successor "$pid"
+}
 
 # sync_descriptor FD
 sync_descriptor() {

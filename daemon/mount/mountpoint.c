@@ -102,23 +102,12 @@ static int mount_as(const char *type, const char *source, const struct place *pl
 
 /* ---- A volume that this host serves already, but only in other mount namespaces */
 
-/* A daemon in another network namespace belongs to another node. */
-static bool shares_network(pid_t pid)
-{
-    char path[32];
-    struct stat ours, theirs;
-
-    snprintf(path, sizeof(path), "/proc/%d/ns/net", pid);
-    return !stat("/proc/self/ns/net", &ours) && !stat(path, &theirs) &&
-           ours.st_ino == theirs.st_ino;
-}
-
 static void find_hidden_daemon(struct registry_entry *other, void *context)
 {
     struct new_mount *new_mount = context;
 
     if (other->dev && !strcmp(other->device, new_mount->device) &&
-        registry_in_stage(other, STAGE_SERVING) && shares_network(other->pid) &&
+        registry_in_stage(other, STAGE_SERVING) && registry_is_on_this_node(other) &&
         !mounts_of(other->dev))
         new_mount->hidden_daemon = other->pid;
 }

@@ -2,17 +2,8 @@
 # Batches do not hold up a restart, and what a death loses of them is reported.
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
-
-has_successor() {
-    [[ $(daemon_pid) != "$1" ]]
-}
-
-kill_daemon() {
-    local pid
-    pid=$(daemon_pid)
-    kill -KILL "$pid"
-    eventually 60 has_successor "$pid"
-}
+# shellcheck source=tests/outliving.sh
+source "$root/tests/outliving.sh"
 
 # The members of an archive that fills more than a batch, without the end marker.
 mkdir source

@@ -5,17 +5,6 @@ source "$(dirname "$0")/../lib.sh"
 # shellcheck source=tests/outliving.sh
 source "$root/tests/outliving.sh"
 
-has_successor() {
-    [[ $(daemon_pid) != "$1" ]]
-}
-
-kill_daemon() {
-    local pid
-    pid=$(daemon_pid)
-    kill -KILL "$pid"
-    eventually 60 has_successor "$pid"
-}
-
 # append_numbers FILE: until there is a file called stop. Lists the appends that succeeded.
 append_numbers() {
     local number=0

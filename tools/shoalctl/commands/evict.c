@@ -1,7 +1,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "base/log.h"
 #include "control/registry.h"
@@ -12,23 +11,12 @@ struct mount_search {
     unsigned count;
 };
 
-/* Each network namespace has its own corosync, and so is a node of its own. */
-static bool is_on_this_node(pid_t pid)
-{
-    char path[32];
-    struct stat ours, theirs;
-
-    snprintf(path, sizeof(path), "/proc/%d/ns/net", pid);
-    return !stat("/proc/self/ns/net", &ours) && !stat(path, &theirs) &&
-           ours.st_ino == theirs.st_ino;
-}
-
 static void consider(struct registry_entry *daemon, void *context)
 {
     struct mount_search *search = context;
 
     if (daemon->dev && !daemon->local && registry_in_stage(daemon, STAGE_SERVING) &&
-        is_on_this_node(daemon->pid) && !search->count++)
+        registry_is_on_this_node(daemon) && !search->count++)
         search->directory = xstrdup(daemon->directory);
 }
 
