@@ -6,7 +6,7 @@
 /* Siblings are read along with a node if they lie within so many blocks. */
 #define READ_AHEAD_BLOCKS 64
 
-/* After so many misses since a handover, this node is taken to need much of the tree again. */
+/* After so many misses since a handover, this mount probably needs much of the tree again. */
 #define MISSES_OF_A_BUSY_NODE 8
 
 static void unpack_siblings(struct fetch *fetch)
@@ -38,9 +38,8 @@ static struct read_ahead siblings_of(const struct store *store, const struct nod
                                siblings >> (first - base)};
 }
 
-/* A node that has a busy directory for its turn would spend that turn on reading the index, block
- * by block and in no order. So it reads all the siblings nearby, where a scan reads the later ones.
- */
+/* A scan also reads the child's later siblings. A mount that has just got a busy directory back
+ * reads the earlier ones too, or it would spend its whole turn on single blocks of the index. */
 static int read_child(const struct tree_cursor *cursor, const struct node *parent, unsigned index,
                       const struct record_id *id, struct record **child)
 {

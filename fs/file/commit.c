@@ -60,7 +60,8 @@ struct fs_mark fs_mark_durable(struct fs *fs)
     uint64_t durable = fs_store(fs)->journal.durable_sequence - 1;
     uint64_t submitted = fs->page_cache->dirtyings;
 
-    if (oldest) /* a file that has jumped the queue has lost its turn, and is 0 */
+    /* A file that write-back has promoted no longer says when it was dirtied. */
+    if (oldest)
         submitted = oldest->dirtied ? oldest->dirtied - 1 : commit->submitted.data;
     if (commit->submitted.metadata <= durable)
         commit->durable_data = commit->submitted.data;
