@@ -59,7 +59,7 @@ static struct delegated_file *delegation_of(const struct filelocks *files, unsig
 
 static struct member_request take_request(const struct filelocks *files, unsigned member,
                                           enum change change, struct reader *reader,
-                                          uint64_t *reclaims)
+                                          uint64_t *reclaims, uint64_t *held)
 {
     struct member_request request = {.member = member,
                                      .id = take_number(reader, UINT64_MAX),
@@ -67,6 +67,8 @@ static struct member_request take_request(const struct filelocks *files, unsigne
 
     if (change == CHANGE_FILE_RECLAIM)
         *reclaims = take_number(reader, UINT64_MAX);
+    else if (change == CHANGE_FILE_PUBLISH && !request.id)
+        *held = take_number(reader, UINT64_MAX) * MILLISECOND;
     else if (!request.is_test)
         request.wait = take_number(reader, speaks_version_2(files) ? FILE_WAIT_OFD : FILE_WAIT);
     if (!request.is_test || speaks_version_2(files))
@@ -76,12 +78,14 @@ static struct member_request take_request(const struct filelocks *files, unsigne
 }
 
 /* The sender vouches for the lock: nobody else can have been granted a conflicting one. */
-static void assign(struct filelocks *files, const struct member_request *request,
+static void assign(struct filelocks *files, const struct member_request *request, uint64_t held,
                    struct reader *reader)
 {
     if (!reader_expect(reader, files->table.entries[request->member] < 2 * FILELOCKS_PER_MEMBER))
         return;
+    files->table.now -= held; /* which dates the lock */
     filetable_assign(&files->table, request->member, &request->lock);
+    files->table.now += held;
     if (request->id)
         filelocks_on_answer(&files->table, request->member, request->id, 0);
 }
@@ -89,8 +93,8 @@ static void assign(struct filelocks *files, const struct member_request *request
 static void apply_request(struct filelocks *files, unsigned member, enum change change,
                           struct reader *reader)
 {
-    uint64_t reclaims = 0, steps = treap_steps;
-    struct member_request request = take_request(files, member, change, reader, &reclaims);
+    uint64_t reclaims = 0, held = 0, steps = treap_steps;
+    struct member_request request = take_request(files, member, change, reader, &reclaims, &held);
     struct filelock_request *ours = sent_request(files, member, request.id);
     bool publishes = change == CHANGE_FILE_PUBLISH;
     bool delegated = delegation_of(files, member, &request.lock);
@@ -100,7 +104,7 @@ static void apply_request(struct filelocks *files, unsigned member, enum change 
     if (ours)
         request_move(files, ours, FILELOCK_ASKED);
     if (!request.id || (reclaims && membership_find(&files->epoch->membership, reclaims)))
-        assign(files, &request, reader);
+        assign(files, &request, held, reader);
     else if (publishes)
         filetable_set(&files->table, member, request.id, &request.lock, request.wait);
     else if (delegations_submit(&files->delegations, &request))

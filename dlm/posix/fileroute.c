@@ -16,13 +16,15 @@ static enum file_wait wait_of(const struct filelocks *files, const struct filelo
     return request->ofd && speaks_version_2(files) ? FILE_WAIT_OFD : FILE_WAIT;
 }
 
-static void send_lock(struct filelocks *files, enum change kind, uint64_t id, enum file_wait wait,
+/* `detail` is an enum file_wait; but for a published lock, how many milliseconds it has been held.
+ */
+static void send_lock(struct filelocks *files, enum change kind, uint64_t id, uint64_t detail,
                       const struct filelock *lock)
 {
     struct writer *change = epoch_change(files->epoch, kind);
 
     put_number(change, id);
-    put_number(change, wait);
+    put_number(change, detail);
     put_filelock(change, lock);
 }
 
@@ -52,8 +54,9 @@ struct publication {
 static void publish_range(const struct file_entry *range, void *context)
 {
     struct publication *publication = context;
+    uint64_t held = endpoint_now(publication->files->endpoint) - range->since;
 
-    send_lock(publication->files, CHANGE_FILE_PUBLISH, 0, FILE_NO_WAIT, &range->lock);
+    send_lock(publication->files, CHANGE_FILE_PUBLISH, 0, held / MILLISECOND, &range->lock);
     publication->count++;
 }
 
