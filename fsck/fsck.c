@@ -47,8 +47,8 @@ static struct disk_slot_entry freed_entry(const struct run_state *state, unsigne
     bool fenced = slot_is_mounted(view) || get32(entry.flags) & SLOT_FENCED;
 
     entry.status = to_le32(SLOT_FREE);
-    entry.flags =
-        to_le32((slot->needs_cleanup ? SLOT_NEEDS_CLEANUP : 0) | (fenced ? SLOT_FENCED : 0));
+    entry.flags = to_le32((slot->needs_cleanup ? SLOT_NEEDS_CLEANUP : 0) |
+                          (fenced ? SLOT_FENCED : 0) | (get32(entry.flags) & SLOT_BANNED));
     if (slot->needs_cleanup && !get64(entry.incarnation)) /* mounts track cleanups by it */
         entry.incarnation = to_le64(state->offline->incarnation);
     entry.blocks_used = slot->state.blocks_used;

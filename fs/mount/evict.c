@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "dlm/broadcast.h"
 #include "dlm/members.h"
+#include "fs/mount/grace.h"
 #include "fs/park.h"
 
 /* The most that one read adds to a stall. A longer gap is this node's own trouble. */
@@ -84,14 +85,33 @@ static void heard(struct broadcast_listener *listener, uint32_t node_id, const v
         ban(container_of(listener, struct evictions, listener)->fs, get64(message.incarnation));
 }
 
-void fs_evict(struct fs *fs, uint64_t incarnation, uint32_t node_id)
+static void announce_ban(struct fs *fs, uint64_t incarnation)
 {
     struct ban_message message = {.incarnation = to_le64(incarnation)};
 
-    log_warning("evicting node %u, as the administrator asks", node_id);
     ban(fs, incarnation);
     if (dlm_protocol(dlm_of(fs)) >= DLM_PROTOCOL_2)
         dlm_broadcast(dlm_of(fs), &message, sizeof(message));
+}
+
+/* A successor of a parked mount is either a member already, and is banned with it, or will ask for
+ * the mount lock after this node has, and find the ban in the slot. */
+void fs_evict(struct fs *fs, uint64_t incarnation, uint32_t node_id)
+{
+    struct dlm_members membership;
+
+    log_warning("evicting node %u, as the administrator asks", node_id);
+    announce_ban(fs, incarnation);
+    dlm_members(dlm_of(fs), &membership);
+    for (size_t i = 0; i < membership.count; i++) {
+        const struct dlm_member *member = &membership.members[i];
+        if (member->node_id != node_id)
+            continue;
+        if (member->incarnation != incarnation)
+            announce_ban(fs, member->incarnation);
+        if (member->state == DLM_NODE_PARKED)
+            grace_end_now(fs);
+    }
     dlm_evict(dlm_of(fs), node_id);
 }
 

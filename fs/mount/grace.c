@@ -26,7 +26,8 @@ static bool may_free(struct fs *fs, const struct slot_view *view, unsigned slot)
 {
     uint64_t incarnation = get64(view->entry.incarnation);
 
-    return slot_is_parked(view) && incarnation == fs->grace->expired[slot] &&
+    return slot_is_parked(view) &&
+           (incarnation == fs->grace->expired[slot] || is_banned(fs, incarnation)) &&
            (!dlm_knows(dlm_of(fs), incarnation) || dlm_is_parked(dlm_of(fs), incarnation));
 }
 
@@ -143,6 +144,12 @@ static bool is_overdue(struct fs *fs, const struct slot_view *view)
            (fs->has_mounted || !has_successor_mount(fs, &view->entry));
 }
 
+void grace_end_now(struct fs *fs)
+{
+    if (fs->phase <= FS_MOUNTED && mount_owns_journal(fs))
+        task_start(&fs->grace->task, lock_and_read);
+}
+
 void grace_look_at_slots(struct fs *fs, const struct slot_table *table)
 {
     uint64_t leftovers[DLM_MEMBERS_MAX];
@@ -150,14 +157,17 @@ void grace_look_at_slots(struct fs *fs, const struct slot_table *table)
 
     for (unsigned slot = 0; slot < table->geometry->slot_count; slot++) {
         const struct slot_view *view = &table->slots[slot];
-        if (slot_is_parked(view) &&
-            (is_overdue(fs, view) || is_banned(fs, get64(view->entry.incarnation)) ||
-             is_superseded(fs, &view->entry)))
+        if (slot_is_parked(view) && (is_overdue(fs, view) || is_superseded(fs, &view->entry)))
             fs->grace->expired[slot] = get64(view->entry.incarnation);
         has_work |= may_free(fs, view, slot);
     }
-    if (has_work && fs->phase <= FS_MOUNTED && mount_owns_journal(fs))
-        task_start(&fs->grace->task, lock_and_read);
+    if (has_work)
+        grace_end_now(fs);
+}
+
+int grace_write_error(const struct fs *fs)
+{
+    return fs->grace->task.io_err;
 }
 
 void grace_close(struct fs *fs)

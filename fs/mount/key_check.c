@@ -42,8 +42,7 @@ struct key_check {
     struct task *mount; /* while it waits for the owners' check or for the proof */
     struct slot_reader *reader;
     task_step *after_owners;
-    bool found_fenced; /* see key_check_found_fenced */
-    bool refused;      /* the proof has failed */
+    bool refused; /* the proof has failed */
     unsigned tries;
     bool listing;
     uint64_t listed_at;
@@ -72,17 +71,6 @@ static void conclude(struct fs *fs, int err)
 
 static task_step list_owners;
 
-static bool lacks_key(const struct slot_view *view, const struct key_list *keys)
-{
-    return slot_may_write(view) && get32(view->entry.fence_method) == FENCE_RESERVATIONS &&
-           !key_list_find(keys, get64(view->entry.incarnation));
-}
-
-bool key_check_found_fenced(const struct fs *fs)
-{
-    return fs->key_check->found_fenced;
-}
-
 /* The list lasts only for this call. `tries` stays nonzero while a foreign key is in doubt. */
 static void owners_were_listed(void *context, int err, const struct key_list *keys)
 {
@@ -91,8 +79,6 @@ static void owners_were_listed(void *context, int err, const struct key_list *ke
     const struct slot_view *slots = check->reader->table.slots;
     unsigned count = fs_store(fs)->geometry.slot_count;
 
-    for (unsigned slot = 0; !err && slot < count; slot++)
-        check->found_fenced |= lacks_key(&slots[slot], keys);
     if (!err)
         err = key_list_check_host(keys, slots, count, fs->config.transport->self.node,
                                   fs->config.host, fs->config.device->name);

@@ -37,10 +37,7 @@ void key_check_destroy(struct fs *fs);
  * whose keys another program manages. */
 int key_check_owners(struct task *task, struct slot_reader *reader, task_step *next);
 
-/* Whether that step found a mount that had been fenced but not recovered. */
-bool key_check_found_fenced(const struct fs *fs);
-
-/* Like key_check_owners, after joining and before the first write. The checks go on from then. */
+/* Likewise, after joining and before the first write. The checks go on from then. */
 int key_check_prove(struct task *task, task_step *next);
 
 /* Whether the absence of a member's key would show that it has been fenced. */

@@ -8,6 +8,7 @@
 #include "dlm/parking.h"
 #include "fs/file/writeback.h"
 #include "fs/mount/evict.h"
+#include "fs/mount/grace.h"
 #include "fs/mount/heartbeat.h"
 #include "fs/mount/mount.h"
 #include "fs/mount/recovery.h"
@@ -110,6 +111,12 @@ static void flush_once_quiet(struct timer *timer)
         return;
     if (fs->config.device->batches_running) {
         timer_start(fs->config.clock, timer, POLL);
+        return;
+    }
+
+    int err = grace_write_error(fs);
+    if (err) {
+        fs_fail(fs, fail(err, "cannot write to the slot table: %s", strerror(-err)));
         return;
     }
     batch_flush(&parking->task.batch);

@@ -286,6 +286,42 @@ static int drain(struct task *task, struct txn *txn)
     return task_after_pause(task, slot_discard_drain(view, recovery->slot) * SECOND, read_journal);
 }
 
+/* ---- Writing. Each write is a call, which lasts until the write can no longer land. So no retry,
+ * unmount or parking overtakes one that has failed. */
+
+static void write_has_drained(struct timer *timer)
+{
+    struct slot_recovery *recovery = container_of(timer, struct slot_recovery, drain);
+    int err = recovery->write_err;
+
+    task_resume(&recovery->task, fail(err, "cannot write to the disk: %s", strerror(-err)));
+}
+
+static void write_answered(struct slot_recovery *recovery, int err)
+{
+    const struct store *store = recovery->task.op.store;
+
+    recovery->write_err = err;
+    if (err && err != -ENOLINK && err != -ENOSPC)
+        timer_start(store->clock, &recovery->drain, store->device->write_drain);
+    else
+        task_resume(&recovery->task, err);
+}
+
+static void entry_was_written(struct batch *batch, int err)
+{
+    write_answered(container_of(batch, struct slot_recovery, task.batch),
+                   err ? fail(err, "cannot write to the slot table: %s", strerror(-err)) : 0);
+}
+
+static int write_entry(struct task *task, unsigned index, struct disk_slot_entry *entry,
+                       task_step *next)
+{
+    slot_entry_write(&task->batch, &task->op.store->geometry, index, entry, task->buffer);
+    batch_run(&task->batch, entry_was_written);
+    return task_after_call(task, next);
+}
+
 /* ---- Replaying the journal and freeing the slot */
 
 static uint64_t slot_start(const struct fs *fs)
@@ -307,9 +343,14 @@ static int read_journal(struct task *task, struct txn *txn)
     return task_after_call(task, apply_journal);
 }
 
+static void replay_was_applied(struct replay *replay, int err)
+{
+    write_answered(container_of(replay, struct slot_recovery, replay), err);
+}
+
 static int apply_journal(struct task *task, struct txn *txn)
 {
-    replay_apply(&fs_of(txn)->recovery->replay, replay_answered);
+    replay_apply(&fs_of(txn)->recovery->replay, replay_was_applied);
     return task_after_call(task, outwait_caches);
 }
 
@@ -349,17 +390,13 @@ static int free_slot(struct task *task, struct txn *txn)
     entry.status = to_le32(SLOT_FREE);
     entry.flags = to_le32(SLOT_NEEDS_CLEANUP | SLOT_FENCED |
                           (is_banned(fs_of(txn), get64(entry.incarnation)) ? SLOT_BANNED : 0));
-    slot_entry_write(&task->batch, &txn->store->geometry, recovery->slot, &entry, task->buffer);
-    return task_after_io(task, slot_was_freed);
+    return write_entry(task, recovery->slot, &entry, slot_was_freed);
 }
 
 static int slot_was_freed(struct task *task, struct txn *txn)
 {
     const struct slot_recovery *recovery = fs_of(txn)->recovery;
-    int err = task->io_err;
 
-    if (err)
-        return fail(err, "cannot mark slot %d free: %s", recovery->slot, strerror(-err));
     log_notice("recovered slot %d of %s (node %u): replayed %llu commits", recovery->slot,
                recovery->slots.table.slots[recovery->slot].entry.host, recovery->current->node_id,
                (unsigned long long)recovery->replay.commits);
@@ -378,15 +415,12 @@ static int clear_intent(struct task *task, struct txn *txn)
     if (index < 0 || !slot_is_mounted(&intents->slots[index]) ||
         has_successor_mount(fs, &intents->slots[index].entry))
         return 0;
-    slot_entry_write(&task->batch, &txn->store->geometry, MAX_SLOTS + index,
-                     &(struct disk_slot_entry){0}, task->buffer);
-    return task_after_io(task, intent_was_cleared);
+    return write_entry(task, MAX_SLOTS + index, &(struct disk_slot_entry){0}, intent_was_cleared);
 }
 
 static int intent_was_cleared(struct task *task, struct txn *txn)
 {
-    int err = task->io_err;
-    return err ? fail(err, "cannot write to the slot table: %s", strerror(-err)) : 0;
+    return 0;
 }
 
 /* ---- Running one recovery at a time */
@@ -531,6 +565,7 @@ void recovery_init(struct fs *fs)
     slot_reader_init(&recovery->slots, fs, false);
     slot_reader_init(&recovery->intents, fs, true);
     recovery->timer.fire = start_next;
+    recovery->drain.fire = write_has_drained;
     list_init(&recovery->waiters);
 }
 
@@ -539,6 +574,7 @@ void recovery_destroy(struct fs *fs)
     struct slot_recovery *recovery = fs->recovery;
 
     timer_stop(&recovery->timer);
+    timer_stop(&recovery->drain);
     task_destroy(&recovery->task);
     slot_reader_destroy(&recovery->slots);
     slot_reader_destroy(&recovery->intents);

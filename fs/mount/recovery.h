@@ -34,6 +34,8 @@ struct slot_recovery {
     int slot;           /* the dead mount's, or -1 */
     struct slot_reader slots, intents;
     struct replay replay;
+    struct timer drain; /* after a write that has failed with `write_err` */
+    int write_err;
 };
 
 void recovery_init(struct fs *fs);

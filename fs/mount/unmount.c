@@ -12,7 +12,6 @@
 #include "fs/mount/demote.h"
 #include "fs/mount/grace.h"
 #include "fs/mount/heartbeat.h"
-#include "fs/mount/key_check.h"
 #include "fs/mount/mmp.h"
 #include "fs/mount/mount.h"
 #include "fs/mount/park.h"
@@ -226,9 +225,24 @@ static bool may_leave_recovery_unfinished(struct fs *fs, const struct slot_table
             (slot < 0 || slot_may_write(&table->slots[slot])))
             return true;
     }
+    return false;
+}
 
-    /* After -EXDEV, a missing key means only that this node cannot see it. */
-    return !mount_owns_journal(fs) && fs->unmount->refusal != -EXDEV && key_check_found_fenced(fs);
+/* A mount that has parked or is refused would not have heard of a fence, so any other that it last
+ * saw running may have been fenced since. After -EXDEV, the others are not behind our reservation.
+ */
+static bool may_have_missed_fence(struct fs *fs, const struct slot_table *table)
+{
+    if ((mount_owns_journal(fs) && !park_has_begun(fs)) || fs->unmount->refusal == -EXDEV)
+        return false;
+    for (unsigned slot = 0; slot < table->geometry->slot_count; slot++) {
+        const struct slot_view *view = &table->slots[slot];
+        if (view->fault ||
+            (slot_may_write(view) && get64(view->entry.incarnation) != fs->incarnation &&
+             get32(view->entry.fence_method) == FENCE_RESERVATIONS))
+            return true;
+    }
+    return false;
 }
 
 static void unregister(void *context, int err)
@@ -238,6 +252,7 @@ static void unregister(void *context, int err)
 
     fs->config.fence->keep_reservation =
         recovery_ended_at(fs) > table->read_at || may_leave_recovery_unfinished(fs, table) ||
+        may_have_missed_fence(fs, table) ||
         slots_have_fenced_mount(table->slots, table->geometry->slot_count);
     fs->config.fence->ops->unregister(fs->config.fence, unregistered, fs);
 }

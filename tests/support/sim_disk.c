@@ -90,6 +90,7 @@ struct sim_disk {
     struct list late_discards;
     uint64_t tick; /* orders events */
     uint64_t stalled_until;
+    bool reserved;
     sim_disk_observer *landed;
     void *observer_context;
 };
@@ -547,6 +548,7 @@ static void register_mount(struct fence *fence, uint64_t incarnation, fence_done
 {
     assert(incarnation);
     port_of_fence(fence)->incarnation = incarnation;
+    port_of_fence(fence)->disk->reserved = true;
     start_call(port_of_fence(fence), finish_call, done, context);
 }
 
@@ -561,10 +563,26 @@ static void fence_mount(struct fence *fence, const struct fence_target *target, 
     start_call(port, preempt, done, context);
 }
 
+static bool has_key(const struct port *port)
+{
+    return port->incarnation && !port->fenced && !port->unregistered;
+}
+
 static void unregister(struct fence *fence, fence_done *done, void *context)
 {
-    port_of_fence(fence)->unregistered = true;
-    start_call(port_of_fence(fence), finish_call, done, context);
+    struct port *port = port_of_fence(fence);
+    bool stays = fence->keep_reservation || !has_key(port);
+
+    port->unregistered = true;
+    list_for_each (other, &port->disk->ports, struct port, link)
+        stays |= has_key(other);
+    port->disk->reserved &= stays;
+    start_call(port, finish_call, done, context);
+}
+
+bool sim_disk_is_reserved(const struct sim_disk *disk)
+{
+    return disk->reserved;
 }
 
 static void finish_listing(struct timer *timer)
@@ -578,7 +596,7 @@ static void finish_listing(struct timer *timer)
     if (port->public.fence.abandoned_key)
         remove_key(port, port->public.fence.abandoned_key);
     list_for_each (other, &port->disk->ports, struct port, link) {
-        if (!other->incarnation || other->fenced || other->unregistered || !can_see(port, other))
+        if (!has_key(other) || !can_see(port, other))
             continue;
         assert(list.count < MOST_KEYS);
         keys[list.count++] = (struct listed_key){other->incarnation, true};

@@ -59,6 +59,10 @@ void sim_port_crash(struct sim_port *port);
 
 bool sim_port_is_fenced(const struct sim_port *port);
 
+/* The reservation goes with the last key, unless that mount keeps it. A real disk would then let
+ * fenced nodes write, but this one does not. */
+bool sim_disk_is_reserved(const struct sim_disk *disk);
+
 /* Has `landed` called as each write, or each piece of a torn one, becomes visible. */
 typedef void sim_disk_observer(void *context, uint64_t offset);
 void sim_disk_observe(struct sim_disk *disk, sim_disk_observer *landed, void *context);

@@ -363,18 +363,75 @@ static void volume_grows_beside_a_parked_mount(void)
     sim_cluster_finish(cluster);
 }
 
-static void repair_ends_the_grace(void)
+static uint64_t failing_address, failed_at;
+
+/* Fails one write: to `failing_address`, or if that is 0, of anything but a heartbeat. */
+static int fail_a_write(void *context, const struct io *io)
+{
+    if (io->type != IO_WRITE || failed_at ||
+        (failing_address ? io->offset != failing_address : io->purpose == IO_HEARTBEAT))
+        return 0;
+    failed_at = now();
+    return -EIO;
+}
+
+static void park_as_a_write_fails(struct sim_node *node, uint64_t address)
+{
+    failing_address = address;
+    failed_at = 0;
+    node->port->fault = fail_a_write;
+    for (uint64_t limit = now() + LONG; !failed_at;)
+        CHECK(sim_time_step(&cluster->time, limit));
+    fs_park(node->fs);
+    await_end(node);
+}
+
+static void park_during_recovery(uint64_t address)
+{
+    begin(3);
+    work(&nodes[2]);
+    sim_sync(&nodes[2], file);
+    sim_kill(&nodes[2]);
+    park_as_a_write_fails(&nodes[0], address);
+    CHECK(nodes[0].parked && now() >= failed_at + DEFAULT_WRITE_DRAIN);
+    check_write(&nodes[1]);
+    sim_cluster_destroy(cluster);
+}
+
+static void parking_waits_for_a_failed_write_of_a_recovery(void)
+{
+    park_during_recovery(0);
+    park_during_recovery(slot_entry_id(2).address);
+}
+
+static void failed_write_at_the_end_of_a_grace_prevents_parking(void)
+{
+    begin(3);
+    fs_park(nodes[1].fs);
+    await_parked(&nodes[1]);
+    CHECK_EQUAL(sim_unmount(&nodes[2]), 0);
+    park_as_a_write_fails(&nodes[0], slot_entry_id(1).address);
+    CHECK_EQUAL(nodes[0].failure, -EIO);
+    sim_cluster_destroy(cluster);
+}
+
+static void repair(void)
 {
     struct sim_offline sim;
     struct fsck_result result;
 
+    sim_offline_open(&sim, &cluster->time, cluster->disk);
+    CHECK_EQUAL(fsck_run(&sim.offline, &(struct fsck_options){.repair = true}, &result), 0);
+    sim_offline_close(&sim);
+}
+
+static void repair_ends_the_grace(void)
+{
     begin(2);
     work(&nodes[0]);
     park_all();
     CHECK_EQUAL(sim_fsck(&cluster->time, cluster->disk), 0);
-    sim_offline_open(&sim, &cluster->time, cluster->disk);
-    CHECK_EQUAL(fsck_run(&sim.offline, &(struct fsck_options){.repair = true}, &result), 0);
-    sim_offline_close(&sim);
+    repair();
     CHECK_EQUAL(come_back(&nodes[0]), 0);
     CHECK(!fs_resumed(nodes[0].fs));
     check_write(&nodes[0]);
@@ -478,13 +535,39 @@ static void reservation_outlasts_an_unfinished_recovery(void)
         sim_network_kill(cluster->network, i + 1);
     for (unsigned i = 0; i < 2; i++) {
         await_parked(&nodes[i]);
-        CHECK(nodes[i].port->fence.keep_reservation);
+        CHECK(sim_disk_is_reserved(cluster->disk));
     }
     sim_network_kill(cluster->network, 3);
     for (unsigned i = 0; i < 2; i++)
         sim_network_revive(cluster->network, i + 1);
     interrupt_successor(&nodes[0]);
-    CHECK(nodes[0].port->fence.keep_reservation);
+    CHECK(sim_disk_is_reserved(cluster->disk));
+    sim_cluster_destroy(cluster);
+}
+
+static bool is_marked_parked(unsigned slot)
+{
+    struct disk_slot_entry entry;
+
+    sim_disk_peek(cluster->disk, slot_entry_id(slot).address, &entry, sizeof(entry));
+    return get32(entry.flags) & SLOT_PARKED;
+}
+
+/* The first node is the last to give up its key, and has heard nothing of the third's fence. */
+static void reservation_outlasts_a_mount_without_the_cluster(void)
+{
+    begin(3);
+    sim_network_kill(cluster->network, 1);
+    for (uint64_t limit = now() + LONG; !is_marked_parked(0);)
+        CHECK(sim_time_step(&cluster->time, limit));
+    nodes[0].clock.frozen = nodes[2].clock.frozen = true;
+    sim_network_revive(cluster->network, 1);
+    sim_time_run(&cluster->time, GRACE / 2);
+    CHECK(sim_port_is_fenced(nodes[2].port));
+    CHECK_EQUAL(sim_unmount(&nodes[1]), 0);
+    nodes[0].clock.frozen = false;
+    await_parked(&nodes[0]);
+    CHECK(sim_disk_is_reserved(cluster->disk));
     sim_cluster_destroy(cluster);
 }
 
@@ -493,8 +576,7 @@ static void reservation_goes_when_nobody_is_fenced(void)
     begin(3);
     park_all();
     interrupt_successor(&nodes[0]);
-    for (unsigned i = 0; i < 3; i++)
-        CHECK(!nodes[i].port->fence.keep_reservation);
+    CHECK(!sim_disk_is_reserved(cluster->disk));
     sim_cluster_destroy(cluster);
 }
 
@@ -576,6 +658,55 @@ static void parked_node_can_be_evicted(void)
     sim_cluster_finish(cluster);
 }
 
+/* The successor begins `lead` before the eviction, or after it if that is negative. */
+static void evict_beside_a_successor(int64_t lead)
+{
+    struct sim_node *node;
+
+    begin(2);
+    node = &nodes[1];
+    work(node);
+    fs_park(node->fs);
+    await_parked(node);
+    uint64_t parked = node->predecessor;
+    if (lead > 0) {
+        begin_mount(node);
+        sim_time_run(&cluster->time, lead);
+    }
+    fs_evict(nodes[0].fs, parked, node->id);
+    if (lead <= 0) {
+        sim_time_run(&cluster->time, -lead);
+        begin_mount(node);
+    }
+    sim_time_run(&cluster->time, 10 * SECOND);
+    CHECK(node->failure);
+    if (node->failure != -EPERM && fs_may_rejoin(node->fs)) {
+        sim_prepare_successor(node);
+        CHECK_EQUAL(come_back(node), -EPERM);
+    }
+    sim_cluster_destroy(cluster);
+}
+
+static void eviction_wins_against_a_successor(void)
+{
+    evict_beside_a_successor(-(int64_t)(10 * MILLISECOND));
+    for (int64_t lead = 0; lead < (int64_t)(200 * MILLISECOND); lead += lead / 2 + MILLISECOND / 2)
+        evict_beside_a_successor(lead);
+}
+
+static void repair_keeps_a_ban(void)
+{
+    begin(2);
+    fs_park(nodes[1].fs);
+    await_parked(&nodes[1]);
+    fs_evict(nodes[0].fs, nodes[1].predecessor, 2);
+    sim_time_run(&cluster->time, 5 * SECOND);
+    sim_kill(&nodes[0]);
+    repair();
+    CHECK_EQUAL(come_back(&nodes[1]), -EPERM);
+    sim_cluster_destroy(cluster);
+}
+
 static void node_without_its_disk_is_evicted(void)
 {
     begin(3);
@@ -650,6 +781,7 @@ static void last_node_unmounts_without_quorum(void)
     uint64_t start = now();
     CHECK_EQUAL(sim_unmount(&nodes[2]), 0);
     CHECK(now() < start + 10 * SECOND);
+    CHECK(!sim_disk_is_reserved(cluster->disk));
     sim_network_revive(cluster->network, 1);
     CHECK_EQUAL(come_back(&nodes[0]), 0);
     check_write(&nodes[0]);
@@ -672,4 +804,8 @@ UNIT_MAIN(TEST(corosync_restarts_on_one_node), TEST(corosync_restarts_on_all_nod
           TEST(last_node_unmounts_without_quorum), TEST(successors_outwait_a_slow_fence),
           TEST(grace_ends_beside_a_damaged_entry),
           TEST(reservation_outlasts_an_unfinished_recovery),
-          TEST(reservation_goes_when_nobody_is_fenced))
+          TEST(reservation_goes_when_nobody_is_fenced),
+          TEST(reservation_outlasts_a_mount_without_the_cluster),
+          TEST(parking_waits_for_a_failed_write_of_a_recovery),
+          TEST(failed_write_at_the_end_of_a_grace_prevents_parking),
+          TEST(eviction_wins_against_a_successor), TEST(repair_keeps_a_ban))
