@@ -29,7 +29,20 @@ static struct entry_path entry_path(const char *name)
     return path;
 }
 
-/* Each stage has one byte of the file. */
+/* A reader's lock would keep the daemon from entering a stage. So each later stage is a bit of the
+ * file's mode instead, which only the daemon can change. Returns 0 for the others. */
+static mode_t stage_bit(enum daemon_stage stage)
+{
+    return stage == STAGE_AWAY ? S_IXUSR : stage == STAGE_REJOINED ? S_IXGRP : 0;
+}
+
+static mode_t mode_of(const struct registry_entry *entry)
+{
+    struct stat status;
+    return fstat(entry->fd, &status) ? 0 : status.st_mode & ALLPERMS;
+}
+
+/* Each of the first stages has one byte of the file. */
 static struct flock stage_lock(enum daemon_stage stage, short type)
 {
     return (struct flock){.l_type = type, .l_start = stage, .l_len = 1};
@@ -80,8 +93,8 @@ int registry_publish(struct registry_entry *entry)
     /* Private at first, so that no other user can take the locks. */
     int fd = entry->fd = open(path.text, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0 || set_lock(fd, STAGE_SERVING, F_WRLCK) || set_lock(fd, STAGE_HOLDING, F_WRLCK) ||
-        (entry->away && set_lock(fd, STAGE_AWAY, F_WRLCK)) ||
-        (entry->rejoined && set_lock(fd, STAGE_REJOINED, F_WRLCK)) || fchmod(fd, 0644) ||
+        fchmod(fd, 0644 | (entry->away ? stage_bit(STAGE_AWAY) : 0) |
+                       (entry->rejoined ? stage_bit(STAGE_REJOINED) : 0)) ||
         append_line(fd, json_pack("{si sI sI sb ss ss}", "pid", entry->pid, "dev",
                                   (json_int_t)entry->dev, "created", (json_int_t)entry->created,
                                   "local", entry->local, "device", entry->device, "directory",
@@ -92,12 +105,16 @@ int registry_publish(struct registry_entry *entry)
 
 void registry_enter_stage(struct registry_entry *entry, enum daemon_stage stage)
 {
-    set_lock(entry->fd, stage, F_WRLCK);
+    assert(stage_bit(stage));
+    fchmod(entry->fd, mode_of(entry) | stage_bit(stage));
 }
 
 void registry_leave_stage(struct registry_entry *entry, enum daemon_stage stage)
 {
-    set_lock(entry->fd, stage, F_UNLCK);
+    if (stage_bit(stage))
+        fchmod(entry->fd, mode_of(entry) & ~stage_bit(stage));
+    else
+        set_lock(entry->fd, stage, F_UNLCK);
 }
 
 void registry_set_outcome(struct registry_entry *entry, int err, json_t *stats)
@@ -201,7 +218,10 @@ bool registry_find_mounting(const char *directory, struct registry_entry *entry)
 
 bool registry_in_stage(const struct registry_entry *entry, enum daemon_stage stage)
 {
-    struct flock lock = stage_lock(stage, F_RDLCK);
+    struct flock lock = stage_lock(stage_bit(stage) ? STAGE_HOLDING : stage, F_RDLCK);
+
+    if (stage_bit(stage) && !(mode_of(entry) & stage_bit(stage)))
+        return false;
     return !fcntl(entry->fd, F_OFD_GETLK, &lock) && lock.l_type != F_UNLCK;
 }
 
@@ -210,7 +230,7 @@ bool registry_await_stage_end(const struct registry_entry *entry, enum daemon_st
 {
     struct flock lock = stage_lock(stage, F_RDLCK);
 
-    if (timeout == NEVER && !fcntl(entry->fd, F_OFD_SETLKW, &lock))
+    if (timeout == NEVER && !stage_bit(stage) && !fcntl(entry->fd, F_OFD_SETLKW, &lock))
         return true;
     for (uint64_t waited = 0; registry_in_stage(entry, stage); waited += POLL_INTERVAL) {
         if (waited >= timeout)

@@ -21,7 +21,7 @@ enum daemon_stage {
     STAGE_SERVING, /* the mount is in place and works */
     STAGE_HOLDING, /* the daemon may still write to the volume */
 
-    /* A daemon enters these two later, if at all. */
+    /* A daemon enters these two later, if at all. They end with STAGE_HOLDING, and have no lock. */
     STAGE_AWAY,     /* it is waiting to mount the volume again, and calls pause */
     STAGE_REJOINED, /* its mount has met a failure that would have ended it with rejoin=no */
 };

@@ -61,6 +61,11 @@ void call_progress(struct call *call, const char *step, uint64_t done, uint64_t 
                                       (json_int_t)done, "total", (json_int_t)total));
 }
 
+bool call_delays_restart(const struct call *call)
+{
+    return call->calls->restart;
+}
+
 bool call_abandoned(const struct call *call)
 {
     return !call->client || call->calls->stopped;

@@ -53,5 +53,9 @@ void call_fail(struct call *call, int err, const char *format, ...)
 
 void call_progress(struct call *call, const char *step, uint64_t done, uint64_t total);
 
+/* A restart waits until no other call runs. So while this holds, a call that any user may make has
+ * to end at once. */
+bool call_delays_restart(const struct call *call);
+
 /* Whether the client has gone, or the volume is to be unmounted. */
 bool call_abandoned(const struct call *call);

@@ -218,6 +218,10 @@ static void ask(struct timer *timer)
 
 void handle_locks(struct call *call)
 {
+    if (call_delays_restart(call)) {
+        call_fail(call, -EAGAIN, "the daemon is being restarted: ask again");
+        return;
+    }
     inquiry.calls =
         xgrow(inquiry.calls, inquiry.call_count, &inquiry.call_capacity, sizeof(struct call *));
     inquiry.calls[inquiry.call_count++] = call;

@@ -142,7 +142,8 @@ static void poll_disk(struct timer *timer)
     struct volume *volume = inquiry->call->volume;
     struct clock *clock = &volume->loop->clock;
 
-    if (volume->fs && !fs_status_refreshed(volume->fs, &inquiry->progress) &&
+    if (volume->fs && !call_delays_restart(inquiry->call) &&
+        !fs_status_refreshed(volume->fs, &inquiry->progress) &&
         clock_now(clock) < inquiry->deadline) {
         timer_start(clock, timer, POLL_INTERVAL);
         return;

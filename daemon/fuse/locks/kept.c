@@ -48,7 +48,16 @@ struct fs_held_lock *kept_locks_list(const struct saved_state *saved, size_t *co
     return locks;
 }
 
-/* A file that was closed while the volume was away has left an unlock that died with the daemon. */
+/* A flock's owner is its handle. */
+static bool has_owner(const struct lock_owners *owners, const struct open_file *file,
+                      const struct filelock *lock)
+{
+    if (lock->family == FILELOCK_FLOCK)
+        return hash_find(&owners->handles->by_number, lock->owner, struct handle, link);
+    return lock_owner_is_noted(owners, file, lock->owner);
+}
+
+/* A close while the volume was away has left an unlock that died with the daemon. */
 int kept_locks_inherit(struct wal_locks *wal_locks, const struct saved_view *view)
 {
     struct kcache *kcache = wal_locks->calls->requests->kcache;
@@ -59,10 +68,9 @@ int kept_locks_inherit(struct wal_locks *wal_locks, const struct saved_view *vie
         const struct open_file *file = vnode ? open_file_find(&kcache->files, vnode) : NULL;
         if (saved->first > saved->last)
             return saved_damage("a lock ends before it begins");
-        if (!file)
-            continue;
-        save(&held.lock, held.user, &kcache->vnodes.saved->tables[SAVED_LOCKS]);
-        wal_lock_inherit(wal_locks, file, &held.lock, held.user);
+        if (file && (wal_lock_inherit(wal_locks, file, &held.lock, held.user) ||
+                     has_owner(&wal_locks->calls->owners, file, &held.lock)))
+            save(&held.lock, held.user, &kcache->vnodes.saved->tables[SAVED_LOCKS]);
     }
     return 0;
 }

@@ -75,6 +75,12 @@ static struct lock_owner *any_of_owner(const struct lock_owners *owners,
     return next_of_owner(owners, file, owner, 0);
 }
 
+bool lock_owner_is_noted(const struct lock_owners *owners, const struct open_file *file,
+                         uint64_t owner)
+{
+    return any_of_owner(owners, file, owner);
+}
+
 void lock_owner_set_holding(struct lock_owners *owners, const struct open_file *file,
                             uint64_t owner, bool holds)
 {

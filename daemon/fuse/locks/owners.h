@@ -16,6 +16,8 @@ struct lock_owners {
 };
 
 void lock_owner_note(struct lock_owners *owners, struct handle *handle, uint64_t owner);
+bool lock_owner_is_noted(const struct lock_owners *owners, const struct open_file *file,
+                         uint64_t owner);
 
 /* Whether the owner holds any lock on the file now, in each handle that it has used. */
 void lock_owner_set_holding(struct lock_owners *owners, const struct open_file *file,

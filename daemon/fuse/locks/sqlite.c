@@ -137,14 +137,15 @@ static struct wal_lock *acquire(struct wal_locks *locks, const struct open_file 
     return lock;
 }
 
-void wal_lock_inherit(struct wal_locks *locks, const struct open_file *file,
+bool wal_lock_inherit(struct wal_locks *locks, const struct open_file *file,
                       const struct filelock *held, uint32_t user)
 {
     if (held->family != FILELOCK_RANGE || !is_open_byte(held) || held->owner > UINT32_MAX ||
         lock_of(locks, file))
-        return;
+        return false;
     locks->last_owner = MAX(locks->last_owner, held->owner);
     add_lock(locks, file, held->owner, user)->held = true;
+    return true;
 }
 
 void wal_lock_release(struct wal_locks *locks, const struct open_file *file)

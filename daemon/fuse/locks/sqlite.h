@@ -34,6 +34,6 @@ void wal_locks_resume(struct wal_locks *locks);
 /* The node's file locks are gone. */
 void wal_locks_lose(struct wal_locks *locks);
 
-/* Takes over a predecessor's lock, if it is the node's lock on an index. */
-void wal_lock_inherit(struct wal_locks *locks, const struct open_file *file,
+/* Takes over a predecessor's lock, if it is the node's lock on an index. Returns whether so. */
+bool wal_lock_inherit(struct wal_locks *locks, const struct open_file *file,
                       const struct filelock *held, uint32_t user);
