@@ -11,7 +11,7 @@ enum {
 
 uint64_t usage_publish(struct fs *fs)
 {
-    if (fs->phase != FS_MOUNTED)
+    if (fs->phase != FS_MOUNTED || dlm_stats(dlm_of(fs)).members < 2)
         return 0;
 
     const struct disk_slot_entry *entry = &newest_slot_table(fs)->slots[fs->alloc.slot].entry;

@@ -8,5 +8,6 @@
 
 #include "fs/state.h"
 
-/* Returns a beat for heartbeat_has_written, which is 0 if the change was too small to matter. */
+/* Returns a beat for heartbeat_has_written, which is 0 if the change was too small to matter, or
+ * no other node is there to read it. */
 uint64_t usage_publish(struct fs *fs);
