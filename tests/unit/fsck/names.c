@@ -37,9 +37,11 @@ static void an_index_is_rebuilt(void)
     sample_return(&volume, &spot.leaf);
     CHECK_EQUAL(find_and_repair("index does not match"), 0);
 
+    uint32_t flags = get32(inode_of("/many").inode.flags);
+    CHECK(flags & INODE_INDEXED);
     CHANGE("/many", flags, -INODE_INDEXED);
     CHECK_EQUAL(find_and_repair("index does not match"), 0);
-    CHECK_EQUAL(get32(inode_of("/many").inode.flags), INODE_INDEXED);
+    CHECK_EQUAL(get32(inode_of("/many").inode.flags), flags);
 }
 
 static void a_name_twice(void)
