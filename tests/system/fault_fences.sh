@@ -134,6 +134,7 @@ assert_absent agent.input
 
 step "one that dies before it has a slot is fenced by its name"
 crash_and_queue_mounts
+lab freeze 3 # or the daemon may see its helper die first, and leave in order
 lab kill 3
 let_mounts_go_on KILL
 assert_match "$(<agent.input)" "^action=off.nodename=$HOSTNAME.plug=$HOSTNAME.nodeid=3$"
