@@ -10,7 +10,8 @@
  * - Another node has waited out a hold time in which the sub-lock was not used again. The lock is
  *   then handed over promptly, without waiting for a pause.
  * - A writer has needed sub-locks that were used lately, twice, and this node has neither used the
- *   lock in between nor asked for it. The lock is then migratory, and is handed over whole.
+ *   lock in between nor asked for it. The lock is then migratory: all that this node holds
+ *   exclusively is handed over together.
  */
 #include <stdlib.h>
 
@@ -93,8 +94,13 @@ struct lock_set lock_revoke(struct lock *lock, const struct lock_set *needed, en
         lock->migratory_until = now + TURNS_MEMORY;
     lock->revoked_in_use_at = now;
     lock->idle = true;
-    return abandoned || (keep == LOCK_NONE && now < lock->migratory_until) ? (struct lock_set){0}
-                                                                           : used;
+    if (abandoned)
+        return (struct lock_set){0};
+
+    /* What the nodes only read, such as the directories on the way, stays with all of them. */
+    if (keep == LOCK_NONE && now < lock->migratory_until)
+        lock_set_subtract(&used, holding_above(&lock->held, LOCK_SHARED));
+    return used;
 }
 
 /* ---- Minimum hold times */

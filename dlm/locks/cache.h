@@ -80,7 +80,7 @@ struct lock {
     uint64_t handover_cost;
 
     /* While nodes take turns (see activity.c), until these times a hold time allows no pause, and
-     * a writer is also given the sub-locks that have been used lately. */
+     * a writer is also given the exclusive sub-locks that have been used lately. */
     uint64_t prompt_until, migratory_until;
 
     enum lock_state state;

@@ -75,7 +75,6 @@ assert shows 1 '.contended | map(.seconds) | . == (sort | reverse)'
 assert_equal "$(as_user locks --json "${mnt[1]}" | jq -c '.contended | map(.path) | unique')" '[null]'
 
 step "a stall behind a node that awaits fencing is explained"
-sleep 1.5 # while nodes take turns, the directories go with the file
 held=$'held\a'
 echo old >"${mnt[1]}/private/$held"
 ls "${mnt[2]}/private/$held" >/dev/null

@@ -259,6 +259,22 @@ static void a_turn_takes_one_exchange(void)
 }
 
 /* Turns make a lock migratory, which must not keep neighbours from settling afterwards. */
+static void a_writer_leaves_the_directories_shared(void)
+{
+    struct fs_ref found;
+
+    start((struct sim_cluster_options){.nodes = 2});
+    struct fs_ref file = sim_create(a, dir, "file");
+    CHECK_EQUAL(sim_lookup(b, fs_root(b->fs), "shared", &found), 0);
+    CHECK_EQUAL(sim_lookup(b, dir, "file", &found), 0);
+    write_version(b, file, 1);
+
+    uint64_t before = revocations();
+    CHECK_EQUAL(sim_lookup(a, fs_root(a->fs), "shared", &found), 0);
+    CHECK_EQUAL(revocations(), before);
+    sim_cluster_finish(cluster);
+}
+
 static void neighbours_settle_after_turns(void)
 {
     start((struct sim_cluster_options){.nodes = 2});
@@ -360,4 +376,5 @@ static void a_shared_directory_keeps_most_of_its_rate(void)
 UNIT_MAIN(TEST(one_demotion_serves_all_who_wait), TEST(only_the_demoted_files_are_written_back),
           TEST(only_a_writer_waits_for_the_tail), TEST(what_a_reader_saw_survives_a_power_cut),
           TEST(a_stream_leaves_little_to_flush), TEST(a_turn_takes_one_exchange),
-          TEST(neighbours_settle_after_turns), TEST(a_shared_directory_keeps_most_of_its_rate))
+          TEST(a_writer_leaves_the_directories_shared), TEST(neighbours_settle_after_turns),
+          TEST(a_shared_directory_keeps_most_of_its_rate))
