@@ -44,7 +44,7 @@ sends_nothing() {
     (($(messages "${!mnt[@]}") == before))
 }
 
-# is_free_once_warm COMMAND...
+# is_free_once_warm COMMAND...: one sample would not do, because background work sends messages too.
 is_free_once_warm() {
     for _ in {1..5}; do
         ! sends_nothing "$@" || return 0
@@ -89,7 +89,11 @@ is_free_once_warm on_each_node take_turns
 
 step "a lock that was granted without a message is as good as any"
 exec {held}<"${mnt[1]}/files/1"
-assert sends_nothing flock -s "$held"
+lock_anew() {
+    flock -u "$held"
+    flock -s "$held"
+}
+is_free_once_warm lock_anew
 assert_status 1 flock -n -x "${mnt[2]}/files/1" true
 flock -x "${mnt[2]}/files/1" true {held}<&- &
 is_listed() {
