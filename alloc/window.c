@@ -47,12 +47,22 @@ static int local_covering(const struct window *window, uint64_t block)
     return -1;
 }
 
-static int empty_local(const struct window *window)
+static int emptiest_local(const struct window *window)
 {
-    for (int i = 0; i < LOCAL_BITMAPS; i++)
-        if (!get32(local_bitmap(window, i)->free))
-            return i;
-    return -1;
+    int emptiest = 0;
+
+    for (int i = 1; i < LOCAL_BITMAPS; i++)
+        if (get32(local_bitmap(window, i)->free) < get32(local_bitmap(window, emptiest)->free))
+            emptiest = i;
+    return emptiest;
+}
+
+/* A local bitmap that can take blocks of this block's chunk, or -1. */
+static int local_for(const struct window *window, uint64_t block)
+{
+    int covering = local_covering(window, block), emptiest = emptiest_local(window);
+
+    return covering < 0 && !get32(local_bitmap(window, emptiest)->free) ? emptiest : covering;
 }
 
 static int fullest_local(const struct window *window)
@@ -113,6 +123,38 @@ static uint64_t fair_share(const struct allocator *alloc)
     return MAX(allocator_free_blocks(alloc) / (4 * alloc->store.geometry.slot_count), LEAST_REFILL);
 }
 
+/* Moves a free run from the global bitmap to a local one, which is empty or of the same chunk. */
+static int move_in(struct txn *txn, struct window *window, int index, struct record *bitmap,
+                   struct run run)
+{
+    TRY(txn_modify(txn, bitmap));
+    TRY(txn_modify(txn, window->bitmaps[index]));
+
+    struct disk_bitmap *from = record_data(bitmap), *to = local_bitmap(window, index);
+    to->chunk = from->chunk;
+    if (bitmap_next_run(to, run.start, 1).start < run.start + run.blocks)
+        return corrupt(bitmap, "it shares free blocks with slot %u's window",
+                       allocator_of(txn)->slot);
+    bitmap_mark(from, run, false);
+    bitmap_mark(to, run, true);
+    window->free += run.blocks;
+    return 0;
+}
+
+/* Gives all that a local bitmap has back to the global one. */
+static int move_out(struct txn *txn, struct window *window, int index)
+{
+    struct disk_bitmap *bitmap = local_bitmap(window, index);
+
+    TRY(txn_modify(txn, window->bitmaps[index]));
+    for (struct run run = {0}; (run = bitmap_next_run(bitmap, run.start, 1)).blocks;) {
+        TRY(bitmap_give(txn, run));
+        bitmap_mark(bitmap, run, false);
+        window->free -= run.blocks;
+    }
+    return 0;
+}
+
 /* Moves blocks of one chunk into the window. -ENOSPC if there are none, and -ENOBUFS if there is no
  * local bitmap for them. */
 static int refill(struct txn *txn, struct window *window, uint64_t shortfall)
@@ -127,28 +169,20 @@ static int refill(struct txn *txn, struct window *window, uint64_t shortfall)
 
     TRY(slot_state_read(txn, &seen));
     TRY(find_space(txn, get64(seen->window_goal), &bitmap, &run, &search));
-    int index = local_covering(window, run.start);
-    if (index < 0 && (index = empty_local(window)) < 0)
+    int index = local_for(window, run.start);
+    if (index < 0)
         return -ENOBUFS;
     TRY(slot_state_modify(txn, &state));
-    TRY(txn_modify(txn, bitmap));
-    TRY(txn_modify(txn, window->bitmaps[index]));
-
     if (!has_blocks_from(window, alloc->cursor))
         txn_assign(txn, &alloc->cursor, run.start);
 
-    struct disk_bitmap *from = record_data(bitmap), *to = local_bitmap(window, index);
-    to->chunk = from->chunk;
-    for (; run.blocks && taken < quota; run = bitmap_find_next(from, run.start, search)) {
+    for (; run.blocks && taken < quota;
+         run = bitmap_find_next(record_data(bitmap), run.start, search)) {
         run.blocks = MIN(run.blocks, quota - taken);
-        if (bitmap_next_run(to, run.start, 1).start < run.start + run.blocks)
-            return corrupt(bitmap, "it shares free blocks with slot %u's window", alloc->slot);
-        bitmap_mark(from, run, false);
-        bitmap_mark(to, run, true);
+        TRY(move_in(txn, window, index, bitmap, run));
         state->window_goal = to_le64(run.start + run.blocks);
         taken += run.blocks;
     }
-    window->free += taken;
     txn_assign(txn, &alloc->low_water, taken / 2);
     return 0;
 }
@@ -271,17 +305,75 @@ int window_take_block(struct txn *txn, uint64_t *block)
     return 0;
 }
 
+static struct run any_run(const struct allocator *alloc, const struct window *window,
+                          uint64_t least)
+{
+    struct run run = run_at_cursor(alloc, window, least);
+
+    for (unsigned i = 0; i < LOCAL_BITMAPS && !run.blocks; i++)
+        run = bitmap_next_run(local_bitmap(window, i), 0, least);
+    return run;
+}
+
 int window_find(struct txn *txn, uint64_t least, uint64_t most, struct run *run)
 {
     struct window window;
     uint64_t available;
 
     TRY(provide(txn, &window, 0, most, &available));
-    *run = run_at_cursor(allocator_of(txn), &window, least);
-    for (unsigned i = 0; i < LOCAL_BITMAPS && !run->blocks; i++)
-        *run = bitmap_next_run(local_bitmap(&window, i), 0, least);
+    *run = any_run(allocator_of(txn), &window, least);
     run->blocks = MIN(run->blocks, available);
     return run->blocks < least ? -ENOSPC : 0;
+}
+
+/* Those who take only long runs leave scraps in every local bitmap, so the emptiest makes way,
+ * unless the reservations need its blocks. */
+int window_add(struct txn *txn, struct record *bitmap, struct run run)
+{
+    struct allocator *alloc = allocator_of(txn);
+    struct window window;
+
+    TRY(load(txn, alloc->slot, &window));
+    int index = local_for(&window, run.start);
+    if (index < 0) {
+        uint64_t kept = alloc->delalloc_blocks + SPARE_BLOCKS + allocator_reserved_blocks(alloc);
+        index = emptiest_local(&window);
+        if (window.free + run.blocks - get32(local_bitmap(&window, index)->free) <
+            MIN(window.free, kept))
+            return -ENOSPC;
+        TRY(move_out(txn, &window, index));
+    }
+    return move_in(txn, &window, index, bitmap, run);
+}
+
+static int add_long_run(struct txn *txn, uint64_t least, struct run *run)
+{
+    struct allocator *alloc = allocator_of(txn);
+    struct bitmap_search search = {least, REACH_NEAR, alloc->mechanisms & ALLOC_RESERVE};
+    const struct disk_slot_state *state;
+    struct record *bitmap;
+
+    TRY(slot_state_read(txn, &state));
+    TRY(bitmap_find(txn, get64(state->window_goal), search, &bitmap, run));
+    run->blocks = MIN(run->blocks, MAX(least, fair_share(alloc)));
+    return window_add(txn, bitmap, *run);
+}
+
+int window_find_run(struct txn *txn, uint64_t goal, uint64_t blocks, struct run *run)
+{
+    struct window window;
+    uint64_t available;
+
+    TRY(provide(txn, &window, 0, blocks, &available));
+    *run = run_from(&window, goal, 1);
+    if (run->start != goal || run->blocks < blocks)
+        *run = any_run(allocator_of(txn), &window, blocks);
+    if (!run->blocks) {
+        TRY(add_long_run(txn, blocks, run));
+        TRY(provide(txn, &window, 0, blocks, &available));
+    }
+    run->blocks = blocks;
+    return available < blocks ? -ENOSPC : 0;
 }
 
 int window_return(struct txn *txn, unsigned slot)
@@ -292,13 +384,7 @@ int window_return(struct txn *txn, unsigned slot)
     TRY(load(txn, slot, &window));
     if (!window.free)
         return 0;
-    int index = fullest_local(&window);
-    struct disk_bitmap *bitmap = local_bitmap(&window, index);
-    TRY(txn_modify(txn, window.bitmaps[index]));
-    for (struct run run = {0}; (run = bitmap_next_run(bitmap, run.start, 1)).blocks;) {
-        TRY(bitmap_give(txn, run));
-        bitmap_mark(bitmap, run, false);
-    }
+    TRY(move_out(txn, &window, fullest_local(&window)));
     if (slot == alloc->slot && alloc->cursor) {
         struct disk_slot_state *state;
         assert(!alloc->delalloc_blocks);

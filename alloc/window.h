@@ -36,5 +36,12 @@ int window_take_block(struct txn *txn, uint64_t *block);
  * until window_take is given it as a goal. */
 int window_find(struct txn *txn, uint64_t least, uint64_t most, struct run *run);
 
+/* Like window_find, for exactly that many blocks: at `goal` if they are free there. It turns to the
+ * global bitmap if the window has no such run. */
+int window_find_run(struct txn *txn, uint64_t goal, uint64_t blocks, struct run *run);
+
+/* Moves a free run of a global bitmap into the window, or fails with -ENOSPC and no change. */
+int window_add(struct txn *txn, struct record *bitmap, struct run run);
+
 /* Gives a slot's window back to the global bitmap, in steps. */
 int window_return(struct txn *txn, unsigned slot);

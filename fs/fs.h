@@ -85,6 +85,7 @@ struct fs_config {
     uint64_t commit_interval; /* nanoseconds */
     uint64_t cache_bytes;     /* at least FS_MIN_CACHE_BYTES */
     unsigned mechanisms;      /* alloc/policy.h */
+    unsigned unit_blocks;     /* the allocation unit of fs/file/sparse.h; 0 for the default */
     unsigned protocol;        /* the newest lock protocol to speak; 0 for DLM_PROTOCOL_NEWEST */
 
     /* For how long other nodes keep this mount's file locks after it has parked, in nanoseconds. A

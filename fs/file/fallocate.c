@@ -5,6 +5,7 @@
 #include "alloc/window.h"
 #include "fs/file/punch.h"
 #include "fs/file/resize.h"
+#include "fs/file/sparse.h"
 #include "fs/file/writeback.h"
 #include "fs/inode/xattr.h"
 
@@ -53,6 +54,18 @@ static int allocate(struct inode *inode, uint64_t *next, uint64_t end)
     return 0;
 }
 
+/* Blocks that are to be zeroed stay where they are if they are unwritten already. */
+static int free_some(struct inode *inode, struct fs_fallocate *request, uint64_t end)
+{
+    struct extent extent;
+
+    TRY(extent_find(inode, request->next_block, &extent));
+    if (request->mode & FALLOC_FL_PUNCH_HOLE || !extent.unwritten)
+        return punch_blocks(inode, &request->next_block, end);
+    request->next_block = extent_end(extent);
+    return 0;
+}
+
 static int begin_stage(struct fs_fallocate *request, enum stage stage, uint64_t first_block)
 {
     request->stage = stage;
@@ -72,15 +85,15 @@ static int run_stage(struct inode *inode, struct fs_fallocate *request)
         return begin_stage(request, FREE_MIDDLE, div_round_up(from, BLOCK_BYTES));
     case FREE_MIDDLE:
         if (request->next_block < to / BLOCK_BYTES) {
-            TRY(punch_blocks(inode, &request->next_block, to / BLOCK_BYTES));
+            TRY(free_some(inode, request, to / BLOCK_BYTES));
             return OP_MORE;
         }
         return begin_stage(request, ANCHOR_REST, 0);
     case ANCHOR_REST:
         TRY(punch_finish(inode, to / BLOCK_BYTES));
-        return request->mode & FALLOC_FL_PUNCH_HOLE
-                   ? 0
-                   : begin_stage(request, ALLOCATE, from / BLOCK_BYTES);
+        if (request->mode & FALLOC_FL_PUNCH_HOLE)
+            return 0;
+        return begin_stage(request, ALLOCATE, sparse_zeroing_start(inode, from, to));
     case ALLOCATE:
         if (request->next_block < div_round_up(to, BLOCK_BYTES)) {
             TRY(allocate(inode, &request->next_block, div_round_up(to, BLOCK_BYTES)));

@@ -45,7 +45,7 @@ static bool find_cached(const struct store *store, const struct record *inode, u
             if (key_type(item.key) != KEY_EXTENT)
                 return false;
             *extent = extent_of(item);
-            return index < extent_end(*extent) && !extent->unwritten;
+            return index < extent_end(*extent);
         }
         struct record_id id = node_id(node_child(node, rank - 1), record_owner(inode), 0);
         record = cache_peek(store, &id);
@@ -56,7 +56,7 @@ static bool find_cached(const struct store *store, const struct record *inode, u
 }
 
 /* Adds a file's missing pages from `from` on, and returns where it stopped: at `to`, or where
- * it knows of no data. */
+ * it knows of no extent. */
 static uint64_t add_pages(struct page_io *io, const struct record *inode, uint64_t from,
                           uint64_t to)
 {
@@ -67,7 +67,7 @@ static uint64_t add_pages(struct page_io *io, const struct record *inode, uint64
     for (; from < to && affordable(fs); from++) {
         if (from >= extent_end(extent) && !find_cached(fs_store(fs), inode, from, &extent))
             break;
-        if (!page_find(file_find(fs, ino), from)) {
+        if (!extent.unwritten && !page_find(file_find(fs, ino), from)) {
             io->speculative = true;
             page_io_read(io, ino, from, extent_block(extent, from));
         }
@@ -129,7 +129,7 @@ static const struct record *next_on_disk(struct inode *inode, uint64_t ino, uint
     struct extent extent;
 
     if (!record || !lock_set_has(lock_usable(record_lock(record), LOCK_SHARED), record->sublock) ||
-        !find_cached(store, record, 0, &extent))
+        !find_cached(store, record, 0, &extent) || extent.unwritten)
         return NULL;
     return extent.start >= block && extent.start - block < STREAM_SLACK ? record : NULL;
 }
@@ -170,7 +170,7 @@ static void follow_stream(struct inode *inode, struct page_io *io, bool missed)
     struct readahead *readahead = inode->fs->readahead;
     struct extent extent;
 
-    if (!find_cached(inode->tree.txn->store, inode->tree.root, 0, &extent))
+    if (!find_cached(inode->tree.txn->store, inode->tree.root, 0, &extent) || extent.unwritten)
         return;
     struct readahead_stream *stream = stream_near(readahead, extent.start);
     if (!missed) {

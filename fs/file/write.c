@@ -3,6 +3,7 @@
 #include "fs/file/edit.h"
 #include "fs/file/errseq.h"
 #include "fs/file/resize.h"
+#include "fs/file/sparse.h"
 #include "fs/file/throttle.h"
 #include "fs/file/writeback.h"
 #include "fs/inode/xattr.h"
@@ -98,6 +99,7 @@ int fs_write(struct txn *txn, struct fs_ref ref, struct fs_write *write)
         return direct ? await_disk(&inode, ref, write) : 0;
     TRY(inode_refuse(&inode, write->flags & FS_IO_APPEND ? INODE_IMMUTABLE : PROTECTING_FLAGS));
     TRY(file_finish_truncate(&inode));
+    TRY(sparse_prepare_write(&inode, write));
     TRY(throttle_write(&inode));
     TRY(write_step(&inode, write));
     return write->written < write->length || direct ? OP_MORE : 0;

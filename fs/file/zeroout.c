@@ -3,8 +3,7 @@
 #include "alloc/search.h"
 #include "fs/file/edit.h"
 
-/* Dirties a run of unwritten blocks, none of which is dirty yet, with what they read as. */
-static int write_zeros(struct inode *inode, uint64_t from, uint64_t to)
+int file_write_zeros(struct inode *inode, uint64_t from, uint64_t to)
 {
     uint64_t size = inode_size(inode), end = to * BLOCK_BYTES;
     struct item inlined = {0};
@@ -45,5 +44,5 @@ int file_zero_out(struct inode *inode, uint64_t index)
     for (to = from; to < MIN(index, from + FS_MAX_IO / BLOCK_BYTES); to++)
         if (page_is_dirty(page_find(file, to)))
             break;
-    return write_zeros(inode, from, to);
+    return file_write_zeros(inode, from, to);
 }

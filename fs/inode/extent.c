@@ -161,6 +161,15 @@ int extent_allocate(struct inode *inode, uint64_t index, uint64_t most, bool unw
     return unwritten ? insert_unwritten(inode, *extent) : insert(inode, *extent);
 }
 
+int extent_preallocate(struct inode *inode, uint64_t index, struct run run)
+{
+    TRY(window_take(inode->tree.txn, (struct window_request){run.start, run.blocks, 0}, &run));
+    TRY(inode_add_blocks(inode, (int64_t)run.blocks));
+    return insert_unwritten(
+        inode, (struct extent){
+                   .index = index, .start = run.start, .blocks = run.blocks, .unwritten = true});
+}
+
 int extent_mark_written(struct inode *inode, struct extent extent, uint64_t from, uint64_t to)
 {
     struct extent written = part_of(extent, from, to);

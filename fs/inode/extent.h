@@ -46,6 +46,9 @@ int extent_find_adjoining(struct inode *inode, struct extent extent, struct exte
 int extent_allocate(struct inode *inode, uint64_t index, uint64_t most, bool unwritten,
                     struct extent *extent);
 
+/* Maps part of a hole as unwritten, to a run that window_find_run has found. */
+int extent_preallocate(struct inode *inode, uint64_t index, struct run run);
+
 /* Whether an unwritten extent that this one adjoins has an anchor in it. */
 static inline bool extent_is_anchor(struct extent extent)
 {

@@ -153,6 +153,7 @@ static void draw_cluster(struct world *world, uint64_t seed)
     config->cache_bytes = FS_MIN_CACHE_BYTES;
     config->commit_interval = MILLISECOND + draw_scaled(world, 10 * SECOND, 6);
     config->relatime = one_in(world, 2);
+    config->unit_blocks = 2 << draw(world, 3); /* so that the small files here have several */
     if (one_in(world, 6))
         config->mechanisms = draw(world, ALLOC_DEFAULT + 1);
 }
