@@ -49,8 +49,9 @@ static int try_write(struct image *image, uint64_t index, uint64_t blocks)
 {
     static uint8_t data[16 * BLOCK_BYTES];
     uint8_t value = 1 + index % 255;
-    struct call call = {CALL_WRITE, image->ref,
-                        .write = {index * BLOCK_BYTES, data, blocks * BLOCK_BYTES, image->flags}};
+    struct call call = {
+        CALL_WRITE, image->ref,
+        .write = {index * BLOCK_BYTES, data, blocks * BLOCK_BYTES, .flags = image->flags}};
 
     memset(data, value, blocks * BLOCK_BYTES);
     TRY(call_run(image->node, &call));
@@ -91,7 +92,8 @@ static void check_content(struct image *image, unsigned flags, size_t piece)
     uint64_t size = sim_stat(image->node, image->ref).st_size;
 
     for (uint64_t at = 0; at < size; at += piece) {
-        struct call call = {CALL_READ, image->ref, .buffer = data, .read = {at, piece, flags}};
+        struct call call = {CALL_READ, image->ref, .buffer = data,
+                            .read = {at, piece, .flags = flags}};
         CHECK_EQUAL(call_run(image->node, &call), 0);
         CHECK_EQUAL(call.size, MIN(piece, size - at));
         for (const uint8_t *block = data; block < data + call.size; block += BLOCK_BYTES)
@@ -142,9 +144,9 @@ static void grow_like_qcow2(bool whole)
         uint64_t shuffle = random_below(&image->random, 4);
         for (uint64_t i = 0; i < 4; i++) {
             uint64_t index = first + (i ^ shuffle) * 16;
-            struct call zero = {
-                CALL_FALLOCATE, image->ref,
-                .fallocate = {FALLOC_FL_ZERO_RANGE, index * BLOCK_BYTES, 16 * BLOCK_BYTES}};
+            struct call zero = {CALL_FALLOCATE, image->ref,
+                                .fallocate = {FALLOC_FL_ZERO_RANGE, index * BLOCK_BYTES,
+                                              .length = 16 * BLOCK_BYTES}};
             CHECK(whole || !call_run(image->node, &zero));
             write_thinly(image, whole ? index : index + random_below(&image->random, 16),
                          whole ? 16 : 1);
