@@ -19,4 +19,5 @@ add_test(NAME sim/replay COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-replay $<TARG
 add_test(NAME sim/sabotage-applies COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/sabotage --check)
 set_tests_properties(sim/quick PROPERTIES LABELS sanitized TIMEOUT 600)
 
+add_subdirectory(front)
 add_subdirectory(reservations)

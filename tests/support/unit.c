@@ -10,6 +10,27 @@ uint64_t unit_seed(void)
     return text ? strtoull(text, NULL, 0) : 1;
 }
 
+/* A failed check prints it. */
+static void set_seed(uint64_t seed)
+{
+    char text[24];
+
+    snprintf(text, sizeof(text), "%" PRIu64, seed);
+    setenv("SHOAL_SEED", text, 1);
+}
+
+void unit_try_seeds(uint64_t default_runs, void (*run)(uint64_t seed))
+{
+    const char *text = getenv("SHOAL_RUNS");
+    uint64_t first = unit_seed(), runs = text ? strtoull(text, NULL, 10) : default_runs;
+
+    for (uint64_t seed = first; seed < first + runs; seed++) {
+        set_seed(seed);
+        run(seed);
+    }
+    set_seed(first);
+}
+
 void unit_pass(void)
 {
     if (CU_is_test_running())

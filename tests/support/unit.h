@@ -36,3 +36,6 @@ void unit_check_equal(int64_t actual, int64_t expected, const char *file, unsign
 
 /* $SHOAL_SEED, or 1. It is printed with a failure. */
 uint64_t unit_seed(void);
+
+/* Tries $SHOAL_RUNS seeds, or else `default_runs`, counting from unit_seed(). */
+void unit_try_seeds(uint64_t default_runs, void (*run)(uint64_t seed));

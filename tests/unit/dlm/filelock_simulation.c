@@ -224,15 +224,7 @@ static void run_seed(uint64_t seed)
 
 static void programs_agree_through_rounds_and_versions(void)
 {
-    const char *text = getenv("SHOAL_RUNS");
-    uint64_t first = unit_seed(), runs = text ? strtoull(text, NULL, 10) : DEFAULT_RUNS;
-
-    for (uint64_t seed = first; seed < first + runs; seed++) {
-        char name[24];
-        snprintf(name, sizeof(name), "%" PRIu64, seed);
-        setenv("SHOAL_SEED", name, 1); /* so that a failed check prints it */
-        run_seed(seed);
-    }
+    unit_try_seeds(DEFAULT_RUNS, run_seed);
 }
 
 UNIT_MAIN(TEST(programs_agree_through_rounds_and_versions))

@@ -265,43 +265,36 @@ static void run_with_wrong_tables(struct run *run)
     finish(run);
 }
 
-/* So that a failed check prints it. */
-static void set_seed(uint64_t seed)
-{
-    char text[24];
+static void (*scenario)(struct run *run);
 
-    snprintf(text, sizeof(text), "%" PRIu64, seed);
-    setenv("SHOAL_SEED", text, 1);
+static void run_seed(uint64_t seed)
+{
+    struct run run;
+
+    begin(&run, seed, scenario != run_with_wrong_tables);
+    scenario(&run);
+    user_cluster_destroy(&run.cluster);
 }
 
-static void try_seeds(void (*scenario)(struct run *run), bool may_mix)
+static void try_seeds(void (*chosen)(struct run *run))
 {
-    const char *text = getenv("SHOAL_RUNS");
-    uint64_t first = unit_seed(), runs = text ? strtoull(text, NULL, 10) : DEFAULT_RUNS;
-
-    for (uint64_t seed = first; seed < first + runs; seed++) {
-        struct run run;
-        set_seed(seed);
-        begin(&run, seed, may_mix);
-        scenario(&run);
-        user_cluster_destroy(&run.cluster);
-    }
-    set_seed(first);
+    scenario = chosen;
+    unit_try_seeds(DEFAULT_RUNS, run_seed);
 }
 
 static void work_goes_on_while_nodes_come_and_go(void)
 {
-    try_seeds(run_without_faults, true);
+    try_seeds(run_without_faults);
 }
 
 static void faults_break_nothing(void)
 {
-    try_seeds(run_with_faults, true);
+    try_seeds(run_with_faults);
 }
 
 static void wrong_tables_break_nothing(void)
 {
-    try_seeds(run_with_wrong_tables, false);
+    try_seeds(run_with_wrong_tables);
 }
 
 UNIT_MAIN(TEST(work_goes_on_while_nodes_come_and_go), TEST(faults_break_nothing),
