@@ -101,6 +101,7 @@ void front_abandon_waits(struct front *front)
     struct handlers *handlers = &front->handlers;
 
     assert(handlers->requests.refusal);
+    changes_lose_unmerged(&handlers->requests.changes);
     kcache_discard_saved_pages(&front->kcache);
     requests_cancel(&handlers->requests);
     if (volume_is_usable(&front->kcache.env))

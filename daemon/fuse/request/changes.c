@@ -282,6 +282,13 @@ void changes_lose_mapping(struct changes *changes, struct handle *handle)
     owe_error(changes, obtain(changes, vnode_ref(file->vnode)), CHANGE_MAPPING);
 }
 
+void changes_lose_unmerged(struct changes *changes)
+{
+    list_for_each (change, &changes->unmerged, struct change, link)
+        if (has_saved_pages(changes, change->saved->ino))
+            owe_error(changes, change, CHANGE_MAPPING);
+}
+
 int changes_take_error(struct changes *changes, struct fs_ref ref)
 {
     struct change *change = find(changes, ref);

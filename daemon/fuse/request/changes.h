@@ -54,6 +54,9 @@ void changes_lose_handle(struct changes *changes, struct handle *handle, unsigne
 /* The kernel has written back a page of that handle's file, and the page has to be refused. */
 void changes_lose_mapping(struct changes *changes, struct handle *handle);
 
+/* The pages that were saved from mappings are about to be discarded. */
+void changes_lose_unmerged(struct changes *changes);
+
 /* Each returns -EIO once after a loss, and otherwise 0. */
 int changes_take_error(struct changes *changes, struct fs_ref ref);
 int changes_take_volume_error(struct changes *changes);
