@@ -118,6 +118,8 @@ static void apply_batch(struct dlm *dlm, unsigned sender, struct reader *reader)
         } else if (change == CHANGE_REMOVE) {
             apply_remove(dlm, sender, reader);
             reader_expect(reader, !reader->left || membership_at(&dlm->epoch->membership, sender));
+        } else if (change == CHANGE_SUCCEED) {
+            failover_apply_succession(dlm->failover, reader);
         } else if (change == CHANGE_PARK) {
             parking_apply(dlm, sender, reader);
         } else {

@@ -63,6 +63,12 @@ void dlm_parked(struct dlm *dlm, uint64_t incarnation, const struct filelock_sum
     settle_soon(dlm->endpoint);
 }
 
+void dlm_succeed(struct dlm *dlm, uint64_t incarnation)
+{
+    if (dlm_protocol(dlm) >= DLM_PROTOCOL_2 && find_member(dlm, incarnation))
+        put_number(epoch_change(dlm->epoch, CHANGE_SUCCEED), incarnation);
+}
+
 void dlm_remove_parked(struct dlm *dlm, uint64_t incarnation)
 {
     struct member *member = find_member(dlm, incarnation);

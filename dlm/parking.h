@@ -21,6 +21,10 @@ void dlm_park(struct dlm *dlm);
 /* In place of dlm_recovered, if the mount has parked and dlm_may_park. */
 void dlm_parked(struct dlm *dlm, uint64_t incarnation, const struct filelock_summary *summary);
 
+/* This mount is the successor of that one, which therefore answers nothing any more. If that is a
+ * dead member, the others need wait only for its kernel's caches, and not for its lease. */
+void dlm_succeed(struct dlm *dlm, uint64_t incarnation);
+
 /* Whether every running member knows that one to be parked. Nobody will then try to recover it. */
 bool dlm_is_parked(const struct dlm *dlm, uint64_t incarnation);
 

@@ -56,6 +56,14 @@ void failover_apply_state(struct failover *failover, struct reader *reader)
         learn_state(failover, member, state);
 }
 
+void failover_apply_succession(struct failover *failover, struct reader *reader)
+{
+    struct member *member = find_member(failover, take_number(reader, UINT64_MAX));
+
+    if (member && !member->present && !member->succeeded_at)
+        member->succeeded_at = endpoint_now(failover->endpoint);
+}
+
 /* A lease needs another member's acknowledgement. If all the others have stayed with us, we have
  * received whichever heartbeat they acknowledged. */
 static void note_last_heartbeat(struct failover *failover, const struct member *member)
@@ -141,8 +149,10 @@ static uint64_t caches_expire(const struct failover *failover, const struct memb
     bool left_alone = failover->left_alone == member->incarnation && failover->endpoint->quorate;
     uint64_t renewed_until =
         left_alone ? failover->last_heard : MAX(member->dead_since, failover->quorate_since);
+    uint64_t silent_from =
+        MIN(renewed_until + LEASE, member->succeeded_at ? member->succeeded_at : NEVER);
 
-    return renewed_until + LEASE + DLM_CACHE_GRACE + LEASE_MARGIN;
+    return silent_from + DLM_CACHE_GRACE + LEASE_MARGIN;
 }
 
 uint64_t dlm_caches_expire(struct dlm *dlm, uint64_t incarnation)

@@ -35,5 +35,6 @@ void failover_quorum_changed(struct failover *failover);
 /* A new epoch's membership has replaced `old`. Announces each death that only `old` records. */
 void failover_resume(struct failover *failover, const struct membership *old);
 void failover_apply_state(struct failover *failover, struct reader *reader);
+void failover_apply_succession(struct failover *failover, struct reader *reader);
 void failover_explain_stall(struct failover *failover); /* called once a heartbeat */
 void failover_settle(struct failover *failover);

@@ -26,6 +26,7 @@ struct member {
     bool present;  /* takes part in the epoch */
     bool removing; /* we have sent its CHANGE_REMOVE */
     uint64_t dead_since;
+    uint64_t succeeded_at; /* when we heard that it has a successor, or 0 */
 
     /* Kept by parking.c. */
     uint64_t parked_at; /* a position in the epoch; 0 unless it is parked */

@@ -44,12 +44,13 @@ enum change {
     CHANGE_FILE_PUBLISH,  /* a lock or waiter that the sender has under a delegation */
     CHANGE_FILE_RETURN,   /* of a delegation */
     CHANGE_PARK,          /* of a member: the sender, which leaves, or an absent member */
+    CHANGE_SUCCEED,       /* an absent member: the sender has taken its place under a front end */
 };
 
 /* The last kind of change that a version has. A later kind is malformed in its epochs. */
 static inline enum change last_change(enum dlm_protocol protocol)
 {
-    return protocol >= DLM_PROTOCOL_2 ? CHANGE_PARK : CHANGE_REMOVE;
+    return protocol >= DLM_PROTOCOL_2 ? CHANGE_SUCCEED : CHANGE_REMOVE;
 }
 
 /* A hash of some numbers that is the same on every architecture. */

@@ -53,6 +53,7 @@ int reclaim_open_files(struct task *task, task_step *next)
             open_lock_publish(dlm_lock(dlm_of(fs), lock_name_of(LOCK_GROUP, inode_group(ino))),
                               inode_index(ino));
     }
+    dlm_succeed(dlm_of(fs), predecessor->incarnation);
     fs->reclaim->next = next;
     return task_next(task, await_predecessor);
 }

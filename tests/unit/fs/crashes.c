@@ -197,7 +197,28 @@ static void lease_outlives_the_coordinator(void)
     sim_cluster_finish(cluster);
 }
 
+/* A successor shows that the dead mount answers no more, but its kernel's caches still have to
+ * expire. */
+static void successor_cuts_the_lease_short(void)
+{
+    cluster = sim_cluster_create(&(struct sim_cluster_options){.nodes = 2, .drain = SECOND / 2});
+    first = &cluster->nodes[0];
+    second = &cluster->nodes[1];
+    CHECK_EQUAL(sim_mount(first), 0);
+    CHECK_EQUAL(sim_mount(second), 0);
+    struct fs_ref file = make_synced(second, "file");
+    uint64_t died_at = cluster->time.now, lease_end = fs_lease_end(second->fs);
+
+    sim_prepare_successor(second);
+    CHECK_EQUAL(sim_mount_begin(second), 0);
+    CHECK_EQUAL(sim_fill(first, file, 0, 100), 0);
+    CHECK(cluster->time.now >= died_at + DLM_CACHE_GRACE);
+    CHECK(cluster->time.now < lease_end);
+    CHECK(sim_time_await(&cluster->time, &second->settled, 10 * SECOND));
+    sim_cluster_finish(cluster);
+}
+
 UNIT_MAIN(TEST(only_one_side_recovers_from_an_outage), TEST(mount_frozen_in_a_replay_is_fenced),
           TEST(unmount_keeps_its_slot_through_a_recovery), TEST(write_back_needs_no_group_header),
           TEST(failed_write_back_stops_the_mount), TEST(lost_disk_is_not_a_full_one),
-          TEST(lease_outlives_the_coordinator))
+          TEST(lease_outlives_the_coordinator), TEST(successor_cuts_the_lease_short))
