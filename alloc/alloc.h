@@ -40,7 +40,8 @@ struct allocator {
     uint64_t cursor;          /* where the window's next blocks are sought; 0 before the first */
     uint64_t low_water;       /* with less than this to spare, the window is refilled early */
 
-    uint64_t has_freed; /* nonzero: the free log may hold something */
+    uint64_t reserved_entries; /* of the free log, for dirty pages */
+    uint64_t has_freed;        /* nonzero: the free log may hold something */
     struct op drain;
     int drain_error; /* of the last drain: a damaged log will never free anything */
     struct list drain_waiters;

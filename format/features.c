@@ -15,6 +15,7 @@ static const struct {
     {FEATURE_LOCK_V2, "lock_v2"},
     {FEATURE_XATTR, "xattr"},
     {FEATURE_INODE_FLAGS, "inode_flags"},
+    {FEATURE_REFLINK, "reflink"},
 };
 
 const char *feature_name(unsigned bit)

@@ -12,6 +12,7 @@
 #define FEATURE_LOCK_V2 (UINT64_C(1) << 1)     /* every mount speaks lock protocol 2 or later */
 #define FEATURE_NO_XATTR (UINT64_C(1) << 2)    /* no inode has extended attributes or ACLs */
 #define FEATURE_INODE_FLAGS (UINT64_C(1) << 3) /* inodes may have USER_FLAGS and a project */
+#define FEATURE_REFLINK (UINT64_C(1) << 4)     /* files may share blocks */
 
 /* These features leave nothing on the disk but their bit, so they can be turned off again. */
 #define REVERSIBLE_FEATURES FEATURE_LOCK_V2
@@ -19,7 +20,7 @@
 /* Features that this version knows. A volume with other incompat bits is refused, and one with
  * other ro-compat bits is mounted read-only or not at all. */
 #define KNOWN_RO_COMPAT UINT64_C(0)
-#define KNOWN_INCOMPAT (FEATURE_LOCK_V2 | FEATURE_NO_XATTR | FEATURE_INODE_FLAGS)
+#define KNOWN_INCOMPAT (FEATURE_LOCK_V2 | FEATURE_NO_XATTR | FEATURE_INODE_FLAGS | FEATURE_REFLINK)
 
 #define BLOCK_BYTES UINT64_C(4096)
 #define MIN_VOLUME_BYTES (256 * MIB)
@@ -53,6 +54,7 @@ enum record_magic {
     MAGIC_FREE_LOG = MAGIC('f', 'r', 'e', 'e'),
     MAGIC_LOCAL_BITMAP = MAGIC('p', 'a', 'n', 'e'),
     MAGIC_BITMAP = MAGIC('b', 'm', 'a', 'p'),
+    MAGIC_REFCOUNTS = MAGIC('r', 'e', 'f', 's'),
     MAGIC_GROUP = MAGIC('g', 'r', 'u', 'p'),
     MAGIC_INODE = MAGIC('i', 'n', 'o', 'd'),
     MAGIC_NODE = MAGIC('n', 'o', 'd', 'e'),
@@ -264,8 +266,15 @@ struct disk_free_ring {
     le64 head, tail;
 };
 
+enum {
+    FREED_SHARED =
+        1 /* the entry holds a reference to the blocks, as an EXTENT_SHARED extent does */
+};
+
 struct disk_freed {
-    le64 start, blocks;
+    le64 start;
+    le32 blocks; /* no run is longer than a region */
+    le32 flags;
     le64 sequence; /* of the commit that freed them */
 };
 
@@ -291,7 +300,22 @@ struct disk_bitmap {
     /* Blocks at the chunk's end that were past the volume's end, and whose bits are clear. Any
      * that the volume has gained since are free. */
     le32 beyond;
-    uint8_t reserved[16];
+    le64 refcounts; /* in the global bitmap: the block of the chunk's plane 0, or 0 */
+    uint8_t reserved[8];
+    uint8_t bits[CHUNK_BLOCKS / 8];
+};
+
+/* With FEATURE_REFLINK, a chunk counts each block's references beyond the first. Plane n has bit n
+ * of every block's count, and planes past the last are taken as zero. Owner: chunk */
+enum {
+    MAX_REFCOUNT_PLANES = 32
+};
+
+struct disk_refcounts {
+    struct record_header header;
+    le64 next; /* the block of the next plane, or 0 */
+    le32 plane;
+    uint8_t reserved[20];
     uint8_t bits[CHUNK_BLOCKS / 8];
 };
 
@@ -444,10 +468,10 @@ struct disk_entry {
     char name[];  /* to the end of the value */
 };
 
-/* The other flags are kept for features such as shared extents, and a longer value for
- * checksums. */
+/* An extent has at most one of these flags. */
 enum {
-    EXTENT_UNWRITTEN = 1
+    EXTENT_UNWRITTEN = 1,
+    EXTENT_SHARED = 2, /* with FEATURE_REFLINK: other extents may map its blocks too */
 };
 
 #define MAX_EXTENT_BLOCKS (UINT32_C(1) << 30)
@@ -523,6 +547,7 @@ static_assert(sizeof(struct disk_commit) == 56, "disk format changed");
 static_assert(sizeof(struct disk_slot_state) == 480, "disk format changed");
 static_assert(sizeof(struct disk_free_log) == BLOCK_BYTES, "disk format changed");
 static_assert(sizeof(struct disk_bitmap) == BLOCK_BYTES, "disk format changed");
+static_assert(sizeof(struct disk_refcounts) == BLOCK_BYTES, "disk format changed");
 static_assert(sizeof(struct disk_group) == 208, "disk format changed");
 static_assert(sizeof(struct node) == 8 && sizeof(struct node_slot) == 12, "disk format changed");
 static_assert(sizeof(struct disk_entry) == 9, "disk format changed");

@@ -92,6 +92,7 @@ const char *record_kind(enum record_magic magic)
         {MAGIC_FREE_LOG, "free log block"},
         {MAGIC_LOCAL_BITMAP, "window pane"},
         {MAGIC_BITMAP, "bitmap"},
+        {MAGIC_REFCOUNTS, "reference counts"},
         {MAGIC_GROUP, "group header"},
         {MAGIC_INODE, "inode"},
         {MAGIC_NODE, "tree node"},
@@ -111,6 +112,11 @@ struct record_id super_id(unsigned copy)
 struct record_id bitmap_id(uint64_t chunk)
 {
     return (struct record_id){bitmap_block(chunk) * BLOCK_BYTES, chunk, MAGIC_BITMAP, 0};
+}
+
+struct record_id refcounts_id(uint64_t block, uint64_t chunk)
+{
+    return (struct record_id){block * BLOCK_BYTES, chunk, MAGIC_REFCOUNTS, 0};
 }
 
 struct record_id slot_entry_id(unsigned slot)

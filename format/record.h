@@ -48,6 +48,7 @@ const char *record_kind(enum record_magic magic);
 
 struct record_id super_id(unsigned copy);
 struct record_id bitmap_id(uint64_t chunk);
+struct record_id refcounts_id(uint64_t block, uint64_t chunk);
 struct record_id slot_entry_id(unsigned slot);
 struct record_id area_id(unsigned slot, uint64_t slot_start, unsigned area_block);
 struct record_id group_id(uint64_t start);

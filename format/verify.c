@@ -21,6 +21,11 @@ static bool is_inode_number(const struct geometry *geometry, uint64_t ino)
     return inode_index(ino) && run_is_allocatable(geometry, inode_group(ino), 1);
 }
 
+static bool may_share(const struct geometry *geometry)
+{
+    return geometry->features & FEATURE_REFLINK;
+}
+
 /* The key types that a file of this type may have, or 0 if there is no such type of file. */
 static unsigned keys_of_file(unsigned mode)
 {
@@ -73,7 +78,9 @@ static const char *verify_extent(const struct geometry *geometry, struct item it
             "extent lies outside the allocatable blocks");
     REQUIRE(key_number(item.key) + blocks <= MAX_FILE_BYTES / BLOCK_BYTES,
             "extent lies past the largest file");
-    REQUIRE(!(get32(extent->flags) & ~EXTENT_UNWRITTEN), "extent has unknown flags");
+    uint32_t flags = get32(extent->flags);
+    REQUIRE(!flags || flags == EXTENT_UNWRITTEN || (flags == EXTENT_SHARED && may_share(geometry)),
+            "extent has unknown flags");
     return NULL;
 }
 
@@ -225,6 +232,27 @@ static const char *verify_group(const struct geometry *geometry, const struct di
     return NULL;
 }
 
+static bool is_plane_pointer(const struct geometry *geometry, le64 block)
+{
+    return !get64(block) || (may_share(geometry) && run_is_allocatable(geometry, get64(block), 1));
+}
+
+static const char *verify_refcounts(const struct geometry *geometry,
+                                    const struct disk_refcounts *counts)
+{
+    uint64_t chunk = get64(counts->header.owner), end = bits_end(counts->bits, CHUNK_BLOCKS);
+    uint64_t first = bits_find(counts->bits, 0, end, true);
+
+    REQUIRE(may_share(geometry), "reference counts without the feature");
+    REQUIRE(chunk < chunk_count(geometry), "no such chunk");
+    REQUIRE(get32(counts->plane) < MAX_REFCOUNT_PLANES - (get64(counts->next) != 0),
+            "too many planes");
+    REQUIRE(is_plane_pointer(geometry, counts->next), "the next plane is in an impossible place");
+    REQUIRE(!end || run_is_allocatable(geometry, chunk * CHUNK_BLOCKS + first, end - first),
+            "a block that cannot be allocated is shared");
+    return NULL;
+}
+
 static const char *verify_bitmap(const struct geometry *geometry, const struct disk_bitmap *bitmap)
 {
     uint64_t chunk = get64(bitmap->chunk);
@@ -233,6 +261,8 @@ static const char *verify_bitmap(const struct geometry *geometry, const struct d
     REQUIRE(get32(bitmap->header.magic) == MAGIC_LOCAL_BITMAP ||
                 chunk == get64(bitmap->header.owner),
             "wrong chunk");
+    REQUIRE(is_plane_pointer(geometry, bitmap->refcounts),
+            "the reference counts are in an impossible place");
     REQUIRE(get32(bitmap->free) == bits_count(bitmap->bits, CHUNK_BLOCKS), "wrong free count");
     uint64_t end = get32(bitmap->free) ? bits_end(bitmap->bits, CHUNK_BLOCKS) : 0;
     REQUIRE(get32(bitmap->beyond) < CHUNK_BLOCKS && end <= CHUNK_BLOCKS - get32(bitmap->beyond),
@@ -248,9 +278,11 @@ static const char *verify_bitmap(const struct geometry *geometry, const struct d
 static const char *verify_free_log(const struct geometry *geometry, const struct disk_free_log *log)
 {
     for (unsigned i = 0; i < FREED_PER_BLOCK; i++) {
-        uint64_t blocks = get64(log->entries[i].blocks);
+        uint64_t blocks = get32(log->entries[i].blocks);
         REQUIRE(!blocks || run_is_allocatable(geometry, get64(log->entries[i].start), blocks),
                 "freed extent lies outside the allocatable blocks");
+        REQUIRE(!(get32(log->entries[i].flags) & ~(may_share(geometry) ? FREED_SHARED : 0)),
+                "freed extent has unknown flags");
     }
     return NULL;
 }
@@ -361,6 +393,8 @@ const char *record_verify_content(const struct geometry *geometry, const void *r
     case MAGIC_LOCAL_BITMAP:
     case MAGIC_BITMAP:
         return verify_bitmap(geometry, record);
+    case MAGIC_REFCOUNTS:
+        return verify_refcounts(geometry, record);
     case MAGIC_GROUP:
         return verify_group(geometry, record);
     case MAGIC_INODE:

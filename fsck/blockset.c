@@ -82,6 +82,29 @@ uint64_t blockset_assign(struct blockset *set, struct run run, bool present)
     return run.blocks - changed;
 }
 
+uint64_t blockset_add_bits(struct blockset *set, uint64_t chunk, const uint8_t *bits)
+{
+    uint64_t already = 0;
+
+    for (uint64_t at = 0; (at = bits_find(bits, at, CHUNK_BLOCKS, true)) < CHUNK_BLOCKS;) {
+        uint64_t end = bits_find(bits, at, CHUNK_BLOCKS, false);
+        already += blockset_assign(set, (struct run){chunk * CHUNK_BLOCKS + at, end - at}, true);
+        at = end;
+    }
+    return already;
+}
+
+void blockset_to_bits(const struct blockset *set, struct run run, uint8_t *bits, bool value)
+{
+    uint64_t to = run_end(run);
+
+    for (uint64_t at = run.start; (at = blockset_find(set, at, to, true)) < to;) {
+        uint64_t end = blockset_find(set, at, to, false);
+        bits_assign(bits, at - run.start, end - run.start, value);
+        at = end;
+    }
+}
+
 uint64_t blockset_find(const struct blockset *set, uint64_t from, uint64_t to, bool present)
 {
     for (; from < to; from = round_up(from + 1, CHUNK_BLOCKS)) {

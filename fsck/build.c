@@ -38,7 +38,7 @@ static uint64_t find_node_block(struct check *check, const struct flat_tree *tre
     return run.blocks ? run.start : 0;
 }
 
-static uint64_t take_node_block(struct check *check, struct flat_tree *tree)
+uint64_t flat_take_node(struct check *check, struct flat_tree *tree)
 {
     uint64_t block = find_node_block(check, tree);
 
@@ -75,7 +75,7 @@ static void write_level(struct check *check, struct flat_tree *tree, unsigned le
     void *record = xalloc_io(BLOCK_BYTES);
 
     for (size_t done = 0; done < below->count && !check->err;) {
-        le64 block = to_le64(take_node_block(check, tree));
+        le64 block = to_le64(flat_take_node(check, tree));
         struct record_id id = node_id(get64(block), tree->owner, tree->seed);
         flat_append(above, below->items[done].key, &block, sizeof(block));
         record_init(&check->geometry, record, &id);

@@ -81,6 +81,7 @@ struct check *check_create(struct offline *offline, const struct fsck_options *o
     check->buffer = xalloc_io(GROUP_MAX_BYTES);
     check->record = xalloc_io(BLOCK_BYTES);
     list_init(&check->waiting);
+    refcounts_init(check);
     for (size_t i = 0; i < ARRAY_SIZE(sets); i++)
         blockset_init(sets[i], &check->geometry);
     for (unsigned slot = 0; slot < check->geometry.slot_count; slot++)
@@ -102,6 +103,7 @@ void check_destroy(struct check *check)
         object_destroy(object);
     hash_for_each (group, &check->groups, struct group, link)
         free(group);
+    refcounts_destroy(check);
     hash_destroy(&check->objects);
     hash_destroy(&check->groups);
     free(check->images.at);
@@ -131,6 +133,7 @@ void check_volume(struct check *check)
     check_bitmaps(check);
     check_slots(check);
     check_groups(check);
+    claim_refcounts(check);
 
     follow_names(check);
     sweep(check);
@@ -142,5 +145,6 @@ void check_volume(struct check *check)
     check_names(check);
     check_dir_blocks(check);
     check_space(check);
+    check_refcounts(check);
     check_counts(check);
 }

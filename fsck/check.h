@@ -19,6 +19,7 @@
 #include "fsck/blockset.h"
 #include "fsck/flat.h"
 #include "fsck/fsck.h"
+#include "fsck/refcounts.h"
 
 #define GROUP_MAX_BYTES ((GROUP_RECORDS + GROUP_MAX_DIR_BLOCKS) * BLOCK_BYTES)
 
@@ -135,6 +136,7 @@ struct check {
     struct blockset free;    /* as the bitmaps, windows and free logs say */
     struct blockset unknown; /* chunks whose bitmap is damaged */
     struct blockset held;    /* given up, but still wanted until repair is over */
+    struct check_refcounts *refcounts;
     uint64_t fixed_blocks;
     uint64_t cursor; /* where repair looks for space */
 
@@ -207,6 +209,7 @@ bool claim_rigid(struct check *check, struct run run);
 void claim_free(struct check *check, struct run run, const char *what);
 void claim_free_bits(struct check *check, const struct disk_bitmap *bitmap, const char *what);
 void check_bitmaps(struct check *check);
+struct run chunk_run(const struct check *check, uint64_t chunk);
 
 /* How many of the run's first blocks are neither used nor free. */
 uint64_t unaccounted_blocks(const struct check *check, struct run run);
@@ -275,6 +278,10 @@ static inline struct run extent_run(const struct item *item)
 }
 
 void append_extent(struct flat_tree *tree, uint64_t first, struct run run, uint32_t flags);
+
+/* How many of an extent's first blocks a doubtful file may keep. */
+uint64_t plausible_blocks(const struct check *check, const struct item *extent);
+
 void check_file(struct check *check, struct object *file, bool orphan);
 void check_xattrs(struct check *check, struct object *object);
 

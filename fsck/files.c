@@ -45,18 +45,33 @@ static void check_overlaps(struct check *check, struct object *file)
     }
 }
 
-/* The part of a run from its first used block to its last. */
-static struct run contested_part(const struct check *check, struct run run)
+static uint64_t find_contested(const struct check *check, uint64_t from, uint64_t to,
+                               uint32_t flags)
 {
-    uint64_t to = run_end(run), first = blockset_find(&check->used, run.start, to, true);
+    return flags & EXTENT_SHARED ? find_unshareable(check, from, to)
+                                 : blockset_find(&check->used, from, to, true);
+}
+
+static void claim_run(struct check *check, struct run run, uint32_t flags)
+{
+    if (flags & EXTENT_SHARED)
+        claim_reference(check, run);
+    else
+        blockset_assign(&check->used, run, true);
+}
+
+/* The part of a run from the first block that has another use to the last. */
+static struct run contested_part(const struct check *check, struct run run, uint32_t flags)
+{
+    uint64_t to = run_end(run), first = find_contested(check, run.start, to, flags);
     uint64_t end = first;
 
-    for (uint64_t at = first; at < to; at = blockset_find(&check->used, end, to, true))
+    for (uint64_t at = first; at < to; at = find_contested(check, end, to, flags))
         end = blockset_find(&check->used, at, to, false);
     return (struct run){first, end - first};
 }
 
-/* Nobody can tell whose data a shared block holds, so the later file gets a copy. */
+/* Nobody can tell whose data such a block holds, so the later file gets a copy. */
 static void split_off_contested(struct check *check, struct object *file, size_t index,
                                 struct run middle)
 {
@@ -71,16 +86,23 @@ static void split_off_contested(struct check *check, struct object *file, size_t
     shorten(&file->tree, item, head.blocks);
     append_extent(&file->tree, first + head.blocks, middle, flags | EXTENT_TO_COPY);
     append_extent(&file->tree, first + run.blocks - tail.blocks, tail, flags);
-    blockset_assign(&check->used, head, true);
-    blockset_assign(&check->used, tail, true);
+    claim_run(check, head, flags);
+    claim_run(check, tail, flags);
     blockset_assign(&check->held, middle, true);
+}
+
+uint64_t plausible_blocks(const struct check *check, const struct item *extent)
+{
+    return extent_flags(extent) & EXTENT_SHARED ? vouched_blocks(check, extent_run(extent))
+                                                : unaccounted_blocks(check, extent_run(extent));
 }
 
 static void claim_extent(struct check *check, struct object *file, size_t index)
 {
     struct item *item = &file->tree.items[index];
     struct run run = extent_run(item);
-    uint64_t safe = file->doubtful ? unaccounted_blocks(check, run) : run.blocks;
+    uint32_t flags = extent_flags(item);
+    uint64_t safe = file->doubtful ? plausible_blocks(check, item) : run.blocks;
 
     if (safe < run.blocks) {
         problem(check, "%s: %" PRIu64 " blocks from %" PRIu64 " on cannot be its own", file->what,
@@ -88,11 +110,11 @@ static void claim_extent(struct check *check, struct object *file, size_t index)
         shorten(&file->tree, item, safe);
         run.blocks = safe;
     }
-    struct run contested = contested_part(check, run);
+    struct run contested = contested_part(check, run, flags);
     if (contested.blocks)
         split_off_contested(check, file, index, contested);
     else
-        blockset_assign(&check->used, run, true);
+        claim_run(check, run, flags);
 }
 
 static void claim_extents(struct check *check, struct object *file)

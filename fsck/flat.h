@@ -74,5 +74,8 @@ bool flat_dir_block_index(const struct check *check, const struct flat_tree *tre
 /* Gives up the nodes, which are not overwritten while there is other space. */
 void flat_release(struct check *check, struct flat_tree *tree);
 
+/* Claims a block for a new node. If there is none, the check has failed. */
+uint64_t flat_take_node(struct check *check, struct flat_tree *tree);
+
 /* Writes new nodes for the items, and fills in the node of `root`, a record of `size` bytes. */
 void flat_build(struct check *check, struct flat_tree *tree, void *root, unsigned size);

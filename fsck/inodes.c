@@ -233,7 +233,7 @@ static bool could_be_in_use(struct check *check, struct object *object)
         if (!node_is_spare(check, tree, tree->nodes[i]))
             return false;
     flat_for_each (item, tree, KEY_EXTENT)
-        if (unaccounted_blocks(check, extent_run(item)) < extent_run(item).blocks)
+        if (plausible_blocks(check, item) < extent_run(item).blocks)
             return false;
     return true;
 }

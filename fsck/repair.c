@@ -120,7 +120,7 @@ static void copy_contested(struct check *check, struct object *file)
         if (flags & EXTENT_TO_COPY) {
             flat_drop(tree, &tree->items[i]);
             copy_extent(check, file, key_number(item.key), extent_run(&item),
-                        flags & ~EXTENT_TO_COPY);
+                        flags & EXTENT_UNWRITTEN);
         }
     }
 }
@@ -254,14 +254,9 @@ static void write_area(struct check *check, unsigned number, void *area)
 
 static void make_bitmap(const struct check *check, struct disk_bitmap *bitmap, uint64_t chunk)
 {
-    uint64_t first = chunk * CHUNK_BLOCKS, to = MIN(first + CHUNK_BLOCKS, check->geometry.blocks);
-
     blank_bitmap(&check->geometry, bitmap, chunk);
-    for (uint64_t at = first; (at = blockset_find(&check->used, at, to, true)) < to;) {
-        uint64_t end = blockset_find(&check->used, at, to, false);
-        bits_assign(bitmap->bits, at - first, end - first, false);
-        at = end;
-    }
+    blockset_to_bits(&check->used, chunk_run(check, chunk), bitmap->bits, false);
+    bitmap->refcounts = to_le64(first_plane_of(check, chunk));
     seal_bitmap(&check->geometry, bitmap);
 }
 
@@ -288,10 +283,12 @@ void repair_volume(struct check *check)
     unsigned slots = check->geometry.slot_count;
     void *areas[MAX_SLOTS];
 
+    release_refcounts(check);
     make_lost_journals(check);
     reconnect_lost(check);
     refill_lists(check);
     build_inode_trees(check);
+    write_refcounts(check);
     for (unsigned slot = 0; slot < slots; slot++)
         areas[slot] = build_area(check, slot);
     volume_flush(check);

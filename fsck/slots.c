@@ -50,9 +50,12 @@ static void claim_free_log(struct check *check, unsigned slot, void *area)
         const struct disk_free_log *log =
             area_record(area, AREA_FREE_LOG + index / FREED_PER_BLOCK);
         const struct disk_freed *freed = &log->entries[index % FREED_PER_BLOCK];
-        if (get64(freed->blocks))
-            claim_free(check, (struct run){get64(freed->start), get64(freed->blocks)}, what);
-        blocks += get64(freed->blocks);
+        struct run run = {get64(freed->start), get32(freed->blocks)};
+        if (run.blocks && get32(freed->flags) & FREED_SHARED)
+            note_logged_reference(check, run);
+        else if (run.blocks)
+            claim_free(check, run, what);
+        blocks += run.blocks;
     }
     check->slots[slot].needs_cleanup |= blocks > 0;
     if (blocks)

@@ -45,17 +45,11 @@ void claim_free(struct check *check, struct run run, const char *what)
 
 void claim_free_bits(struct check *check, const struct disk_bitmap *bitmap, const char *what)
 {
-    uint64_t first = get64(bitmap->chunk) * CHUNK_BLOCKS, twice = 0;
-
-    for (uint64_t at = 0; (at = bits_find(bitmap->bits, at, CHUNK_BLOCKS, true)) < CHUNK_BLOCKS;) {
-        uint64_t end = bits_find(bitmap->bits, at, CHUNK_BLOCKS, false);
-        twice += blockset_assign(&check->free, (struct run){first + at, end - at}, true);
-        at = end;
-    }
-    report_freed_twice(check, twice, what);
+    report_freed_twice(check, blockset_add_bits(&check->free, get64(bitmap->chunk), bitmap->bits),
+                       what);
 }
 
-static struct run chunk_run(const struct check *check, uint64_t chunk)
+struct run chunk_run(const struct check *check, uint64_t chunk)
 {
     uint64_t first = chunk * CHUNK_BLOCKS;
     return (struct run){first, MIN(CHUNK_BLOCKS, check->geometry.blocks - first)};
@@ -81,6 +75,7 @@ void check_bitmaps(struct check *check)
         } else {
             bitmap_extend(bitmap, check->geometry.blocks);
             claim_free_bits(check, bitmap, "the bitmap");
+            load_refcounts(check, bitmap);
         }
     }
 }

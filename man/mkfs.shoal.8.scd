@@ -40,8 +40,12 @@ the start of a device. It refuses a volume that any host has mounted.
 
 *-O* _FEATURES_
 	The features to turn on, separated by commas. A *^* before a name turns that
-	feature off, and *none* turns off all. The default is *xattr* alone, which
-	every version of shoal can mount. Any other choice keeps shoal 0.1.0 out.
+	feature off, and *none* turns off all. The default is *xattr,reflink*.
+	Shoal 0.1.0 can mount only a volume with *xattr* alone, which *-O ^reflink*
+	gives.
+
+	*reflink* lets files share blocks, so that *cp* makes a clone. *shoalctl tune*
+	can turn it on later, even while the volume is mounted, but never off.
 
 	*xattr* allows extended attributes and ACLs. Without it, *ls -l* and *tar*
 	are faster, since the kernel does not ask for them. *shoalctl tune* can turn

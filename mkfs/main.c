@@ -28,7 +28,8 @@ static const char usage[] =
     "  -J SIZE     each slot's journal, 4M to 512M (default: 64M, or less on a small volume)\n"
     "  -M MODE     cluster, or local: one node at a time, without corosync\n"
     "              (default: local for an image file, otherwise cluster)\n"
-    "  -O NAMES    features to turn on, or with ^ off, as in lock_v2,^xattr (default: xattr)\n"
+    "  -O NAMES    features to turn on, or with ^ off, as in lock_v2,^xattr\n"
+    "              (default: xattr,reflink; shoal 0.1.0 needs ^reflink)\n"
     "  -f          overwrite a filesystem or partition table, unless it is in use\n"
     "  -n          show what would be made, and write nothing\n"
     "  -q          print only errors\n"
@@ -230,7 +231,8 @@ static int format_new_image(const struct mkfs_command *command, bool missing)
 
 int main(int argc, char **argv)
 {
-    struct mkfs_command command = {.options = {.uid = geteuid(), .gid = getegid()}};
+    struct mkfs_command command = {
+        .options = {.uid = geteuid(), .gid = getegid(), .features = FEATURE_REFLINK}};
     struct stat status = {0};
 
     if (parse(&command, argc, argv)) {

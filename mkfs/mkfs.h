@@ -8,8 +8,7 @@
 struct mkfs_options {
     uint64_t bytes; /* of the device, from its start */
     uint64_t slots, inode_size, journal_bytes;
-    uint64_t
-        features; /* incompat bits: none by default, so that every release can mount the volume */
+    uint64_t features; /* incompat bits; every release can mount a volume with none */
     const char *label;
     const uint8_t *uuid;
     uint32_t uid, gid; /* of the root directory */

@@ -67,10 +67,10 @@ int txn_lock_set(struct txn *txn, struct lock *lock, const struct lock_set *need
 static void report(struct store *store, enum record_magic magic, uint64_t address, uint64_t owner,
                    const char *fault)
 {
-    const char *owner_kind = magic == MAGIC_INODE || magic == MAGIC_GROUP ? "inode"
-                             : magic == MAGIC_BITMAP                      ? "chunk"
-                             : magic == MAGIC_NODE && owner >= MAX_SLOTS  ? "inode"
-                                                                          : "slot";
+    const char *owner_kind = magic == MAGIC_INODE || magic == MAGIC_GROUP        ? "inode"
+                             : magic == MAGIC_BITMAP || magic == MAGIC_REFCOUNTS ? "chunk"
+                             : magic == MAGIC_NODE && owner >= MAX_SLOTS         ? "inode"
+                                                                                 : "slot";
 
     log_error("damaged %s at byte %" PRIu64 " (%s %" PRIu64 "): %s; run fsck.shoal",
               record_kind(magic), address, owner_kind, owner, fault);

@@ -10,6 +10,7 @@
 
 #include "alloc/bitmap.h"
 #include "alloc/group.h"
+#include "alloc/refcount.h"
 #include "base/log.h"
 #include "format/superblock.h"
 #include "fs/admin/request.h"
@@ -201,6 +202,18 @@ static int visit(struct scrubber *scrubber, struct txn *txn, const struct record
 
 /* ---- Records under locks */
 
+static int visit_refcounts(struct scrubber *scrubber, struct txn *txn)
+{
+    struct record_id last;
+    unsigned good;
+    int err = refcount_verify(txn, scrubber->index, &good, &last);
+
+    if (err)
+        TRY(tally(scrubber, &last, err));
+    scrubber->scrubbing->records += good;
+    return 0;
+}
+
 static int visit_bitmap(struct task *task, struct txn *txn)
 {
     struct scrubber *scrubber = scrubber_of(task);
@@ -212,6 +225,8 @@ static int visit_bitmap(struct task *task, struct txn *txn)
         return move_to(scrubber, visit_area, AREA_STATE);
     TRY(admin_progress(task, "bitmaps", scrubber->index, chunks));
     int err = bitmap_read_shared(txn, scrubber->index, &record);
+    if (!err)
+        TRY(visit_refcounts(scrubber, txn));
     TRY(visit(scrubber, txn, &id, err, record));
     return OP_MORE;
 }

@@ -4,11 +4,9 @@
 
 #include "alloc/window.h"
 #include "fs/file/commit.h"
+#include "fs/file/unshare.h"
 #include "fs/file/writeback.h"
 #include "fs/file/zeroout.h"
-
-/* So many extents in a row split at most one leaf. */
-#define PAGES_PER_SPLIT 32
 
 /* A transaction has at most this many more pages to edit. */
 #define OTHER_PAGES 2
@@ -71,14 +69,16 @@ static int converts_in_place(struct inode *inode, struct extent extent, uint64_t
 static int reservation_for(struct inode *inode, struct extent extent, uint64_t index,
                            enum page_mapping previous, uint8_t *reserved)
 {
-    unsigned split = node_level(record_node(inode->disk)) + 2;
+    unsigned split = extent_split_blocks(inode);
     bool in_place;
 
     if (extent.index > index) {
-        *reserved = 1 + (previous == PAGE_HOLE && index % PAGES_PER_SPLIT ? 0 : split);
+        *reserved = 1 + (previous == PAGE_HOLE && index % EXTENTS_PER_SPLIT ? 0 : split);
     } else if (extent.unwritten) {
         TRY(converts_in_place(inode, extent, index, previous, &in_place));
         *reserved = in_place ? 0 : 2 * split;
+    } else if (extent.shared) {
+        *reserved = unshare_reservation(inode, index, previous);
     }
     return 0;
 }
@@ -101,6 +101,7 @@ static int plan_pages(struct inode *inode, struct edit *edit)
 
         enum page_mapping mapping = extent.index > index ? PAGE_HOLE
                                     : extent.unwritten   ? PAGE_UNWRITTEN
+                                    : extent.shared      ? PAGE_SHARED
                                                          : PAGE_MAPPED;
         edit->pages[index - first].mapping = mapping;
         edit->pages[index - first].reserved = 0;
@@ -143,12 +144,27 @@ static int plan_space(struct inode *inode, struct edit *edit, bool may_shorten)
     return 0;
 }
 
+/* How many shared blocks the edit is the first to change. */
+static uint64_t count_copies(const struct edit *edit)
+{
+    uint64_t copies = 0;
+
+    for (uint64_t i = 0; i < end_index(edit) - first_index(edit); i++)
+        copies += edit->pages[i].mapping == PAGE_SHARED && edit->pages[i].reserved;
+    return copies;
+}
+
 int edit_plan(struct inode *inode, struct edit *edit, bool may_shorten)
 {
     assert(edit->length <= FS_MAX_IO);
     edit->inlined_length = 0;
     TRY(pages_await(inode->tree.txn, end_index(edit) - first_index(edit) + OTHER_PAGES));
     TRY(plan_pages(inode, edit));
+    uint64_t copies = count_copies(edit);
+    if (copies) {
+        TRY(unshare_prepare(inode, first_index(edit), end_index(edit)));
+        TRY(unshare_admit(inode->tree.txn, copies));
+    }
     return plan_space(inode, edit, may_shorten);
 }
 
@@ -168,7 +184,12 @@ int edit_plan_zeros(struct inode *inode, struct edit *edit, uint64_t from, uint6
         !page_is_dirty(page_find(file_find(inode->fs, inode->ino), index)))
         return 0;
     edit->length = to - from;
-    return edit_plan(inode, edit, false);
+    TRY(edit_plan(inode, edit, false));
+    if (!count_copies(edit))
+        return 0;
+    TRY(txn_modify(inode->tree.txn, inode->tree.root));
+    edit_apply(inode, edit, inode_size(inode));
+    return OP_MORE;
 }
 
 int edit_plan_growth(struct inode *inode, struct edit *edit, uint64_t to)
@@ -218,12 +239,16 @@ void edit_apply(struct inode *inode, const struct edit *edit, uint64_t size)
     }
 
     struct file *file = file_find(fs, inode->ino);
-    if (file && file->dirty_count) {
-        file->size = size;
-        file->group_generation = inode->tree.root->seed;
-        writeback_consider(fs, file);
-        commit_later(fs);
-    } else {
+    if (file && file->dirty_count)
+        edit_finish(inode, file, size);
+    else
         inode->disk->size = to_le64(size);
-    }
+}
+
+void edit_finish(struct inode *inode, struct file *file, uint64_t size)
+{
+    file->size = size;
+    file->group_generation = inode->tree.root->seed;
+    writeback_consider(inode->fs, file);
+    commit_later(inode->fs);
 }

@@ -21,11 +21,13 @@ struct edit {
 
 /* With `may_shorten`, shortens the edit to the space that there is, down to one page. Of the
  * edits of one transaction, only one may need space. Preallocated blocks need none, but on a full
- * volume this may first return OP_MORE for them (see zeroout.h). */
+ * volume this may first return OP_MORE for them (see zeroout.h). So it may for shared blocks (see
+ * unshare.h). */
 int edit_plan(struct inode *inode, struct edit *edit, bool may_shorten);
 
 /* Plans to zero a range within one page, or makes the edit empty if the range reads as zeros
- * whatever the file's size. Inline data is left alone, since it never reaches past the size. */
+ * whatever the file's size. Inline data is left alone, since it never reaches past the size. The
+ * edit needs no space: a shared block is zeroed in a step of its own, which returns OP_MORE. */
 int edit_plan_zeros(struct inode *inode, struct edit *edit, uint64_t from, uint64_t to);
 
 /* Plans what has to be zeroed for a file to grow over the bytes up to `to`. */
@@ -34,3 +36,6 @@ int edit_plan_growth(struct inode *inode, struct edit *edit, uint64_t to);
 /* The inode is ready for a change, and its tree is as it was at the planning but for its
  * attributes. `size` is the file's from now on; it is no less than before. */
 void edit_apply(struct inode *inode, const struct edit *edit, uint64_t size);
+
+/* The end of edit_apply, for a caller that has dirtied pages itself. */
+void edit_finish(struct inode *inode, struct file *file, uint64_t size);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "alloc/freelog.h"
 #include "alloc/window.h"
 #include "base/log.h"
 
@@ -93,6 +94,7 @@ static void count_dirty(struct fs *fs, const struct page *page, int change)
     file->hole_pages += page->mapping == PAGE_HOLE ? change : 0;
     fs->page_cache->unmapped_pages += page->mapping != PAGE_MAPPED ? change : 0;
     window_reserve(&fs->alloc, (int64_t)page->reserved * change);
+    freelog_reserve(&fs->alloc, page->mapping == PAGE_SHARED ? change : 0);
     if (!file->dirty_count)
         list_remove(&file->dirty_link);
 }

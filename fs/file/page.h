@@ -32,6 +32,7 @@ enum page_mapping {
     PAGE_MAPPED,
     PAGE_UNWRITTEN,
     PAGE_HOLE,
+    PAGE_SHARED, /* write-back moves it to a new block (see unshare.h) */
 };
 
 struct page {
@@ -49,6 +50,11 @@ struct page {
      * had in the block, if the write adds to them. */
     bool fresh;
     uint16_t former_bytes;
+
+    /* A fresh page that has moved has the block that it came from, and `former_bytes` as if it had
+     * stayed. `unchanged`: that block has the same content. */
+    bool former_shared, unchanged;
+    uint64_t former_block;
 };
 
 struct file {
@@ -91,7 +97,7 @@ struct page_cache {
 
     struct list dirty_files; /* in the order in which write-back takes them */
     uint64_t dirtyings;      /* times that a clean file has become dirty */
-    uint64_t unmapped_pages; /* dirty pages that have no written block yet */
+    uint64_t unmapped_pages; /* dirty pages that have no written block of their own yet */
 
     struct list page_ios;
     uint64_t fresh_writes;   /* pages being written that are `fresh` */

@@ -34,9 +34,6 @@ int punch_blocks(struct inode *inode, uint64_t *next, uint64_t end)
  * the search for space finds those that were just freed. */
 int punch_finish(struct inode *inode, uint64_t hole_end)
 {
-    struct extent extent;
-
     space_set_freeing(inode->tree.txn, true);
-    TRY(extent_find(inode, hole_end, &extent));
-    return extent.index == hole_end ? extent_anchor(inode, extent) : 0;
+    return extent_anchor_at(inode, hole_end);
 }

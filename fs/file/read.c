@@ -30,6 +30,22 @@ static int add_missing(struct inode *inode, struct page_io *io, uint64_t first, 
     return 0;
 }
 
+int file_load(struct inode *inode, uint64_t first, uint64_t end, bool speculative)
+{
+    struct page_io *io = page_io_create(inode->fs);
+
+    io->speculative = speculative;
+    int err = add_missing(inode, io, first, end);
+    page_io_submit_read(io);
+    TRY(err);
+    for (uint64_t index = first; index < end; index++) {
+        struct page *page = page_find(file_find(inode->fs, inode->ino), index);
+        if (page)
+            TRY(page_use(inode->tree.txn, page));
+    }
+    return 0;
+}
+
 static void add_segment(struct fs *fs, struct fs_read *read, const char *bytes, size_t length)
 {
     struct iovec *last =

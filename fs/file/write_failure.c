@@ -10,7 +10,7 @@
 struct write_failures {
     struct list page_ios; /* to be reverted; each has one run of pages */
     struct op revert;
-    struct fs_ref ref; /* that the last step has reverted, or 0 if the pages were no file's */
+    struct fs_ref ref; /* that the last step has reverted, or 0 if no file has lost data */
     uint64_t end;      /* the index after those pages */
     struct list stale_inodes;
 };
@@ -33,6 +33,15 @@ static bool continues(const struct page *page, const struct page *next)
 
 /* ---- Reverting */
 
+static bool reverts_with(const struct page *first, const struct page *page)
+{
+    uint64_t distance = page_index(page) - page_index(first);
+
+    return page->fresh == first->fresh && (page == first || !page->former_bytes) &&
+           page->former_block == (first->former_block ? first->former_block + distance : 0) &&
+           page->former_shared == first->former_shared && page->unchanged == first->unchanged;
+}
+
 /* The pages from the I/O batch's first on, up to `limit`, that one step can revert. */
 static uint64_t step_end(const struct page_io *io, uint64_t limit)
 {
@@ -40,7 +49,7 @@ static uint64_t step_end(const struct page_io *io, uint64_t limit)
     uint64_t end = page_index(first);
 
     list_for_each (page, &io->pages, struct page, link) {
-        if (end == limit || page->fresh != first->fresh || (page != first && page->former_bytes))
+        if (end == limit || !reverts_with(first, page))
             break;
         end++;
     }
@@ -67,32 +76,60 @@ static bool relies_on_neighbour(const struct page *page)
 
 /* Dirty pages that count on these blocks being written go too: the copies that supersede the
  * failed pages, and those that follow them in preallocated space. */
-static int revert_fresh(struct inode *inode, const struct page *page, struct extent extent,
-                        uint64_t end)
+static void drop_dependents(struct inode *inode, const struct page *page, uint64_t end)
 {
     struct file *file = page->file;
     uint64_t size = inode_size(inode);
 
-    TRY(extent_mark_unwritten(inode, extent, page_index(page), end));
-    TRY(restore_inline(inode, page));
     while (relies_on_neighbour(page_find(file, end)))
         end++;
     file_drop_pages(inode->fs, file, page_index(page), end);
     if (!file->dirty_count)
         inode->disk->size = to_le64(size);
+}
+
+static int revert_fresh(struct inode *inode, const struct page *page, struct extent extent,
+                        uint64_t end)
+{
+    TRY(extent_mark_unwritten(inode, extent, page_index(page), end));
+    TRY(restore_inline(inode, page));
+    drop_dependents(inode, page, end);
     return 0;
 }
 
 /* The block may hold bytes past the file's former end that were truncated away, so the file must
  * end there again. Its next write frees the blocks beyond. */
-static void revert_growth(struct inode *inode, const struct page *page)
+static void revert_growth(struct inode *inode, struct file *file, uint64_t size)
 {
-    uint64_t size = page_index(page) * BLOCK_BYTES + page->former_bytes;
-
-    page->file->size = MIN(size, get64(inode->disk->size));
-    inode->disk->size = to_le64(page->file->size);
+    file->size = MIN(size, get64(inode->disk->size));
+    inode->disk->size = to_le64(file->size);
     inode_set_flag(inode, INODE_TRUNCATING, true);
-    file_drop_pages(inode->fs, page->file, page_index(page), NO_INDEX);
+    file_drop_pages(inode->fs, file, size / BLOCK_BYTES, NO_INDEX);
+}
+
+static uint64_t former_size(const struct page *page)
+{
+    return page_index(page) * BLOCK_BYTES + page->former_bytes;
+}
+
+static int revert_move(struct inode *inode, const struct page *page, struct extent extent,
+                       uint64_t end)
+{
+    struct extent former = {page_index(page), page->former_block, end - page_index(page), false,
+                            page->former_shared};
+    uint64_t dirty_count = page->file->dirty_count, size = get64(inode->disk->size);
+
+    TRY(extent_move_back(inode, extent, former));
+
+    /* The file may have grown within the block by this write, or by a page that supersedes it. */
+    if (page->former_bytes)
+        revert_growth(inode, page->file, former_size(page));
+    else if (size < MIN(inode_size(inode), end * BLOCK_BYTES))
+        revert_growth(inode, page->file, size);
+    drop_dependents(inode, page, end);
+    if (page->unchanged && page->file->dirty_count == dirty_count)
+        inode->fs->failures->ref = (struct fs_ref){0};
+    return 0;
 }
 
 static int run_revert(struct op *op, struct txn *txn)
@@ -125,10 +162,12 @@ static int run_revert(struct op *op, struct txn *txn)
     failures->ref = (struct fs_ref){inode.ino, get32(inode.disk->generation)};
     failures->end = step_end(io, extent_end(extent));
     TRY(txn_modify(txn, record));
+    if (page->former_block)
+        return revert_move(&inode, page, extent, failures->end);
     if (page->fresh)
         return revert_fresh(&inode, page, extent, failures->end);
     if (page->former_bytes)
-        revert_growth(&inode, page);
+        revert_growth(&inode, page->file, former_size(page));
     return 0;
 }
 

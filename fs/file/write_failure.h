@@ -8,7 +8,7 @@
  *    nor reused, and its inodes stay on this node.
  * 2. If it has several runs of pages, each is written again alone, to learn which are at fault.
  * 3. A run that has failed is reverted: its pages are dropped, its new blocks become unwritten,
- *    and its file gets the error.
+ *    and its file gets the error. Pages that were moving get their former blocks back instead.
  *
  * Like write-back, reverting asks for no lock. The mount stops if that step fails.
  */

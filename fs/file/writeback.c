@@ -100,6 +100,21 @@ static unsigned bytes_before_growth(const struct inode *inode, const struct page
                                                                              : 0;
 }
 
+/* `former` is what the file had in the page's place. */
+static void assign_block(const struct inode *inode, struct page *page, struct extent former,
+                         struct extent extent)
+{
+    uint64_t index = page_index(page);
+    bool had_data = extent_has_data(former, index);
+
+    page->block = extent_block(extent, index);
+    page->fresh = !had_data || extent_block(former, index) != page->block;
+    page->former_block = had_data && page->fresh ? extent_block(former, index) : 0;
+    page->former_shared = former.shared;
+    page->unchanged = !page_is_dirty(page);
+    page->former_bytes = had_data && !page->unchanged ? bytes_before_growth(inode, page) : 0;
+}
+
 /* Finds blocks for some of the consecutive pages from `*page` on, and advances past them. */
 static int map_run(struct inode *inode, struct page **page)
 {
@@ -113,8 +128,8 @@ static int map_run(struct inode *inode, struct page **page)
          next = next_dirty(next))
         end++;
 
-    bool fresh = !extent_has_data(extent, index);
-    if (!index && fresh) {
+    struct extent former = extent;
+    if (!index && !extent_has_data(extent, index)) {
         TRY(inline_find(inode, &inlined));
         TRY(inline_shorten(inode, 0));
     }
@@ -122,12 +137,12 @@ static int map_run(struct inode *inode, struct page **page)
         TRY(extent_allocate(inode, index, end - index, false, &extent));
     else if (extent.unwritten)
         TRY(extent_mark_written(inode, extent, index, end));
+    else if (extent.shared)
+        TRY(extent_move(inode, former, index, end, 0, &extent));
     for (end = MIN(end, extent_end(extent)); index < end; index++) {
-        (*page)->block = extent_block(extent, index);
-        (*page)->fresh = fresh;
-        (*page)->former_bytes = !fresh  ? bytes_before_growth(inode, *page)
-                                : index ? 0
-                                        : inlined.length;
+        assign_block(inode, *page, former, extent);
+        if (!index && inlined.length)
+            (*page)->former_bytes = inlined.length;
         *page = next_dirty(*page);
     }
     return 0;
@@ -174,6 +189,15 @@ int file_write_back(struct inode *inode)
     TRY(write_back_step(inode, file));
     store_wake(txn->store, &fs->page_cache->waiters);
     return OP_MORE;
+}
+
+void page_write_moved(const struct inode *inode, struct page *page, struct extent former,
+                      struct extent moved)
+{
+    assign_block(inode, page, former, moved);
+    page->file->group_generation = inode->tree.root->seed;
+    page_set_state(inode->fs, page, PAGE_WRITING);
+    page_io_add(open_io(inode->fs), page, page->block);
 }
 
 /* ---- In the background */

@@ -25,3 +25,8 @@ int writeback_inodes(struct txn *txn, uint64_t group, const struct lock_set *ino
 /* Does a step of the same for one file, as all of a transaction, and returns OP_MORE; or returns
  * 0 if there is nothing to do. */
 int file_write_back(struct inode *inode);
+
+/* Submits a clean page that extent_move has given a new block. The transaction has passed
+ * journal_admit_data, and nothing that can fail may follow. */
+void page_write_moved(const struct inode *inode, struct page *page, struct extent former,
+                      struct extent moved);

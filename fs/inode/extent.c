@@ -24,13 +24,15 @@ struct extent extent_of(struct item item)
     const struct disk_extent *stored = item.value;
 
     return (struct extent){key_number(item.key), get64(stored->start), get32(stored->blocks),
-                           get32(stored->flags) & EXTENT_UNWRITTEN};
+                           get32(stored->flags) & EXTENT_UNWRITTEN,
+                           get32(stored->flags) & EXTENT_SHARED};
 }
 
 static int put(struct inode *inode, struct extent extent)
 {
-    struct disk_extent stored = {to_le64(extent.start), to_le32(extent.blocks),
-                                 to_le32(extent.unwritten ? EXTENT_UNWRITTEN : 0)};
+    uint32_t flags = extent.unwritten ? EXTENT_UNWRITTEN : extent.shared ? EXTENT_SHARED : 0;
+    struct disk_extent stored = {to_le64(extent.start), to_le32(extent.blocks), to_le32(flags)};
+
     return tree_put(&inode->tree, key_at(extent.index), &stored, sizeof(stored));
 }
 
@@ -59,7 +61,7 @@ int extent_find(struct inode *inode, uint64_t index, struct extent *extent)
 static bool adjoins(struct extent first, struct extent second)
 {
     return first.blocks && second.blocks && extent_end(first) == second.index &&
-           first.start + first.blocks == second.start;
+           first.start + first.blocks == second.start && first.shared == second.shared;
 }
 
 int extent_find_adjoining(struct inode *inode, struct extent extent, struct extent *before)
@@ -98,19 +100,13 @@ static int insert(struct inode *inode, struct extent extent)
     return put(inode, extent);
 }
 
-static struct extent part_of(struct extent extent, uint64_t from, uint64_t to)
-{
-    assert(extent.index <= from && from <= to && to <= extent_end(extent));
-    return (struct extent){from, extent_block(extent, from), to - from, extent.unwritten};
-}
-
 static int unmap(struct inode *inode, struct extent extent, uint64_t from, uint64_t to)
 {
     if (from > extent.index)
-        TRY(put(inode, part_of(extent, extent.index, from)));
+        TRY(put(inode, extent_part(extent, extent.index, from)));
     else
         TRY(tree_delete(&inode->tree, key_at(extent.index)));
-    return to < extent_end(extent) ? put(inode, part_of(extent, to, extent_end(extent))) : 0;
+    return to < extent_end(extent) ? put(inode, extent_part(extent, to, extent_end(extent))) : 0;
 }
 
 int extent_anchor(struct inode *inode, struct extent extent)
@@ -122,8 +118,8 @@ int extent_anchor(struct inode *inode, struct extent extent)
     TRY(extent_find_adjoining(inode, extent, &before));
     if (extent_is_anchor(before))
         return 0;
-    TRY(put(inode, part_of(extent, extent.index, extent.index + 1)));
-    return put(inode, part_of(extent, extent.index + 1, extent_end(extent)));
+    TRY(put(inode, extent_part(extent, extent.index, extent.index + 1)));
+    return put(inode, extent_part(extent, extent.index + 1, extent_end(extent)));
 }
 
 /* Maps a hole as unwritten. The new extent joins the previous extent only if that has an anchor,
@@ -156,7 +152,7 @@ int extent_allocate(struct inode *inode, uint64_t index, uint64_t most, bool unw
         request.headroom = MIN(HEADROOM_FACTOR * get64(inode->disk->blocks), MOST_HEADROOM);
     }
     TRY(window_take(inode->tree.txn, request, &run));
-    *extent = (struct extent){index, run.start, run.blocks, unwritten};
+    *extent = (struct extent){index, run.start, run.blocks, unwritten, false};
     TRY(inode_add_blocks(inode, (int64_t)run.blocks));
     return unwritten ? insert_unwritten(inode, *extent) : insert(inode, *extent);
 }
@@ -170,39 +166,105 @@ int extent_preallocate(struct inode *inode, uint64_t index, struct run run)
                    .index = index, .start = run.start, .blocks = run.blocks, .unwritten = true});
 }
 
+int extent_add_shared(struct inode *inode, struct extent extent)
+{
+    extent.shared = true;
+    TRY(inode_add_blocks(inode, (int64_t)extent.blocks));
+    return insert(inode, extent);
+}
+
 int extent_mark_written(struct inode *inode, struct extent extent, uint64_t from, uint64_t to)
 {
-    struct extent written = part_of(extent, from, to);
+    struct extent written = extent_part(extent, from, to);
 
     /* An item that goes and comes back might find no room, so the rest of the extent is moved. */
     if (from > extent.index) {
         TRY(unmap(inode, extent, from, to));
     } else if (to < extent_end(extent)) {
         TRY(tree_raise_key(&inode->tree, key_at(from), key_at(to)));
-        TRY(put(inode, part_of(extent, to, extent_end(extent))));
+        TRY(put(inode, extent_part(extent, to, extent_end(extent))));
     }
     written.unwritten = false;
     return insert(inode, written);
 }
 
+/* Puts `middle` in the place of that part of the extent. */
+static int replace(struct inode *inode, struct extent extent, struct extent middle)
+{
+    if (middle.index > extent.index)
+        TRY(put(inode, extent_part(extent, extent.index, middle.index)));
+    if (extent_end(middle) < extent_end(extent))
+        TRY(put(inode, extent_part(extent, extent_end(middle), extent_end(extent))));
+    return put(inode, middle);
+}
+
 int extent_mark_unwritten(struct inode *inode, struct extent extent, uint64_t from, uint64_t to)
 {
-    struct extent middle = part_of(extent, from, to);
+    struct extent middle = extent_part(extent, from, to);
 
-    if (from > extent.index)
-        TRY(put(inode, part_of(extent, extent.index, from)));
-    if (to < extent_end(extent))
-        TRY(put(inode, part_of(extent, to, extent_end(extent))));
     middle.unwritten = true;
-    return put(inode, middle);
+    return replace(inode, extent, middle);
+}
+
+int extent_anchor_at(struct inode *inode, uint64_t index)
+{
+    struct extent extent;
+
+    TRY(extent_find(inode, index, &extent));
+    return extent.index == index ? extent_anchor(inode, extent) : 0;
+}
+
+int extent_mark_shared(struct inode *inode, struct extent extent, uint64_t from, uint64_t to,
+                       bool shared)
+{
+    struct extent middle = extent_part(extent, from, to);
+
+    middle.shared = shared;
+    TRY(txn_modify(inode->tree.txn, inode->tree.root));
+    TRY(replace(inode, extent, middle));
+    return shared ? extent_anchor_at(inode, to) : 0;
+}
+
+static int unmap_and_free(struct inode *inode, struct extent extent, uint64_t from, uint64_t to)
+{
+    struct run run = {extent_block(extent, from), to - from};
+
+    TRY(unmap(inode, extent, from, to));
+    return (extent.shared ? space_free_shared : space_free)(inode->tree.txn, run);
+}
+
+int extent_move(struct inode *inode, struct extent extent, uint64_t from, uint64_t to,
+                uint64_t goal, struct extent *moved)
+{
+    struct extent before = {0};
+    struct run run;
+
+    if (!goal && from)
+        TRY(find_before(inode, from - 1, &before));
+    if (before.blocks && extent_end(before) == from && !before.shared)
+        goal = before.start + before.blocks;
+    TRY(window_take(inode->tree.txn, (struct window_request){.goal = goal, .blocks = to - from},
+                    &run));
+    *moved = (struct extent){.index = from, .start = run.start, .blocks = run.blocks};
+    TRY(unmap_and_free(inode, extent, from, extent_end(*moved)));
+    TRY(insert(inode, *moved));
+    return extent.shared ? 0 : extent_anchor_at(inode, extent_end(*moved));
+}
+
+int extent_move_back(struct inode *inode, struct extent extent, struct extent former)
+{
+    struct txn *txn = inode->tree.txn;
+
+    TRY(space_unfree(txn, (struct run){former.start, former.blocks}, former.shared));
+    TRY(space_free(txn, (struct run){extent_block(extent, former.index), former.blocks}));
+    return replace(inode, extent, former);
 }
 
 int extent_free(struct inode *inode, struct extent extent, uint64_t from, uint64_t to)
 {
     space_set_freeing(inode->tree.txn, true);
-    TRY(unmap(inode, extent, from, to));
-    TRY(inode_add_blocks(inode, -(int64_t)(to - from)));
-    return space_free(inode->tree.txn, (struct run){extent_block(extent, from), to - from});
+    TRY(unmap_and_free(inode, extent, from, to));
+    return inode_add_blocks(inode, -(int64_t)(to - from));
 }
 
 int extent_free_range(struct inode *inode, uint64_t *from, uint64_t to)

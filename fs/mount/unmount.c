@@ -85,8 +85,16 @@ static task_step slot_is_free, await_idle;
 static int clean_up(struct task *task, struct txn *txn)
 {
     static int (*const cleanups[])(struct txn * txn) = {
-        finish_background_work, review_current_group, return_window, empty_journal, drain_frees,
-        look_for_orphans,       empty_journal,
+        finish_background_work,
+        review_current_group,
+        return_window,
+        empty_journal,
+        drain_frees,
+        /* The drain may have freed planes of reference counts. */
+        empty_journal,
+        drain_frees,
+        look_for_orphans,
+        empty_journal,
     };
     struct fs *fs = fs_of(txn);
     struct unmount *unmount = fs->unmount;

@@ -46,6 +46,8 @@ int call_step(struct call *call, struct txn *txn)
         return fs_write(txn, call->ref, &call->write);
     case CALL_FALLOCATE:
         return fs_fallocate(txn, call->ref, &call->fallocate);
+    case CALL_SHARE:
+        return fs_share(txn, call->source, call->ref, NULL, &call->share);
     case CALL_SEEK:
         return fs_seek(txn, call->ref, call->flags, &call->offset);
     case CALL_SYNC:
@@ -178,6 +180,17 @@ void sim_truncate(struct sim_node *node, struct fs_ref ref, uint64_t size)
 {
     struct call call = {.kind = CALL_SETATTR, .ref = ref, .change = {FS_SET_SIZE, .size = size}};
     CHECK_EQUAL(call_run(node, &call), 0);
+}
+
+struct fs_ref sim_share_file(struct sim_node *node, struct fs_ref source, const char *name)
+{
+    struct call call = {.kind = CALL_SHARE,
+                        .ref = sim_create(node, fs_root(node->fs), name),
+                        .source = source,
+                        .share.length = MAX_FILE_BYTES};
+
+    CHECK_EQUAL(call_run(node, &call), 0);
+    return call.ref;
 }
 
 void sim_sync(struct sim_node *node, struct fs_ref ref)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fs/fileattr.h"
+#include "fs/share.h"
 #include "tests/support/sim_cluster.h"
 
 enum call_kind {
@@ -19,6 +20,7 @@ enum call_kind {
     CALL_READ,
     CALL_WRITE,
     CALL_FALLOCATE,
+    CALL_SHARE,
     CALL_SEEK,
     CALL_SYNC,
     CALL_GETXATTR,
@@ -48,6 +50,10 @@ struct call {
         struct fs_read read;
         struct fs_write write;
         struct fs_fallocate fallocate;
+        struct {
+            struct fs_ref source;
+            struct fs_share share;
+        };
         struct fs_sync sync;
         struct fs_fileattr fileattr;
         int (*custom)(struct txn *txn, void *buffer);
@@ -87,6 +93,10 @@ int sim_write(struct sim_node *node, struct fs_ref ref, uint64_t offset, const v
 size_t sim_read(struct sim_node *node, struct fs_ref ref, uint64_t offset, void *buffer,
                 size_t length);
 void sim_truncate(struct sim_node *node, struct fs_ref ref, uint64_t size);
+
+/* Makes a file in the root that shares all of the source. */
+struct fs_ref sim_share_file(struct sim_node *node, struct fs_ref source, const char *name);
+
 void sim_sync(struct sim_node *node, struct fs_ref ref);
 struct stat sim_stat(struct sim_node *node, struct fs_ref ref);
 int sim_set_flags(struct sim_node *node, struct fs_ref ref, uint32_t flags, uint32_t project);

@@ -96,7 +96,7 @@ assert_absent "${mnt[2]}/copy"
 
 step "a daemon of 0.1.0 gets ordinary calls"
 "$root/tests/build-release" 438cba1 "$SHOAL_BUILD/release-0.1.0"
-make_image old.img 256M
+make_image old.img 256M -O ^reflink
 PATH=$SHOAL_BUILD/release-0.1.0/bin:$PATH mount_image old.img old
 shoalctl copy expected_tree old/copied
 mkdir old/unpacked

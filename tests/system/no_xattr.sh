@@ -15,9 +15,9 @@ features() {
 
 step "the feature is on by default, and its lack is a bit on the disk"
 make_image volume 256M
-assert_equal "$(features)" '[["xattr"],[]]'
+assert_equal "$(features)" '[["xattr","reflink"],[4]]'
 assert_refused "xattr cannot be disabled" shoalctl tune --disable xattr volume
-make_image volume 256M -f -O ^XATTR
+make_image volume 256M -f -O ^XATTR,^reflink
 assert_equal "$(features)" '[[],[2]]'
 assert_match "$(shoalctl info volume)" "features +none"
 

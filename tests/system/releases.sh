@@ -46,7 +46,7 @@ crashes_and_is_read() {
 }
 
 step "each release replays the other's journal"
-make_image image 256M
+make_image image 256M -O ^reflink
 crashes_and_is_read "$old" "$SHOAL_BUILD/bin"
 crashes_and_is_read "$SHOAL_BUILD/bin" "$old"
 assert_status 0 "$old/fsck.shoal" -n -f image
@@ -77,7 +77,7 @@ assert_match "$(setpriv --reuid 5001 --regid 5001 --clear-groups ./shoalctl stat
 unmount m
 
 step "the old release finishes emptying a directory whose index this one has rearranged"
-make_image huge 512M -J 4M
+make_image huge 512M -J 4M -O ^reflink
 mount_image huge m
 mkdir m/spool
 seq --format m/spool/%.0f 14000 | xargs touch
@@ -90,9 +90,11 @@ rmdir m/spool
 unmount m
 
 step "the old programs leave a volume with a feature alone"
-make_image bare 256M -O ^xattr
+make_image fresh 256M
+assert_refused "need a later shoal" "$old/mount.shoal" fresh m
+make_image bare 256M -O ^xattr,^reflink
 assert_refused "need a later shoal" "$old/mount.shoal" bare m
-make_image later 256M -O LOCK-V2
+make_image later 256M -O LOCK-V2,^reflink
 assert_match "$(shoalctl info later)" "features +lock_v2"
 before=$(cksum <later)
 assert_refused "need a later shoal" "$old/mount.shoal" later m

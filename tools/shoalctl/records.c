@@ -88,10 +88,15 @@ static const struct field ring_fields[] = {
 };
 
 static const struct field bitmap_fields[] = {
-    FIELD(disk_bitmap, chunk, DECIMAL),
-    FIELD(disk_bitmap, free, DECIMAL),
-    FIELD(disk_bitmap, beyond, DECIMAL),
-    FIELD(disk_bitmap, bits, RUNS),
+    FIELD(disk_bitmap, chunk, DECIMAL),  FIELD(disk_bitmap, free, DECIMAL),
+    FIELD(disk_bitmap, beyond, DECIMAL), FIELD(disk_bitmap, refcounts, DECIMAL),
+    FIELD(disk_bitmap, bits, RUNS),      {0},
+};
+
+static const struct field refcounts_fields[] = {
+    FIELD(disk_refcounts, plane, DECIMAL),
+    FIELD(disk_refcounts, next, DECIMAL),
+    FIELD(disk_refcounts, bits, RUNS),
     {0},
 };
 
@@ -277,6 +282,8 @@ json_t *describe_record(enum record_magic magic, const void *record)
     case MAGIC_LOCAL_BITMAP:
     case MAGIC_BITMAP:
         return add_fields(object, bitmap_fields, record);
+    case MAGIC_REFCOUNTS:
+        return add_fields(object, refcounts_fields, record);
     case MAGIC_GROUP:
         return add_fields(object, group_fields, record);
     case MAGIC_INODE:

@@ -1,10 +1,17 @@
-/* copy_file_range, a piece at a time through the request's scratch room. */
+/* copy_file_range. It shares what blocks it can, and copies the rest a piece at a time through the
+ * request's scratch room. */
 #include "daemon/fuse/handlers/handlers.h"
 #include "daemon/fuse/request/permissions.h"
 #include "daemon/kcache/sizes.h"
 
-/* The caller of copy_file_range cannot be interrupted until it gets an answer. */
+/* The caller of copy_file_range cannot be interrupted until it gets an answer, whose count has 32
+ * bits. */
 #define LONGEST_COPY (64 * MIB)
+#define LONGEST_REPLY GIB
+
+/* A small file is copied, which keeps it beside its neighbours and leaves the source's lock where
+ * it is. The kernel ends each request at the end of the source. */
+#define LEAST_SHARED_FILE (64 * KIB)
 
 static const struct fuse_copy_file_range_in *copy_arguments(const struct request *request)
 {
@@ -33,7 +40,7 @@ static void copy_failed(struct request *request, int err)
         request_fail(request, err);
 }
 
-static void read_piece(struct request *request);
+static void next_piece(struct request *request);
 
 static int run_read_piece(struct request *request, struct txn *txn)
 {
@@ -57,7 +64,7 @@ static void piece_written(struct request *request)
 {
     request->io.copied += request->io.write.written;
     request->io.write.written = 0;
-    request_pause(request, read_piece);
+    request_pause(request, next_piece);
 }
 
 static void write_piece(struct request *request)
@@ -78,19 +85,75 @@ static void write_piece(struct request *request)
     request_try(request, run_write_piece, piece_written, copy_failed);
 }
 
-static void read_piece(struct request *request)
+static uint64_t bytes_left(const struct request *request)
+{
+    return MIN(copy_arguments(request)->len, LONGEST_REPLY) - request->io.copied;
+}
+
+static void read_piece(struct request *request, uint64_t most)
+{
+    request->io.read = (struct fs_read){
+        .offset = copy_arguments(request)->off_in + request->io.copied,
+        .length = MIN(bytes_left(request), most),
+    };
+    request_try(request, run_read_piece, write_piece, copy_failed);
+}
+
+/* Copying finds out which of the files is stale. */
+static int run_share(struct request *request, struct txn *txn)
+{
+    const struct vnode *vnode = request->io.destination->file->vnode;
+
+    TRY(files_await_merge(&request->kcache->files, txn, vnode));
+    int result = fs_share(txn, request->ref, vnode_ref(vnode), request_caller(request, true),
+                          &request->io.share);
+    return result == -ESTALE ? -EAGAIN : result;
+}
+
+static void count_shared(struct request *request)
+{
+    request->io.copied += request->io.share.done;
+    request->io.shared += request->io.share.done;
+}
+
+static void was_shared(struct request *request)
+{
+    count_shared(request);
+    finish_copy(request);
+}
+
+static void share_failed(struct request *request, int err)
+{
+    uint64_t offset = request->io.share.offset + request->io.share.done;
+
+    count_shared(request);
+    if (err == -EOPNOTSUPP || err == -EAGAIN || err == -EMLINK)
+        read_piece(request, offset % BLOCK_BYTES ? BLOCK_BYTES - offset % BLOCK_BYTES : FS_MAX_IO);
+    else
+        copy_failed(request, err);
+}
+
+static bool may_share(const struct fuse_copy_file_range_in *arguments)
+{
+    return arguments->off_in % BLOCK_BYTES == arguments->off_out % BLOCK_BYTES &&
+           arguments->off_in + arguments->len >= LEAST_SHARED_FILE;
+}
+
+static void next_piece(struct request *request)
 {
     const struct fuse_copy_file_range_in *arguments = copy_arguments(request);
-    uint64_t left = MIN(arguments->len, LONGEST_COPY) - request->io.copied;
 
-    request->io.read = (struct fs_read){
-        .offset = arguments->off_in + request->io.copied,
-        .length = MIN(left, FS_MAX_IO),
+    request->io.share = (struct fs_share){
+        .source_offset = arguments->off_in + request->io.copied,
+        .offset = arguments->off_out + request->io.copied,
+        .length = bytes_left(request),
     };
-    if (left)
-        request_try(request, run_read_piece, write_piece, copy_failed);
-    else
+    if (!bytes_left(request) || request->io.copied - request->io.shared >= LONGEST_COPY)
         finish_copy(request);
+    else if (may_share(arguments))
+        request_try(request, run_share, was_shared, share_failed);
+    else
+        read_piece(request, FS_MAX_IO);
 }
 
 void on_copy_file_range(struct request *request)
@@ -98,5 +161,5 @@ void on_copy_file_range(struct request *request)
     request_use_handle(request, copy_arguments(request)->fh_in);
     request->io.destination =
         handle_find(&request->requests->handles, copy_arguments(request)->fh_out);
-    read_piece(request);
+    next_piece(request);
 }

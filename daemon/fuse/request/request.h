@@ -14,6 +14,7 @@
 #include "daemon/fuse/request/changes.h"
 #include "daemon/fuse/wire/wire.h"
 #include "fs/fileattr.h"
+#include "fs/share.h"
 
 /* What all requests share. */
 struct requests {
@@ -95,7 +96,8 @@ struct request {
             struct fs_read read;
             struct fs_write write;
             struct handle *destination; /* of a copy */
-            uint64_t copied;
+            struct fs_share share;
+            uint64_t copied, shared; /* the first includes the second */
         } io;
         struct {
             const char *name;

@@ -170,7 +170,7 @@ static void log_freed(uint64_t block)
 
     ring.ring.head = to_le64(FREE_LOG_ENTRIES);
     ring.ring.tail = to_le64(FREE_LOG_ENTRIES + 1);
-    log.log.entries[0] = (struct disk_freed){to_le64(block), to_le64(1), to_le64(1)};
+    log.log.entries[0] = (struct disk_freed){to_le64(block), to_le32(1), to_le32(0), to_le64(1)};
     sample_return(&volume, &ring);
     sample_return(&volume, &log);
 }

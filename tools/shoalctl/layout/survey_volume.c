@@ -104,8 +104,9 @@ static void add_free_log(struct volume_survey *survey)
         if ((n == head || !index) &&
             !read_area(survey, AREA_FREE_LOG + n % FREE_LOG_ENTRIES / FREED_PER_BLOCK, &block))
             return;
-        add_to_window(survey, get64(block.log.entries[index].start),
-                      get64(block.log.entries[index].blocks));
+        const struct disk_freed *freed = &block.log.entries[index];
+        if (!(get32(freed->flags) & FREED_SHARED))
+            add_to_window(survey, get64(freed->start), get32(freed->blocks));
     }
 }
 

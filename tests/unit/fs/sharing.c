@@ -1,0 +1,363 @@
+/* Shared blocks: what sharing and copying cost, and that the space comes back. */
+#include <fcntl.h>
+#include <string.h>
+
+#include "fs/file/relocate.h"
+#include "tests/support/sim_tree.h"
+#include "tests/support/unit.h"
+
+#define BLOCK ((uint64_t)BLOCK_BYTES)
+
+enum {
+    BAD = 'B', /* the disk refuses a write with a block that ends in this byte */
+};
+
+static struct sim_cluster *cluster;
+static struct sim_node *node, *other;
+static char buffer[FS_MAX_IO];
+
+static void begin_with(uint64_t features)
+{
+    cluster = sim_cluster_create(
+        &(struct sim_cluster_options){.nodes = 2, .drain = SECOND, .mkfs.features = features});
+    node = &cluster->nodes[0];
+    other = &cluster->nodes[1];
+    CHECK_EQUAL(sim_mount(node), 0);
+}
+
+static void begin(void)
+{
+    begin_with(FEATURE_REFLINK);
+}
+
+static int try_put(struct fs_ref file, uint64_t offset, uint64_t length, char byte)
+{
+    memset(buffer, byte, MIN(length, FS_MAX_IO));
+    for (uint64_t done = 0; done < length; done += FS_MAX_IO)
+        TRY(sim_write(node, file, offset + done, buffer, MIN(length - done, FS_MAX_IO)));
+    return 0;
+}
+
+static void put(struct fs_ref file, uint64_t offset, uint64_t length, char byte)
+{
+    CHECK_EQUAL(try_put(file, offset, length, byte), 0);
+}
+
+static struct fs_ref make(const char *name, uint64_t length, char byte)
+{
+    struct fs_ref file = sim_create(node, fs_root(node->fs), name);
+
+    put(file, 0, length, byte);
+    return file;
+}
+
+static bool holds(struct fs_ref file, uint64_t offset, uint64_t length, char byte)
+{
+    for (uint64_t done = 0; done < length; done += FS_MAX_IO) {
+        size_t part = MIN(length - done, FS_MAX_IO);
+        if (sim_read(node, file, offset + done, buffer, part) != part || buffer[0] != byte ||
+            memcmp(buffer, buffer + 1, part - 1) != 0)
+            return false;
+    }
+    return true;
+}
+
+static int share(struct fs_ref source, uint64_t from, struct fs_ref file, uint64_t to,
+                 uint64_t length)
+{
+    return call_run(node, &(struct call){CALL_SHARE, file, .source = source,
+                                         .share = {from, to, .length = length}});
+}
+
+static int allocate(struct fs_ref file, int mode, uint64_t offset, uint64_t length)
+{
+    return call_run(
+        node, &(struct call){CALL_FALLOCATE, file, .fallocate = {mode, offset, .length = length}});
+}
+
+static void discard(const char *name)
+{
+    CHECK_EQUAL(sim_unlink(node, fs_root(node->fs), name), 0);
+}
+
+/* Once the free log and then the planes have been drained. */
+static uint64_t free_blocks(void)
+{
+    sim_free_blocks(node);
+    return sim_free_blocks(node);
+}
+
+static void fill_volume(void)
+{
+    struct fs_ref filler = sim_create(node, fs_root(node->fs), "filler");
+
+    CHECK_EQUAL(allocate(filler, 0, 0, GIB), -ENOSPC);
+}
+
+static void crash(void)
+{
+    CHECK(!node->failure);
+    sim_power_cut(cluster);
+    CHECK_EQUAL(sim_fsck(&cluster->time, cluster->disk), 0);
+    CHECK_EQUAL(sim_mount(node), 0);
+}
+
+static void blocks_count_once_and_go_with_their_last_file(void)
+{
+    begin();
+    CHECK_EQUAL(sim_mount(other), 0);
+    make("first", 1, 'a');
+    uint64_t empty = free_blocks();
+    struct fs_ref source = make("source", 8 * MIB + 5, 'a'), clone = source;
+    uint64_t one = free_blocks();
+
+    for (unsigned i = 0; i < 20; i++)
+        clone = sim_share_file(node, clone, numbered(i).name);
+    CHECK(one - free_blocks() <= 10);
+    CHECK_EQUAL(sim_stat(node, clone).st_blocks, sim_stat(node, source).st_blocks);
+    discard("source");
+    for (unsigned i = 0; i < 19; i++)
+        CHECK_EQUAL(sim_unlink(i % 2 ? node : other, fs_root(node->fs), numbered(i).name), 0);
+    CHECK_EQUAL(free_blocks(), one);
+    CHECK(holds(clone, 0, 8 * MIB + 5, 'a'));
+    discard(numbered(19).name);
+    CHECK_EQUAL(free_blocks(), empty);
+    sim_cluster_finish(cluster);
+}
+
+static void every_change_parts_the_files(void)
+{
+    begin();
+    struct fs_ref source = make("source", 2 * MIB + 100, 'a');
+    struct fs_ref written = sim_share_file(node, source, "written");
+    struct fs_ref cut = sim_share_file(node, source, "cut");
+    struct fs_ref punched = sim_share_file(node, source, "punched");
+
+    put(written, 10, 20, 'b');
+    put(written, 2 * MIB + 200, 1, 'c');
+    sim_truncate(node, cut, MIB + 7);
+    sim_truncate(node, cut, 2 * MIB);
+    CHECK_EQUAL(allocate(punched, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 9, MIB), 0);
+    sim_remount(node);
+    CHECK(holds(source, 0, 2 * MIB + 100, 'a'));
+    CHECK(holds(written, 0, 10, 'a') && holds(written, 10, 20, 'b') &&
+          holds(written, 30, 2 * MIB + 70, 'a') && holds(written, 2 * MIB + 100, 100, 0));
+    CHECK(holds(cut, 0, MIB + 7, 'a') && holds(cut, MIB + 7, MIB - 7, 0));
+    CHECK(holds(punched, 0, 9, 'a') && holds(punched, 9, MIB, 0) &&
+          holds(punched, MIB + 9, MIB, 'a'));
+    sim_cluster_finish(cluster);
+}
+
+static void what_cannot_be_shared_is_refused(void)
+{
+    begin_with(0);
+    CHECK_EQUAL(share(make("a", MIB, 'a'), 0, make("b", 0, 0), 0, MIB), -EOPNOTSUPP);
+    sim_cluster_finish(cluster);
+
+    begin();
+    struct fs_ref source = make("source", BLOCK + 10, 'a'), file = make("file", 3 * BLOCK, 'b');
+    CHECK_EQUAL(share(source, 1, file, 1, BLOCK), -EOPNOTSUPP);
+    CHECK_EQUAL(share(file, 0, file, BLOCK, 2 * BLOCK), -EINVAL);
+    CHECK_EQUAL(share(source, 0, file, MAX_FILE_BYTES, BLOCK), -EFBIG);
+    CHECK_EQUAL(share(make("tiny", 10, 'c'), 0, file, 4 * BLOCK, 10), -EOPNOTSUPP);
+    CHECK_EQUAL(share(source, 0, file, 0, 2 * BLOCK), -EOPNOTSUPP);
+    CHECK(holds(file, 0, BLOCK, 'a') && holds(file, BLOCK, 2 * BLOCK, 'b'));
+    sim_cluster_finish(cluster);
+}
+
+static void small_overwrites_keep_a_clone_in_order(void)
+{
+    const uint64_t blocks = 8 * MIB / BLOCK;
+
+    begin();
+    struct fs_ref clone = sim_share_file(node, make("source", 8 * MIB, 'a'), "clone");
+    uint64_t before = free_blocks();
+    for (uint64_t i = 0; i < blocks; i++) {
+        struct call call = {CALL_WRITE, clone,
+                            .write = {i * 1237 % blocks * BLOCK, memset(buffer, 'b', BLOCK), BLOCK,
+                                      .flags = FS_IO_DIRECT}};
+        CHECK_EQUAL(call_run(node, &call), 0);
+        CHECK(i || before - free_blocks() <= MIB / BLOCK);
+    }
+    sim_remount(node);
+    uint64_t reads = sim_io(node).reads;
+    CHECK(holds(clone, 0, 8 * MIB, 'b'));
+    CHECK(sim_io(node).reads - reads <= 4 * 8);
+    sim_cluster_finish(cluster);
+}
+
+static void a_full_volume_refuses_the_write_and_lets_files_go(void)
+{
+    begin();
+    struct fs_ref source = make("source", 4 * MIB, 'a');
+    struct fs_ref clone = sim_share_file(node, source, "clone");
+    fill_volume();
+
+    uint64_t written = 0;
+    while (!try_put(clone, written, BLOCK, 'b'))
+        written += BLOCK;
+    CHECK(written < MIB);
+    CHECK_EQUAL(try_put(clone, written, BLOCK, 'b'), -ENOSPC);
+    sim_sync(node, clone);
+    sim_truncate(node, clone, 3 * MIB + 1);
+    CHECK(holds(clone, 0, written, 'b') && holds(clone, written, 3 * MIB - written, 'a'));
+
+    /* The source is then the only owner, and needs no space to be overwritten. */
+    discard("clone");
+    put(source, 0, 4 * MIB, 'c');
+    discard("source");
+    CHECK(free_blocks() >= 4 * MIB / BLOCK);
+    sim_cluster_finish(cluster);
+}
+
+static void the_last_owner_writes_in_place(void)
+{
+    begin();
+    struct fs_ref source = make("source", 4 * MIB, 'a');
+    sim_share_file(node, source, "clone");
+    discard("clone");
+    free_blocks();
+
+    uint64_t bytes = sim_io(node).bytes_written;
+    put(source, MIB, BLOCK, 'b');
+    sim_sync(node, source);
+    CHECK(sim_io(node).bytes_written - bytes <= 8 * BLOCK);
+    sim_cluster_finish(cluster);
+}
+
+static void preallocated_space_after_a_shared_block_needs_none(void)
+{
+    begin();
+    struct fs_ref source = make("source", 0, 0);
+    CHECK_EQUAL(allocate(source, 0, 0, MIB), 0);
+    put(source, 0, 4 * BLOCK, 'a');
+    sim_share_file(node, source, "clone");
+    fill_volume();
+    put(source, 4 * BLOCK, MIB - 4 * BLOCK, 'b');
+    sim_cluster_finish(cluster);
+}
+
+/* Each block of the source is an extent, and more of them go than the free log holds. */
+static void scattered_blocks_are_shared_copied_and_freed(void)
+{
+    const uint64_t count = FREE_LOG_ENTRIES + 1000;
+
+    begin();
+    struct fs_ref source = make("source", 2 * count * BLOCK, 'a'), clone = make("clone", 0, 0);
+    for (uint64_t i = 0; i < count; i++)
+        CHECK_EQUAL(share(source, 2 * i * BLOCK, clone, i * BLOCK, BLOCK), 0);
+    struct fs_ref second = sim_share_file(node, clone, "second");
+    put(clone, 0, count * BLOCK, 'b');
+    sim_sync(node, clone);
+    fill_volume();
+    discard("source");
+    CHECK(free_blocks() >= count);
+    crash();
+    CHECK(holds(clone, 0, count * BLOCK, 'b') && holds(second, 0, count * BLOCK, 'a'));
+    sim_cluster_finish(cluster);
+}
+
+static void a_dead_slot_gives_up_its_references(void)
+{
+    begin();
+    CHECK_EQUAL(sim_mount(other), 0);
+    make("first", 1, 'a');
+    uint64_t empty = free_blocks();
+    struct fs_ref source = make("source", 4 * MIB, 'a');
+    struct fs_ref clone = sim_share_file(node, source, "clone");
+
+    CHECK_EQUAL(
+        call_run(other, &(struct call){CALL_SETATTR, clone, .change = {.fields = FS_SET_SIZE}}), 0);
+    sim_sync(other, clone);
+    sim_kill(other);
+    sim_time_run(&cluster->time, 60 * SECOND);
+    CHECK(holds(source, 0, 4 * MIB, 'a'));
+    discard("source");
+    CHECK_EQUAL(free_blocks(), empty);
+    sim_cluster_finish(cluster);
+}
+
+/* ---- Failures of the disk */
+
+static int refuse_bad_bytes(void *context, const struct io *io)
+{
+    for (unsigned i = 0; io->type == IO_WRITE && io->purpose == IO_DATA && i < io->segment_count;
+         i++)
+        for (size_t at = BLOCK - 1; at < io->segments[i].iov_len; at += BLOCK)
+            if (((const char *)io->segments[i].iov_base)[at] == BAD)
+                return -EIO;
+    return 0;
+}
+
+static int sync_file(struct fs_ref file)
+{
+    return call_run(node, &(struct call){CALL_SYNC, file, .sync = {0}});
+}
+
+static void a_failed_copy_leaves_the_shared_bytes(void)
+{
+    begin();
+    node->port->fault = refuse_bad_bytes;
+    struct fs_ref source = make("source", 2 * MIB, 'a');
+    struct fs_ref clone = sim_share_file(node, source, "clone");
+    struct fs_ref cut = sim_share_file(node, source, "cut");
+
+    put(clone, MIB + BLOCK, BLOCK, BAD);
+    CHECK_EQUAL(sync_file(clone), -EIO);
+    sim_truncate(node, cut, 100);
+    put(cut, 100, BLOCK - 100, BAD);
+    CHECK_EQUAL(sync_file(cut), -EIO);
+    sim_sync(node, cut);
+    crash();
+    CHECK(holds(clone, 0, 2 * MIB, 'a') && holds(cut, 0, 100, 'a'));
+    CHECK_EQUAL(sim_stat(node, cut).st_size, 100);
+    sim_cluster_finish(cluster);
+}
+
+static int refuse_long_reads(void *context, const struct io *io)
+{
+    return io->type == IO_READ && io->purpose == IO_DATA && io->length > BLOCK ? -EIO : 0;
+}
+
+static void an_unreadable_neighbour_does_not_stop_a_write(void)
+{
+    begin();
+    struct fs_ref clone = sim_share_file(node, make("source", MIB, 'a'), "clone");
+    sim_remount(node);
+    node->port->fault = refuse_long_reads;
+    put(clone, BLOCK + 1, 1, 'b');
+    sim_sync(node, clone);
+    sim_cluster_finish(cluster);
+}
+
+static int relocate(struct txn *txn, void *ref)
+{
+    struct inode inode;
+
+    TRY(inode_get_file(txn, *(struct fs_ref *)ref, LOCK_EXCLUSIVE, &inode));
+    return file_relocate(&inode, 1, 9, 0);
+}
+
+static void a_failed_relocation_goes_unnoticed(void)
+{
+    begin();
+    struct fs_ref file = make("file", 16 * BLOCK, BAD);
+    CHECK_EQUAL(sim_transact(node, relocate, &file), 0);
+    sim_sync(node, file);
+    node->port->fault = refuse_bad_bytes;
+    CHECK_EQUAL(sim_transact(node, relocate, &file), 0);
+    sim_sync(node, file);
+    crash();
+    CHECK(holds(file, 0, 16 * BLOCK, BAD));
+    sim_cluster_finish(cluster);
+}
+
+UNIT_MAIN(TEST(blocks_count_once_and_go_with_their_last_file), TEST(every_change_parts_the_files),
+          TEST(what_cannot_be_shared_is_refused), TEST(small_overwrites_keep_a_clone_in_order),
+          TEST(a_full_volume_refuses_the_write_and_lets_files_go),
+          TEST(the_last_owner_writes_in_place),
+          TEST(preallocated_space_after_a_shared_block_needs_none),
+          TEST(scattered_blocks_are_shared_copied_and_freed),
+          TEST(a_dead_slot_gives_up_its_references), TEST(a_failed_copy_leaves_the_shared_bytes),
+          TEST(an_unreadable_neighbour_does_not_stop_a_write),
+          TEST(a_failed_relocation_goes_unnoticed))
