@@ -22,6 +22,7 @@ struct bench_run {
     const char *variant;
     unsigned repeat, round;          /* round 0 is what comes before and after the rounds */
     bool mounted;                    /* perhaps only on some nodes, after a failure */
+    bool bare;                       /* the phases work on the device, with nothing mounted */
     struct counts counts[MAX_NODES]; /* the latest reading */
 };
 
@@ -131,6 +132,12 @@ static void record_reported(const struct bench_run *run, const struct phase *pha
     json_object_set_new(figures, "files", json_integer((json_int_t)files));
     if (files > 0)
         figure_record(figures, "files_per_second", files / seconds);
+
+    double bare_rate =
+        phase->against ? series_latest(run->series, phase->against, "bytes_per_second") : NAN;
+    if (bare_rate > 0)
+        figure_record(figures, "share_of_lun",
+                      json_real_value(json_object_get(reported, "bytes_per_second")) / bare_rate);
 }
 
 static int measure(struct bench_run *run, const struct phase *phase, json_t *reported,
@@ -160,6 +167,19 @@ static int measure(struct bench_run *run, const struct phase *phase, json_t *rep
     return 0;
 }
 
+static int measure_bare(struct bench_run *run, const struct phase *phase, json_t *reported,
+                        json_t *figures)
+{
+    struct testbed *testbed = run->testbed;
+    TRY(testbed_on_host(testbed, testbed->commands.drop_cache, "emptying the target's cache"));
+    double start = seconds_now();
+    TRY(work(run, phase, reported));
+    double seconds = seconds_now() - start;
+    figure_record(figures, "seconds", seconds);
+    record_reported(run, phase, reported, seconds, figures);
+    return 0;
+}
+
 static void show_progress(const struct bench_run *run, const char *step, double start)
 {
     const struct testbed *testbed = run->testbed;
@@ -180,7 +200,7 @@ static int run_phase(struct bench_run *run, const struct phase *phase)
                           ? json_pack("{s:{}}", "mount")
                           : json_incref(series_phase(run->series, phase->name, run->round));
     json_t *reported = json_object();
-    int error = measure(run, phase, reported, figures);
+    int error = (run->bare ? measure_bare : measure)(run, phase, reported, figures);
     json_decref(reported);
     json_decref(figures);
     if (!error) {
@@ -211,7 +231,6 @@ static int run_workload(struct bench_run *run)
     unsigned rounds = options->rounds ? options->rounds : workload->rounds;
 
     testbed_set_number(run->testbed, "ROUNDS", rounds);
-    testbed_set_number(run->testbed, "SCALE", options->scale ? options->scale : workload->scale);
     testbed_set_number(run->testbed, "TREE_FILES", run->tree->files);
     testbed_set_number(run->testbed, "TREE_BYTES", run->tree->bytes);
     TRY(run_phases(run, workload->before, 0));
@@ -239,16 +258,38 @@ static void clean_up(struct bench_run *run, int cause)
     free(script);
 }
 
+/* Only the benchmark's own command is known to format $DEVICE. The user's --mkfs may format a part
+ * of it, or another device. */
+static bool may_overwrite_device(const struct options *options)
+{
+    return options->format && !options->commands.format;
+}
+
+/* The device has just been formatted, and mkfs.shoal refuses one that any host is using. */
+static int run_bare(struct bench_run *run)
+{
+    struct testbed *testbed = run->testbed;
+    run->bare = true;
+    int error = run_phases(run, run->workload->bare, 0);
+    run->bare = false;
+    TRY(testbed_on_node(testbed, 0, testbed->commands.format, "formatting"));
+    return error;
+}
+
 static int run_once(struct bench_run *run, unsigned nodes)
 {
     struct testbed *testbed = run->testbed;
-    uint64_t size = testbed->options->volume_bytes;
+    const struct options *options = testbed->options;
+    uint64_t size = options->volume_bytes;
     testbed_configure(testbed, nodes);
     testbed_set_number(testbed, "SIZE", size ? size : run->workload->volume_bytes);
+    testbed_set_number(testbed, "SCALE", options->scale ? options->scale : run->workload->scale);
     set_options(run, NULL);
 
     TRY(interrupt_check());
     TRY(testbed_on_node(testbed, 0, testbed->commands.format, "formatting"));
+    if (run->workload->bare && may_overwrite_device(options))
+        TRY(run_bare(run));
     int error = run_workload(run);
     if (error) {
         clean_up(run, error);
@@ -286,6 +327,9 @@ int engine_run(struct testbed *testbed, const struct bench_tree *tree, json_t *r
         log_warning("without --format, each variant inherits the layout that the last one left");
     for (unsigned i = 0; i < options->workload_count; i++) {
         run.workload = options->workloads[i];
+        if (run.workload->bare && !may_overwrite_device(options))
+            log_notice("%s leaves out the bare LUN, which needs --format without --mkfs",
+                       run.workload->name);
         if (!options->node_count_count)
             TRY(compare_variants(&run, testbed->node_count, results));
         for (unsigned j = 0; j < options->node_count_count; j++)

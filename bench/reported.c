@@ -18,6 +18,7 @@ static const struct rule {
     {"files", sum},
     {"groups", sum},
     {"bytes_per_second", sum},
+    {"requests_per_second", sum},
     {"file_bytes", fmax},
     {"extent_bytes", fmin},
     {"slowest_write_seconds", fmax},

@@ -39,16 +39,24 @@ json_t *results_add_series(json_t *results, const struct workload *workload, uns
     return series;
 }
 
-json_t *series_phase(json_t *series, const char *name, unsigned round)
+static json_t *find_phase(const json_t *series, const char *name, unsigned round)
 {
-    json_t *phases = json_object_get(series, "phases"), *phase;
+    json_t *phase;
     size_t i;
-    json_array_foreach (phases, i, phase) {
+    json_array_foreach (json_object_get(series, "phases"), i, phase) {
         if (strcmp(text_at(phase, "name"), name) == 0 && number_at(phase, "round") == round)
             return phase;
     }
-    phase = json_pack("{s:s, s:i, s:{}}", "name", name, "round", round, "mount");
-    json_array_append_new(phases, phase);
+    return NULL;
+}
+
+json_t *series_phase(json_t *series, const char *name, unsigned round)
+{
+    json_t *phase = find_phase(series, name, round);
+    if (!phase) {
+        phase = json_pack("{s:s, s:i, s:{}}", "name", name, "round", round, "mount");
+        json_array_append_new(json_object_get(series, "phases"), phase);
+    }
     return phase;
 }
 
@@ -79,6 +87,12 @@ double figure_get(const json_t *owner, const char *key, const char *which)
 {
     json_t *value = json_object_get(json_object_get(owner, key), which);
     return value ? json_number_value(value) : NAN;
+}
+
+double series_latest(const json_t *series, const char *name, const char *key)
+{
+    json_t *runs = json_object_get(json_object_get(find_phase(series, name, 0), key), "runs");
+    return runs ? json_number_value(json_array_get(runs, json_array_size(runs) - 1)) : NAN;
 }
 
 void results_drop_plots(json_t *results)

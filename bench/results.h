@@ -21,5 +21,8 @@ void figure_record(json_t *owner, const char *key, double value);
 /* `which` is "median", "min" or "max". NAN if there is no such figure. */
 double figure_get(const json_t *owner, const char *key, const char *which);
 
+/* The latest run's value of a figure of the phase of that name and round 0, or NAN. */
+double series_latest(const json_t *series, const char *name, const char *key);
+
 /* The plots' points are for the report only. */
 void results_drop_plots(json_t *results);

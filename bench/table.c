@@ -25,6 +25,8 @@ const struct column columns[] = {
     {"groups", "groups", 1, 0, false},
     {"groups/dir", "directory_groups", 1, 2, false},
     {"MiB/s", "bytes_per_second", MIB, 0, false},
+    {"requests/s", "requests_per_second", 1, 0, false},
+    {"of the LUN", "share_of_lun", 1, 2, false},
     {"% full", "percent_full", 1, 2, false},
     {"file MiB", "file_bytes", MIB, 1, false},
     {"MiB an extent", "extent_bytes", MIB, 1, false},
@@ -152,7 +154,13 @@ static void print_series(FILE *out, const json_t *series)
     print_row(out, series, "phase", NULL);
     json_array_foreach (phases, i, phase)
         print_row(out, series, phase_label(phase).text, phase);
-    print_row(out, series, "(mount)", json_object_get(json_array_get(phases, 0), "mount"));
+    json_array_foreach (phases, i, phase) {
+        const json_t *mount = json_object_get(phase, "mount");
+        if (json_object_size(mount)) {
+            print_row(out, series, "(mount)", mount);
+            break;
+        }
+    }
 }
 
 void table_print(FILE *out, const json_t *results)

@@ -223,6 +223,42 @@ static const struct phase usage[] = {
     {0},
 };
 
+/* ---- Virtual machines */
+
+#define ON_LUN(job) "LUN " job, .script = "vm_job '" job "' \"$(vm_lun)\""
+#define ON_IMAGE(format, job)                                                                      \
+    format " " job, "vm_job '" job "' \"$(vm_image " format ")\"", .against = "LUN " job
+
+static const struct phase vm_on_lun[] = {
+    {ON_LUN("first writes")},
+    {ON_LUN("write")},
+    {ON_LUN("read")},
+    {ON_LUN("random read")},
+    {ON_LUN("random write")},
+    {ON_LUN("flush")},
+    {0},
+};
+
+static const struct phase vm_on_images[] = {
+    {"create", "vm_create raw", .untimed = true},
+    {ON_IMAGE("raw", "first writes")},
+    {ON_IMAGE("raw", "write")},
+    {ON_IMAGE("raw", "read")},
+    {ON_IMAGE("raw", "random read")},
+    {ON_IMAGE("raw", "random write")},
+    {ON_IMAGE("raw", "flush")},
+    {"verify", "vm_verify raw", .untimed = true},
+    {"create", "vm_create qcow2", .untimed = true},
+    {ON_IMAGE("qcow2", "first writes")},
+    {ON_IMAGE("qcow2", "write")},
+    {ON_IMAGE("qcow2", "read")},
+    {ON_IMAGE("qcow2", "random read")},
+    {ON_IMAGE("qcow2", "random write")},
+    {ON_IMAGE("qcow2", "flush")},
+    {"verify", "vm_verify qcow2", .untimed = true},
+    {0},
+};
+
 const struct workload workloads[] = {
     {"cycle", "tar x, cold ls -lR and rm -rf of a tree per node", "standard", .rounds = 2,
      .each_round = cycle},
@@ -264,6 +300,8 @@ const struct workload workloads[] = {
      .scale = 1024, .before = large_file},
     {"fsync", "SCALE (1000) small appends with fsync, by one writer and by 8; needs fio",
      .scale = 1000, .before = synced_writes},
+    {"vm", "raw and qcow2 disks of SCALE (1024) MiB, and the bare LUN; needs qemu-img",
+     .scale = 1024, .bare = vm_on_lun, .before = vm_on_images},
     {"df", "mounting, and df", .rounds = 1, .each_round = usage},
     {0},
 };

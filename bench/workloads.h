@@ -21,6 +21,7 @@
 struct phase {
     const char *name, *script;
     const char *options; /* for shoal's mount, if the phase starts cold; the user's prevail */
+    const char *against; /* an earlier phase, with whose rate this one's is compared */
     unsigned only_node;  /* 0 for all; past the last node, the count starts again */
     bool untimed;        /* the phase only prepares or verifies */
     bool stays_mounted;  /* what the phase leaves unwritten counts against the next phase */
@@ -36,6 +37,11 @@ struct workload {
 
     /* Each ends with a null name, or is NULL. */
     const struct phase *before, *each_round, *after;
+
+    /* These come first, and overwrite $DEVICE while nothing is mounted. They are left out unless
+     * the benchmark itself formats that device, and must stay within $SIZE bytes if that is not 0.
+     */
+    const struct phase *bare;
 };
 
 extern const struct workload workloads[]; /* ends with a null name */

@@ -1,6 +1,7 @@
 # shellcheck shell=sh
 # What the phases in workloads.c run. This text is built into shoal-bench, which gives it to each
-# node's shell. workloads.h lists the variables. The nodes need only GNU's usual tools and awk.
+# node's shell. workloads.h lists the variables. The nodes need only GNU's usual tools and awk,
+# unless a workload's summary names more. The rig uses the functions for virtual machines too.
 
 # ---- Figures
 
@@ -341,4 +342,74 @@ transfer() {
 append_durably() {
     run_fio "$WORK-$1" --rw write --bs 4K --size $((SCALE * 4 / $1))K --fsync 1 --numjobs "$1" \
         --create_on_open 1 --thread
+}
+
+# ---- Virtual machines: each node has a disk, which it uses through QEMU's block layer
+
+# qemu_value TEXT: as the value of one of QEMU's options.
+qemu_value() {
+    printf %s "$1" | sed 's/,/,,/g'
+}
+
+# vm_image FORMAT: prints QEMU's options for this node's image.
+vm_image() {
+    echo "driver=$1,file.filename=$(qemu_value "$OWN.$1")"
+}
+
+# Prints QEMU's options for this node's part of the bare device, or fails.
+vm_lun() {
+    if [ "$SIZE" -ne 0 ] && [ $((NODES * SCALE * 1048576)) -gt "$SIZE" ]; then
+        echo "the disks need $((NODES * SCALE)) MiB, which is more than --size" >&2
+        return 1
+    fi
+    printf driver=raw,offset=%s,size=%sM, $(((NODE - 1) * SCALE * 1048576)) "$SCALE"
+    case $DEVICE in
+    iscsi://*)
+        qemu_value "${DEVICE#iscsi://}" | awk -F / '{
+            print "file.driver=iscsi,file.transport=tcp,file.portal=" $1 ",file.target=" $2 \
+                ",file.lun=" $3 }'
+        ;;
+    *) echo "file.filename=$(qemu_value "$DEVICE")" ;;
+    esac
+}
+
+# vm_create FORMAT: a thin image.
+vm_create() {
+    qemu-img create -q -f "$1" "$OWN.$1" "${SCALE}M"
+}
+
+# vm_transfer DISK REQUESTS LENGTH DEPTH OPTION...
+vm_transfer() {
+    disk=$1 requests=$2 length=$3 depth=$4
+    shift 4
+    qemu-img bench --image-opts -t none -i native -c "$requests" -s "$length" -d "$depth" \
+        --pattern 165 "$@" "$disk" >"$SCRATCH/qemu"
+    awk -v requests="$requests" -v bytes="$length" '/^Run completed in/ {
+        rate = requests / ($4 > 0.001 ? $4 : 0.001)
+        printf "figure requests_per_second %.0f\n", rate
+        printf "figure bytes_per_second %.0f\n", rate * bytes }' "$SCRATCH/qemu" | grep .
+}
+
+# vm_job JOB DISK: qemu-img has no random order. A stride of a large prime number of blocks scatters
+# the requests as well. The first writes have a stride of their own, or else a filesystem that
+# places blocks in the order of their writing would see the later jobs as sequential.
+vm_job() {
+    [ -n "$2" ]
+    first=$((162007 * 4096)) later=$((70001 * 4096))
+    case $1 in
+    "first writes") vm_transfer "$2" $((SCALE * 32)) 4096 32 -S $first -w ;;
+    write) vm_transfer "$2" "$SCALE" 1048576 8 -w ;;
+    read) vm_transfer "$2" "$SCALE" 1048576 8 ;;
+    "random read") vm_transfer "$2" $((SCALE * 32)) 4096 32 -S $later ;;
+    "random write") vm_transfer "$2" $((SCALE * 32)) 4096 32 -S $later -w ;;
+    flush) vm_transfer "$2" "$SCALE" 4096 1 -S $later -w --flush-interval 1 ;;
+    esac
+}
+
+# vm_verify FORMAT: the neighbour's image is sound, and full of the pattern.
+vm_verify() {
+    [ "$1" = raw ] || qemu-img check -q -f "$1" "$NEIGHBOUR.$1"
+    seq -f 'read -q -P 165 %.0fM 1M' 0 $((SCALE - 1)) |
+        qemu-io --read-only --format "$1" --cache none "$NEIGHBOUR.$1" >"$SCRATCH/qemu" ||
+        { head -n 3 "$SCRATCH/qemu" && return 1; }
 }

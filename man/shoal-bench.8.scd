@@ -15,6 +15,10 @@ Runs workloads such as tar, ls and rm, or the bulk commands of *shoalctl*(8), in
 phase cost in time, disk commands and lock traffic. It needs root on the nodes.
 Outside a lab of its own, it formats nothing unless *--format* is given.
 
+The workload *vm* compares raw and qcow2 disk images with the bare device, and
+needs *qemu-img*(1). It writes to the bare device only if it formats that device
+itself, and so not with *--mkfs*.
+
 *shoal-bench --help* lists the options, and
 _/usr/share/doc/shoal/docs/measuring.md_ has the method and the JSON.
 
@@ -22,6 +26,7 @@ _/usr/share/doc/shoal/docs/measuring.md_ has the method and the JSON.
 
 ```
 shoal-bench --generate 5000
+shoal-bench --workload vm --nodes 2
 shoal-bench --ssh node1,node2 --device /dev/sdb --dir /mnt
 ```
 
