@@ -6,11 +6,11 @@
 declare -rA STOCK_TOOL=([tar]='tar x' [ls]='ls -lR' [du]='du -s' [pack]='tar c' [cp]='cp -a' [rm]='rm -rf')
 declare -rA BULK_COMMAND=([tar]=unpack [ls]=list [du]=du [pack]=pack [cp]=copy [rm]=remove)
 
-# on_first COUNT STEP: on that many guests at once.
+# on_first COUNT STEP [ARGUMENT...]: on that many guests at once.
 on_first() {
     local guest job jobs=()
     for guest in $(seq "$1"); do
-        cmd_run "$guest" /share/guest/step "$filesystem" "$nodes" "$2" </dev/null >&2 &
+        cmd_run "$guest" /share/guest/step "$filesystem" "$nodes" "${@:2}" </dev/null >&2 &
         jobs+=($!)
     done
     for job in "${jobs[@]}"; do
@@ -45,20 +45,40 @@ measure() {
     }' <<<"$before $after" | tee -a "$state/runs" >&2
 }
 
-print_medians() {
+print_kernel() {
     printf 'Linux %s\n\n' "$(cmd_run 1 uname -r </dev/null)"
-    echo "| filesystem | nodes | program | emulated seconds | commands | reads | MiB | writes | MiB | packets | times as fast as GFS2 |"
-    echo "|---|--:|---|--:|--:|--:|--:|--:|--:|--:|--:|"
-    jq -Rrn '
-        def tidy: . * 100 | round / 100;
+}
+
+# Prints a JSON array of rows. The runs whose first four fields agree make one, with the medians of
+# their other fields.
+medians() {
+    jq -Rn '
         def median: sort | (.[length / 2 | floor] + .[(length - 1) / 2 | floor]) / 2;
         reduce (inputs | split(",")) as $run ({};
             .[$run[:4] | join(",")] += [$run[4:] | map(tonumber)])
-        | to_entries | map((.key | split(",")) + (.value | transpose | map(median | tidy)))
-        | . as $rows | .[] | . as $row
-        | [$rows[] | select(.[:3] == ["gfs2"] + $row[1:3]) | .[4] / $row[4] | tidy] as $ratio
-        | "| \(.[:2] + .[3:] + [$ratio[0] // "-"] | join(" | ")) |"
+        | to_entries
+        | map((.key | split(",")) + (.value | transpose | map(median * 100 | round / 100)))
     ' "$state/runs"
+}
+
+print_medians() {
+    print_kernel
+    echo "| filesystem | nodes | program | emulated seconds | commands | reads | MiB | writes | MiB | packets | times as fast as GFS2 |"
+    echo "|---|--:|---|--:|--:|--:|--:|--:|--:|--:|--:|"
+    medians | jq -r '
+        . as $rows | .[] | . as $row
+        | [$rows[] | select(.[:3] == ["gfs2"] + $row[1:3]) | .[4] / $row[4] * 100 | round / 100] as $ratio
+        | "| \(.[:2] + .[3:] + [$ratio[0] // "-"] | join(" | ")) |"
+    '
+}
+
+# Checks the options that all comparisons have, starts the guests, and sets `nodes` to their number.
+start_contest() {
+    [[ "${counts[*]} " =~ ^([1-9] )+$ ]] || die "--nodes takes numbers, as in 1,2"
+    [[ $repeats =~ ^[1-9][0-9]?$ ]] || die "--repeat takes a number from 1 to 99"
+    filesystem=shoal nodes=$(printf '%s\n' "${counts[@]}" | sort -n | tail -n 1)
+    cmd_up "$nodes" "$kernel"
+    trap cmd_down EXIT
 }
 
 measure_contestant() {
@@ -76,7 +96,7 @@ measure_contestant() {
 
 cmd_compare() {
     local counts=(1 2) tree=() contestants=() phases=(tar ls rm) repeats=3 last_phase=rm
-    local kernel=stable contestant filesystem nodes most
+    local kernel=stable contestant filesystem nodes
     while (($#)); do
         case $1:${2+given} in
         --nodes:given) IFS=, read -ra counts <<<"$2" && shift ;;
@@ -91,16 +111,12 @@ cmd_compare() {
         shift
     done
     ((${#contestants[@]})) || contestants=(shoal shoal-bulk ocfs2 gfs2)
-    [[ "${counts[*]} " =~ ^([1-9] )+$ ]] || die "--nodes takes numbers, as in 1,2"
-    [[ $repeats =~ ^[1-9][0-9]?$ ]] || die "--repeat takes a number from 1 to 99"
     [[ $last_phase =~ ^(tar|ls|rm)$ ]] || die "--until takes tar, ls or rm"
-    most=$(printf '%s\n' "${counts[@]}" | sort -n | tail -n 1)
 
-    cmd_up "$most" "$kernel"
-    trap cmd_down EXIT
+    start_contest
     "$build/bin/shoal-bench" -q "${tree[@]}" --save-tree "$state/share/tree.tar"
-    filesystem=shoal nodes=$most
-    on_first "$most" prepare
+    on_first "$nodes" prepare
+    on_first "$nodes" take_tree
 
     for nodes in "${counts[@]}"; do
         for _ in $(seq "$repeats"); do

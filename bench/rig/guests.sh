@@ -52,6 +52,12 @@ make_network() {
     inside ip address add "$PORTAL/24" dev san
 }
 
+# offer PACKAGE...: adds to the guests' repository what they lack in order to install these.
+offer() {
+    download_for "$image" "$state/share/debs" "$@"
+    (cd "$state/share/debs" && dpkg-scanpackages . >Packages 2>/dev/null)
+}
+
 # The package, and a repository of just what it says that it needs, and of the lab's target.
 stock_share() {
     local share=$state/share
@@ -61,8 +67,7 @@ stock_share() {
     cpack --config "$build/CPackConfig.cmake" -B "$state/package" >"$state/package.log" ||
         die "cannot make the package: build shoal first"
     mv "$state"/package/*.deb "$share"
-    download_for "$image" "$share/debs" "$share"/shoal_*.deb tgt
-    (cd "$share/debs" && dpkg-scanpackages . >Packages 2>/dev/null)
+    offer "$share"/shoal_*.deb tgt
 }
 
 check_guest() {
