@@ -8,6 +8,8 @@ enum lock_kind {
     LOCK_SLOT,      /* by slot; sub-locks are enum slot_sublock */
     LOCK_REGION,    /* by region; a sub-lock for each chunk's bitmap */
     LOCK_GROUP,     /* by first block; the header, and each inode with its tree and data */
+
+    LOCK_FREEZE = 15, /* one sub-lock: changing anything (fs/mount/hold.h) */
 };
 
 enum slot_sublock {

@@ -24,6 +24,7 @@ static const char help[] =
     "DEVICE is a block device, LABEL=..., UUID=..., an image or iscsi://HOST[:PORT]/IQN/LUN.\n"
     "OPTIONS are:\n"
     "  ro, rw, remount\n"
+    "  snapshot            mount a copy or a crashed volume read-only, and write nothing to it\n"
     "  relatime, noatime, strictatime  when reading updates access times (default: relatime)\n"
     "  sync, dirsync       make every change, or every change of a name, durable at once\n"
     "  discard, nodiscard  whether to trim freed blocks in the background (default: nodiscard)\n"
@@ -265,6 +266,10 @@ static int take_option(struct mount_options *options, const char *name, const ch
         *(!strcmp(name, "syncfs") ? &options->syncfs : &options->lun_reset) = true;
         return refuse_value(name, value);
     }
+    if (!strcmp(name, "snapshot")) {
+        options->snapshot = true;
+        return refuse_value(name, value);
+    }
     if (!strcmp(name, "discard") || !strcmp(name, "nodiscard")) {
         options->discard = *name == 'd';
         return refuse_value(name, value);
@@ -316,6 +321,13 @@ static int mount_options_parse(struct mount_options *options, char *text, bool s
     };
     for (char *name, *value; (name = next_option(&text, &value));)
         TRY(take_option(options, name, value, sloppy));
+
+    /* mount(8) passes rw unless it is told otherwise, so that is no error. A second mount could
+     * find other contents than those that the kernel and its programs have seen. */
+    if (options->snapshot) {
+        options->flags |= MS_RDONLY;
+        options->rejoin = false;
+    }
     if (options->disk_timeout && options->disk_timeout < options->drain + LOGIN_SECONDS)
         return fail(-EINVAL, "disk_timeout must be at least %d seconds longer than drain",
                     LOGIN_SECONDS);
@@ -349,6 +361,8 @@ int mount_options_change(struct mount_options *options, char *text, bool sloppy)
         if (needs_new_mount(&before, options))
             return fail(-EINVAL, "a remount cannot change '%s': unmount, and mount again", name);
     }
+    if (options->snapshot && !(options->flags & MS_RDONLY))
+        return fail(-EROFS, "a snapshot mount is always read-only");
     return 0;
 }
 

@@ -25,6 +25,7 @@ struct mount_options {
     unsigned stall_timeout; /* seconds; 0 for never */
     unsigned grace, wait;   /* seconds */
     bool syncfs, lun_reset, rejoin;
+    bool snapshot; /* implies MS_RDONLY, and no `rejoin` */
     bool discard, errors_read_only;
     bool remount, nofail; /* for mount.shoal */
     const char *fence;

@@ -95,10 +95,10 @@ int registry_publish(struct registry_entry *entry)
     if (fd < 0 || set_lock(fd, STAGE_SERVING, F_WRLCK) || set_lock(fd, STAGE_HOLDING, F_WRLCK) ||
         fchmod(fd, 0644 | (entry->away ? stage_bit(STAGE_AWAY) : 0) |
                        (entry->rejoined ? stage_bit(STAGE_REJOINED) : 0)) ||
-        append_line(fd, json_pack("{si sI sI sb ss ss}", "pid", entry->pid, "dev",
+        append_line(fd, json_pack("{si sI sI sb ss ss sb}", "pid", entry->pid, "dev",
                                   (json_int_t)entry->dev, "created", (json_int_t)entry->created,
                                   "local", entry->local, "device", entry->device, "directory",
-                                  entry->directory)))
+                                  entry->directory, "snapshot", entry->snapshot)))
         return fail(-errno, "cannot write %s: %m", path.text);
     return 0;
 }
@@ -148,6 +148,7 @@ static bool open_entry(struct registry_entry *entry, const char *name)
         entry->dev = dev;
         entry->created = created;
         entry->local = local;
+        entry->snapshot = json_is_true(json_object_get(identity, "snapshot"));
         entry->device = xstrdup(device);
         entry->directory = xstrdup(directory);
     } else {

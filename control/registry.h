@@ -33,6 +33,7 @@ struct registry_entry {
     dev_t dev;                /* of the mount, and reused once that is gone; 0 if provisional */
     uint64_t created;         /* CLOCK_BOOTTIME */
     bool local;               /* the volume is for one node at a time */
+    bool snapshot;            /* it is mounted with the option of that name */
     char *device, *directory; /* as text_escape gives them */
     bool away, rejoined;      /* for registry_publish: the stages to start in */
 };

@@ -159,6 +159,9 @@ const struct lock_set *lock_held(const struct lock *lock, enum lock_mode mode);
 bool sublock_contended(const struct lock *lock, unsigned sublock);
 bool lock_contended(const struct lock *lock);
 
+/* For as long as the lock lasts, it is not given up to keep within `cached_locks`. */
+void lock_keep_cached(struct lock *lock);
+
 /* How many other nodes hold the sub-lock. */
 unsigned lock_other_holders(const struct lock *lock, unsigned sublock);
 

@@ -11,6 +11,11 @@ enum dlm_protocol dlm_protocol(const struct dlm *dlm)
     return dlm->epoch->membership.protocol;
 }
 
+uint64_t dlm_old_epochs(const struct dlm *dlm)
+{
+    return dlm->epoch->old_epochs;
+}
+
 bool dlm_is_standalone(const struct dlm *dlm)
 {
     return dlm->endpoint->config.transport->standalone;

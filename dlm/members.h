@@ -32,6 +32,10 @@ struct dlm_members {
 
 void dlm_members(const struct dlm *dlm, struct dlm_members *members);
 
+/* How many epochs of protocol 1 this node has been in. It shows an older mount that has gone again.
+ */
+uint64_t dlm_old_epochs(const struct dlm *dlm);
+
 /* Sets a number, at first 0, that goes with each of this node's messages. So a node that is
  * granted a lock knows every running member's number as it was after the lock's last release. */
 void dlm_set_piggyback(struct dlm *dlm, uint64_t piggyback);

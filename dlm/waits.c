@@ -11,6 +11,20 @@ static void add_holder(const struct dlm *dlm, struct wait *wait, unsigned index,
         wait->holders[wait->holder_count++] = holder;
 }
 
+/* Adds the other members that are in the wait's way. `lock` may be NULL. */
+static void add_holders(const struct dlm *dlm, struct wait *wait, const struct table_lock *lock,
+                        uint64_t now)
+{
+    if (!lock)
+        return;
+    list_for_each (holder, &lock->holders, struct table_holder, link) {
+        enum lock_mode mode = holding_mode(&holder->holding, wait->sublock);
+        if (holder->member != dlm->epoch->self && mode > mode_tolerates(wait->mode))
+            add_holder(dlm, wait, holder->member,
+                       (struct wait_holder){.mode = mode, .held = now - holder->since});
+    }
+}
+
 static struct wait describe_request(const struct dlm *dlm, const struct lock_request *request,
                                     uint64_t now)
 {
@@ -23,14 +37,7 @@ static struct wait describe_request(const struct dlm *dlm, const struct lock_req
         .waited = now - request->made_at,
     };
 
-    if (!lock)
-        return wait;
-    list_for_each (holder, &lock->holders, struct table_holder, link) {
-        enum lock_mode mode = holding_mode(&holder->holding, wait.sublock);
-        if (holder->member != dlm->epoch->self && mode > mode_tolerates(asked->mode))
-            add_holder(dlm, &wait, holder->member,
-                       (struct wait_holder){.mode = mode, .held = now - holder->since});
-    }
+    add_holders(dlm, &wait, lock, now);
     return wait;
 }
 
@@ -46,6 +53,16 @@ static struct wait describe_file_request(const struct dlm *dlm,
                    (struct wait_holder){
                        .pid = held.lock.pid, .mode = held.lock.mode, .held = now - held.since});
     return wait;
+}
+
+bool dlm_find_other_writer(const struct dlm *dlm, uint64_t name, unsigned sublock,
+                           uint32_t *node_id)
+{
+    struct wait wait = {.sublock = sublock, .mode = LOCK_SHARED};
+
+    add_holders(dlm, &wait, table_find(&dlm->locks->table, name), 0);
+    *node_id = wait.holders[0].node_id;
+    return wait.holder_count;
 }
 
 size_t dlm_waits(const struct dlm *dlm, size_t most,

@@ -30,6 +30,10 @@ struct wait {
 size_t dlm_waits(const struct dlm *dlm, size_t most,
                  void (*visit)(const struct wait *wait, void *context), void *context);
 
+/* Whether another member, even a dead one, holds the sub-lock exclusively, and on which node. */
+bool dlm_find_other_writer(const struct dlm *dlm, uint64_t name, unsigned sublock,
+                           uint32_t *node_id);
+
 /* A sub-lock that this node could not have at once because of another node. */
 struct contended {
     uint64_t name;

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "format/superblock.h"
 #include "fs/admin/discard.h"
+#include "fs/admin/freeze.h"
 #include "fs/admin/peek.h"
 #include "fs/admin/request.h"
 #include "fs/admin/statfs.h"
@@ -103,6 +104,7 @@ struct fs *fs_mount(const struct fs_config *config)
     list_init(&fs->admin_tasks);
     list_init(&fs->admin_waiters);
     discarder_init(fs);
+    freezer_init(fs);
     mount_begin(fs);
     return fs;
 }
@@ -115,6 +117,7 @@ void fs_destroy(struct fs *fs)
     discarder_destroy(fs);
     if (dlm_of(fs))
         dlm_destroy(dlm_of(fs));
+    freezer_destroy(fs);
     mount_destroy(fs);
     peek_destroy(fs);
     reaper_destroy(fs);

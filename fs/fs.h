@@ -59,6 +59,12 @@ struct fs_events {
 
     /* Needed only with a `grace`, or for fs_park. See fs/park.h. */
     void (*parked)(void *context);
+
+    /* Optional, as a pair. Changes are about to be held for a freeze, so the front end submits
+     * those that it has kept back. `may_freeze` is then polled, for a limited time, until they are
+     * made. */
+    void (*freezing)(void *context);
+    bool (*may_freeze)(void *context);
 };
 
 /* An earlier mount of this front end, which has parked or failed. See fs/park.h. */

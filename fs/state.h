@@ -50,10 +50,13 @@ struct fs {
     struct grace *grace;
     struct reclaim *reclaim;
     struct evictions *evictions;
+    struct hold *hold;
     struct mount *mount;
 
     struct peek *peek;
     struct discarder *discarder;
+    struct freezer *freezer;
+    struct broadcast_listener *admin_listener; /* for mounting to give to the lock manager */
     struct list admin_tasks, admin_waiters;
 };
 

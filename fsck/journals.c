@@ -2,37 +2,20 @@
 #include "fsck/check.h"
 #include "volume/replay.h"
 
-struct waited_replay {
-    struct replay replay;
-    struct offline *offline;
-};
-
-static void replay_finished(struct replay *replay, int err)
+static void keep_image(const struct replay_piece *piece, void *context)
 {
-    offline_finish(container_of(replay, struct waited_replay, replay)->offline, err);
-}
+    struct check *check = context;
 
-static void keep_images(struct check *check, const struct replay *replay)
-{
-    for (size_t i = 0; i < replay->image_count; i++) {
-        const struct replay_image *image = &replay->images[i];
-        uint64_t offset = get64(replay->journal->tail) + image->distance;
-        for (uint64_t done = 0, part; done < image->size; done += part) {
-            part = image->size - done;
-            uint64_t source = journal_locate(replay->journal, offset + done, &part);
-            vector_add(&check->images, (struct image){image->address + done, part, source});
-        }
-    }
+    vector_add(&check->images, (struct image){piece->address, piece->size, piece->source});
 }
 
 static void replay_slot(struct check *check, unsigned slot)
 {
-    struct waited_replay waited = {.offline = check->offline};
-    struct replay *replay = &waited.replay;
+    struct offline_replay journal;
+    struct replay *replay = &journal.replay;
+    int err = offline_replay_read(check->offline, &journal, &check->geometry, slot,
+                                  check->slots[slot].start);
 
-    replay_read(replay, check->offline->device, &check->geometry, slot, check->slots[slot].start,
-                replay_finished);
-    int err = offline_wait(check->offline);
     if (err == -EUCLEAN)
         problem(check, "slot %u: the journal is damaged, and all after commit %" PRIu64 " is lost",
                 slot, replay->commits);
@@ -40,12 +23,10 @@ static void replay_slot(struct check *check, unsigned slot)
         check->err = err;
     note(check, "slot %u was not unmounted: replaying %" PRIu64 " commits%s", slot, replay->commits,
          check->options->repair ? "" : " in memory");
-    if (!check->options->repair) {
-        keep_images(check, replay);
-    } else if (!check->err) {
-        replay_apply(replay, replay_finished);
-        check->err = offline_wait(check->offline);
-    }
+    if (!check->options->repair)
+        replay_visit_pieces(replay, keep_image, check);
+    else if (!check->err)
+        check->err = offline_replay_apply(&journal);
     replay_destroy(replay);
 }
 

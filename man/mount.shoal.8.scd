@@ -49,6 +49,14 @@ in double quotes may contain commas.
 	A read-only mount still takes a slot and replays journals, so its device
 	must be writable. A volume with unknown ro-compat features mounts only *ro*.
 
+*snapshot*
+	Mount a copy of a volume, or a crashed one, read-only and without writing
+	anything to it. The journals are replayed in memory. The device may be
+	read-only, the original may be mounted on the same host, and neither
+	corosync nor fencing is needed. A volume that is in use is refused, and the
+	mount stops if the volume comes into use. The option overrides *rw* and
+	*rejoin=*. See _backup.md_.
+
 *remount*
 	Change this node's mount of _DIR_. It can change *ro*, *commit=*, *sync*,
 	*discard*, *errors=*, the options for access times, and *nosuid* and its

@@ -11,7 +11,7 @@ shoal-lab - run a whole shoal cluster on one machine
 # DESCRIPTION
 
 Starts a corosync for each node and an iSCSI target, in network namespaces of
-their own, and mounts the volume once for each node. It can kill, freeze and cut
+their own, and mounts the volume once for each node. It can kill, suspend and cut
 off nodes. The host's own network, corosync and targets are left alone. It needs
 root, and the packages *iproute2*, *jq* and *tgt*.
 

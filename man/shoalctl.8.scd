@@ -130,6 +130,12 @@ for a critical state and 3 if it cannot tell; see _monitoring.md_.
 	*path* and *time*, and what it has *lost*: *writes*, *names*, *locks*, or
 	the *file* itself.
 
+*freeze*
+	Null unless the volume is frozen. *node* is the node that asked for that.
+
+*snapshot*
+	Whether this is a snapshot mount; see *mount.shoal*(8).
+
 *space*
 	The volume's *bytes*, *used\_bytes* and *free\_bytes*.
 
@@ -168,7 +174,7 @@ that a node used last.
 The kinds *flock* and *fcntl* are programs' own locks, and their waiters and
 holders also have a *pid*. The other kinds are shoal's: *inode*, *group* for a
 group of inodes in which one is to be made or freed, *bitmap* for a piece of the
-free space, *slot* and *volume*.
+free space, *slot*, *volume*, and *freeze* for the right to change anything.
 
 ## top [--interval SECONDS] [--count N] DIR
 
@@ -270,7 +276,7 @@ worst of both, or all with *--all*. *--svg* draws a map of the disk instead. Any
 user may run it on what they can read; on a mount, only root also sees the slots
 and the free space. _layout.md_ has the JSON keys.
 
-# SYNCING
+# SYNCING AND FREEZING
 
 ## sync DIR
 
@@ -281,6 +287,24 @@ it. With *--json* it prints *synced*.
 A daemon of shoal 0.1.0 can sync only one file at a time. With such a daemon,
 the command syncs each file and directory of the mount in turn, and fails if the
 caller cannot open one.
+
+## freeze [--timeout SECONDS] DIR
+
+Has every node write everything back, stores to mappings too, and hold all
+further changes. When the command returns, a copy of the disk is clean however
+slowly it is made. Reading goes on. See _backup.md_.
+
+The freeze ends with *thaw*, after _SECONDS_ (60 by default, and at most 86400),
+or when this node unmounts, loses the cluster or fails. The command prints the
+freeze's id; the JSON has it as the string *id*, and has *timeout*. It fails if
+the volume is frozen already, if a node runs shoal 0.1.0, or if the nodes have
+not written back within 60 s.
+
+## thaw [--id ID] DIR
+
+Ends the freeze, from any node. It exits with 0 only if the freeze has held
+without a break until now. With *--id* it ends no other freeze than that one.
+The JSON has the *id*, and the *seconds* for which the freeze held.
 
 # BULK COMMANDS
 

@@ -31,7 +31,7 @@ The daemon gets SIGTERM, SIGINT or SIGHUP
 	It detaches the mount, writes back what programs have stored to mappings,
 	and finishes as after an unmount. Open descriptors then give ENOTCONN.
 
-The daemon is frozen
+The daemon is suspended
 	On a cluster volume, once the node may no longer answer from its caches, the
 	watchdog has the kernel drop the pages of open files. If a page stays locked
 	for 6 s, the watchdog kills the daemon; see _mappings.md_. On a local

@@ -189,6 +189,7 @@ void store_init(struct store *store, struct clock *clock, struct device *device,
     list_init(&store->ops);
     list_init(&store->ready);
     list_init(&store->lease_waiters);
+    list_init(&store->held_changes);
     record_cache_init(store, cache_bytes);
     journal_init(store);
 }

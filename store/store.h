@@ -39,6 +39,11 @@ struct store {
     uint64_t damage;      /* reports of it */
     uint64_t most_wasted; /* by any operation (see struct op) */
     bool stopped;
+
+    /* While the volume is frozen, only write-back and its reverts may change a record. */
+    bool holds_changes;
+    struct list held_changes;
+    unsigned writes_in_flight; /* see store_begin_write */
 };
 
 void store_init(struct store *store, struct clock *clock, struct device *device,
@@ -75,6 +80,18 @@ void op_resume(struct op *op);
  * out zero, takes no part in rollback, and is freed when the operation ends. */
 void *op_local(struct op *op, const void *key, size_t size);
 void *op_find_local(const struct op *op, const void *key); /* NULL if there is none yet */
+
+/* These bracket a write to the disk that no commit waits for, so that a freeze can. The transaction
+ * that submits it has passed txn_admit_change. */
+static inline void store_begin_write(struct store *store)
+{
+    store->writes_in_flight++;
+}
+
+static inline void store_end_write(struct store *store)
+{
+    store->writes_in_flight--;
+}
 
 static inline bool op_under_way(const struct op *op)
 {

@@ -179,8 +179,15 @@ int txn_read(struct txn *txn, struct lock *lock, unsigned sublock, const struct 
     return err == -ESTALE ? report_bad(txn->store, id) : err;
 }
 
+int txn_admit_change(struct txn *txn)
+{
+    return txn->store->holds_changes ? txn_yield(txn, &txn->store->held_changes) : 0;
+}
+
 static int account(struct txn *txn, size_t size)
 {
+    if (!txn_is_writeback(txn))
+        TRY(txn_admit_change(txn));
     if (txn->kind == TXN_REVERT && !journal_can_hold(txn->store, txn->bytes + size))
         return -ENOBUFS;
     if (txn->kind != TXN_REVERT && !txn->bytes && journal_is_crowded(txn->store))

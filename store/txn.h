@@ -61,6 +61,9 @@ int txn_read(struct txn *txn, struct lock *lock, unsigned sublock, const struct 
 int txn_probe(struct txn *txn, struct lock *lock, unsigned sublock, const struct record_id *id,
               const struct read_ahead *ahead, struct record **record);
 
+/* Yields while the volume is frozen. txn_modify and txn_create do so too, except in write-back. */
+int txn_admit_change(struct txn *txn);
+
 /* Each of these needs the sub-lock exclusively. txn_modify comes before the change. */
 int txn_modify(struct txn *txn, struct record *record);
 int txn_create(struct txn *txn, struct lock *lock, unsigned sublock, const struct record_id *id,

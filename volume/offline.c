@@ -93,6 +93,25 @@ int offline_write_supers(struct offline *offline, const struct disk_super *super
 
 /* ---- Who is using the volume */
 
+static void replay_finished(struct replay *replay, int err)
+{
+    offline_finish(container_of(replay, struct offline_replay, replay)->offline, err);
+}
+
+int offline_replay_read(struct offline *offline, struct offline_replay *journal,
+                        const struct geometry *geometry, unsigned slot, uint64_t slot_start)
+{
+    journal->offline = offline;
+    replay_read(&journal->replay, offline->device, geometry, slot, slot_start, replay_finished);
+    return offline_wait(offline);
+}
+
+int offline_replay_apply(struct offline_replay *journal)
+{
+    replay_apply(&journal->replay, replay_finished);
+    return offline_wait(journal->offline);
+}
+
 struct slot_watcher {
     struct slot_table table;
     struct offline *offline;

@@ -4,6 +4,7 @@
 
 #include "base/loop.h"
 #include "fence/open.h"
+#include "volume/replay.h"
 #include "volume/slots.h"
 
 struct offline {
@@ -42,6 +43,16 @@ int offline_flush(struct offline *offline);
 
 /* Flushes what came before, then writes every copy of the superblock durably, the primary last. */
 int offline_write_supers(struct offline *offline, const struct disk_super *super);
+
+struct offline_replay {
+    struct replay replay;
+    struct offline *offline;
+};
+
+/* replay_read and replay_apply. replay_destroy follows in any case. */
+int offline_replay_read(struct offline *offline, struct offline_replay *journal,
+                        const struct geometry *geometry, unsigned slot, uint64_t slot_start);
+int offline_replay_apply(struct offline_replay *journal);
 
 /* The slot table as it was last read. A slot that is mounted but not alive has crashed. */
 struct survey {

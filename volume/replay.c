@@ -294,6 +294,21 @@ void replay_read(struct replay *replay, struct device *device, const struct geom
     batch_run(&replay->batch, header_was_read);
 }
 
+void replay_visit_pieces(const struct replay *replay,
+                         void (*visit)(const struct replay_piece *piece, void *context),
+                         void *context)
+{
+    for (size_t i = 0; i < replay->image_count; i++) {
+        const struct replay_image *image = &replay->images[i];
+        uint64_t offset = get64(replay->journal->tail) + image->distance;
+        for (uint64_t done = 0, part; done < image->size; done += part) {
+            part = image->size - done;
+            uint64_t source = journal_locate(replay->journal, offset + done, &part);
+            visit(&(struct replay_piece){image->address + done, part, source}, context);
+        }
+    }
+}
+
 /* ---- Applying */
 
 static void was_emptied(struct batch *batch, int err)

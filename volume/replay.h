@@ -63,6 +63,17 @@ void replay_read(struct replay *replay, struct device *device, const struct geom
 /* Writes the images home and then empties the journal, all durably. */
 void replay_apply(struct replay *replay, replay_done *done);
 
+/* An image, or a part of one, as it lies in the journal. */
+struct replay_piece {
+    uint64_t address, size;
+    uint64_t source; /* on the disk */
+};
+
+/* In place of replay_apply, for those who read the records from the journal. */
+void replay_visit_pieces(const struct replay *replay,
+                         void (*visit)(const struct replay_piece *piece, void *context),
+                         void *context);
+
 /* Call while the replay is idle, or after its device has been closed. */
 void replay_destroy(struct replay *replay);
 

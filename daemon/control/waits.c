@@ -30,6 +30,8 @@ static struct lock_subject subject_of(uint64_t name, unsigned member)
         return (struct lock_subject){"bitmap", number * REGION_CHUNKS + member, false};
     case LOCK_SLOT:
         return (struct lock_subject){"slot", number, false};
+    case LOCK_FREEZE:
+        return (struct lock_subject){"freeze", 0, false};
     default:
         return (struct lock_subject){"volume", 0, false};
     }
@@ -133,12 +135,18 @@ void keep_longest(json_t *array, size_t most)
 
 /* ---- For the log. File locks are left out: programs may wait for those as long as they like. */
 
+static bool awaits_thaw(const struct wait *wait)
+{
+    return wait->name == lock_name_of(LOCK_FREEZE, 0) && wait->holder_count &&
+           wait->holders[0].mode == LOCK_EXCLUSIVE;
+}
+
 static void log_if_stuck(const struct wait *wait, void *context)
 {
     struct wait_logger *logger = context;
     struct lock_subject subject = subject_of(wait->name, wait->sublock);
 
-    if (wait->file || wait->waited < LOGGED_WAIT)
+    if (wait->file || wait->waited < LOGGED_WAIT || awaits_thaw(wait))
         return;
     logger->seen = true;
     if (logger->logged)

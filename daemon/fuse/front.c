@@ -6,6 +6,7 @@
 #include "control/fuse_flags.h"
 #include "control/mounts.h"
 #include "daemon/fuse/parts/parts.h"
+#include "daemon/kcache/flush.h"
 
 static void serve_queued(void *context)
 {
@@ -61,6 +62,16 @@ void front_invalidate(struct front *front, struct fs_invalidation *invalidation)
 bool front_in_use(struct front *front, uint64_t ino)
 {
     return open_lock_wanted(&front->kcache.open_locks, ino);
+}
+
+void front_freezing(struct front *front)
+{
+    files_flush_mappings(&front->kcache.files, &front->files_flushing);
+}
+
+bool front_may_freeze(const struct front *front)
+{
+    return !front->files_flushing;
 }
 
 /* ---- Towards the kernel */

@@ -37,6 +37,8 @@ void front_fail(struct front *front);
 /* As in struct fs_events. */
 void front_invalidate(struct front *front, struct fs_invalidation *invalidation);
 bool front_in_use(struct front *front, uint64_t ino);
+void front_freezing(struct front *front);
+bool front_may_freeze(const struct front *front);
 
 /* ---- Towards the kernel, in the order of a mount's life */
 

@@ -120,6 +120,7 @@ int daemon_publish(struct daemon *daemon)
     entry->dev = daemon->saved->dev;
     entry->created = daemon_now(daemon);
     entry->local = daemon->saved->local;
+    entry->snapshot = daemon->command.options.snapshot;
     if (!entry->device) { /* later the mount may be in the device's way */
         char *device = daemon_resolve_device(daemon);
         entry->device = text_escape(device);

@@ -11,7 +11,7 @@
 #include "daemon/fuse/takeover.h"
 #include "daemon/process/logging.h"
 #include "daemon/process/successor.h"
-#include "fs/maintenance.h"
+#include "fs/freeze.h"
 #include "fs/park.h"
 
 #define POLL_INTERVAL (5 * MILLISECOND)
@@ -33,10 +33,16 @@ enum {
 
 static int check_restart(struct daemon *daemon)
 {
+    uint32_t freezer;
+
     if (daemon->volume.state != VOLUME_MOUNTED || !front_connected(daemon->front) ||
         daemon->process.told_to_stop || call_abandoned(daemon->calls.restart))
         return fail(-EBUSY, "the restart was called off: the mount is ending or has lost its "
                             "volume, or shoalctl has gone");
+    if (fs_is_frozen(daemon->volume.fs, &freezer))
+        return fail(-EBUSY, "the volume is frozen: restart the daemon after 'shoalctl thaw'");
+    if (daemon->command.options.snapshot)
+        return fail(-EOPNOTSUPP, "a snapshot mount cannot be restarted: unmount, and mount again");
     if (!fs_can_park(daemon->volume.fs))
         return fail(-EOPNOTSUPP, "another node runs a release that cannot wait for this one: "
                                  "upgrade that node, or unmount and mount again");

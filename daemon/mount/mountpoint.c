@@ -32,6 +32,7 @@ enum {
 struct new_mount {
     const struct place *place;
     char *device; /* as the registry has it */
+    bool snapshot;
     pid_t hidden_daemon;
 };
 
@@ -60,15 +61,16 @@ static void await_leaving_daemon(struct registry_entry *other, void *context)
 }
 
 /* Returns 0 if the mount that is there no longer works. */
-static int judge_mount(const struct place *place, const char *device)
+static int judge_mount(const struct new_mount *new_mount)
 {
+    const struct place *place = new_mount->place;
     struct registry_entry daemon;
     struct statvfs unused;
     bool found = registry_find(place->dev, &daemon);
     bool is_back = found && registry_await_stage_end(&daemon, STAGE_AWAY, REJOIN_TIMEOUT);
     bool serving = found && registry_in_stage(&daemon, STAGE_SERVING);
-    bool rejoined =
-        serving && registry_in_stage(&daemon, STAGE_REJOINED) && !strcmp(daemon.device, device);
+    bool rejoined = serving && registry_in_stage(&daemon, STAGE_REJOINED) && !new_mount->snapshot &&
+                    !strcmp(daemon.device, new_mount->device);
 
     registry_close(&daemon);
     if (found && !is_back)
@@ -106,9 +108,9 @@ static void find_hidden_daemon(struct registry_entry *other, void *context)
 {
     struct new_mount *new_mount = context;
 
-    if (other->dev && !strcmp(other->device, new_mount->device) &&
-        registry_in_stage(other, STAGE_SERVING) && registry_is_on_this_node(other) &&
-        !mounts_of(other->dev))
+    if (other->dev && !other->snapshot && !new_mount->snapshot &&
+        !strcmp(other->device, new_mount->device) && registry_in_stage(other, STAGE_SERVING) &&
+        registry_is_on_this_node(other) && !mounts_of(other->dev))
         new_mount->hidden_daemon = other->pid;
 }
 
@@ -164,7 +166,7 @@ static int make_way(const char *directory, struct new_mount *new_mount, struct p
     registry_scan(await_leaving_daemon, new_mount);
     TRY(place_identify(directory, place));
     if (holds_shoal_mount(place)) {
-        TRY(judge_mount(place, new_mount->device));
+        TRY(judge_mount(new_mount));
         if (umount2(place->path, MNT_DETACH))
             return fail(-errno, "cannot remove the dead mount on %s: %m", place->path);
     }
@@ -179,7 +181,8 @@ int mountpoint_prepare(const char *directory, const char *device,
     if (!place->is_directory)
         return fail(-ENOTDIR, "%s is not a directory", directory);
 
-    struct new_mount new_mount = {.place = place, .device = text_escape(device)};
+    struct new_mount new_mount = {
+        .place = place, .device = text_escape(device), .snapshot = options->snapshot};
     int err = make_way(directory, &new_mount, place);
 
     free(new_mount.device);

@@ -15,6 +15,7 @@
 #include "format/superblock.h"
 #include "fs/park.h"
 #include "volume/recognise.h"
+#include "volume/snapshot.h"
 
 static void flush_trace(struct timer *timer)
 {
@@ -99,6 +100,8 @@ void volume_note_failure(struct volume *volume, int err)
 {
     const char *cause = volume->device ? volume->device->failure : NULL;
 
+    if (volume->snapshot && volume->snapshot->failure)
+        cause = volume->snapshot->failure;
     volume->err = err;
     snprintf(volume->failure, sizeof(volume->failure), "%s", cause ? cause : log_last_error());
 }
@@ -128,17 +131,31 @@ static bool in_use(void *context, uint64_t ino)
     return front_in_use(volume->front, ino);
 }
 
+static void freezing(void *context)
+{
+    front_freezing(((struct volume *)context)->front);
+}
+
+static bool may_freeze(void *context)
+{
+    return front_may_freeze(((struct volume *)context)->front);
+}
+
 static int open_device(struct volume *volume, const char *name, const struct mount_options *options,
                        struct disk_super *super)
 {
     /* Even a read-only mount writes: it has a slot, and may have to recover another. */
     struct device_options device_options = {
+        .read_only = options->snapshot,
         .initiator = options->initiator,
         .credentials = options->credentials,
         .timeout = options->disk_timeout,
     };
 
-    TRY(device_open(volume->loop, name, &device_options, &volume->device));
+    int err = device_open(volume->loop, name, &device_options, &volume->device);
+    if (err == -EROFS)
+        log_error("even a read-only mount writes to its device, unless it has the option snapshot");
+    TRY(err);
     volume->device->full_timeout =
         options->disk_timeout ? options->disk_timeout : DEFAULT_DISK_TIMEOUT;
     if (options->drain)
@@ -178,11 +195,46 @@ static void name_fence_lock(struct volume *volume, const uint8_t uuid[16])
              volume->transport->self.node);
 }
 
+static int open_cluster(struct volume *volume, const struct disk_super *super)
+{
+    if (volume->local)
+        volume->transport = transport_open_local(&volume->loop->clock);
+    else
+        TRY(transport_open_corosync(volume->loop, super->uuid, &volume->transport));
+    TRY(fence_open(volume->loop, volume->device, volume->options->fence, volume->local,
+                   &volume->fence));
+    name_fence_lock(volume, super->uuid);
+    volume->fence->resets_lun = volume->options->lun_reset;
+    return 0;
+}
+
+static int open_snapshot(struct volume *volume, const struct disk_super *super)
+{
+    struct offline offline;
+    struct snapshot *snapshot;
+
+    offline_init_on_loop(&offline, volume->device, volume->loop);
+    TRY(snapshot_open(&offline, super, volume->options->cache_bytes, &snapshot));
+    volume->snapshot = snapshot_device(snapshot);
+    volume->fence = snapshot_fence(snapshot);
+    volume->transport = transport_open_local(&volume->loop->clock);
+    return 0;
+}
+
 int volume_open(struct volume *volume, struct loop *loop, struct front *front, const char *device,
                 struct mount_options *options)
 {
     static const struct fs_events events = {
-        mounted, unmounted, failed, invalidate, in_use, .may_park = may_park, .parked = parked};
+        mounted,
+        unmounted,
+        failed,
+        invalidate,
+        in_use,
+        .may_park = may_park,
+        .parked = parked,
+        .freezing = freezing,
+        .may_freeze = may_freeze,
+    };
     struct fs_config config = {
         .clock = &loop->clock,
         .host = volume->host,
@@ -203,15 +255,10 @@ int volume_open(struct volume *volume, struct loop *loop, struct front *front, c
     gethostname(volume->host, sizeof(volume->host) - 1);
     TRY(open_device(volume, device, options, &config.super));
     TRY(check_identity(volume, &config.super));
-    if (volume->local)
-        volume->transport = transport_open_local(&loop->clock);
-    else
-        TRY(transport_open_corosync(loop, config.super.uuid, &volume->transport));
-    TRY(fence_open(loop, volume->device, options->fence, volume->local, &volume->fence));
-    name_fence_lock(volume, config.super.uuid);
-    volume->fence->resets_lun = options->lun_reset;
+    TRY(options->snapshot ? open_snapshot(volume, &config.super)
+                          : open_cluster(volume, &config.super));
 
-    config.device = volume->device;
+    config.device = volume->snapshot ? volume->snapshot : volume->device;
     config.fence = volume->fence;
     config.transport = volume->transport;
     config.cluster = transport_cluster_name(volume->transport);
@@ -253,6 +300,8 @@ void volume_close(struct volume *volume)
     if (volume->bound)
         volume->final_counts = volume_counts(volume);
     device_close_with_fence(volume->device, volume->fence);
+    if (volume->snapshot)
+        device_close(volume->snapshot);
     if (volume->fs)
         fs_destroy(volume->fs);
     if (volume->bound)
@@ -267,7 +316,7 @@ void volume_close(struct volume *volume)
     if (volume->trace && (ferror(volume->trace) | fclose(volume->trace)))
         log_warning("the trace could not be written in full");
     volume->fence = NULL;
-    volume->device = NULL;
+    volume->device = volume->snapshot = NULL;
     volume->fs = NULL;
     volume->transport = NULL;
     volume->trace = NULL;

@@ -40,6 +40,7 @@ struct volume {
     struct transport *transport;
     struct fs *fs;
     FILE *trace;
+    struct device *snapshot; /* over `device`, for a snapshot mount; else NULL */
 
     struct fs_predecessor predecessor;
     struct timer trace_flush;

@@ -69,6 +69,7 @@ struct lock {
     uint64_t used_at;           /* by the cache's `coarse_now` */
     uint64_t revoked_in_use_at; /* when another node last needed a sub-lock that was used lately */
     bool idle;                  /* it has not been used since then */
+    bool kept;                  /* see lock_keep_cached */
     struct list hold_times;
     struct holding usable;
     struct recent used;

@@ -101,12 +101,19 @@ static bool review(struct lock *lock)
     return kept_waiting && !oldest;
 }
 
+void lock_keep_cached(struct lock *lock)
+{
+    lock->kept = true;
+}
+
 /* The lock to give up when the cache is over its size. */
 static struct lock *shrink_victim(struct lock_cache *cache)
 {
     uint64_t now = endpoint_now(cache->endpoint);
 
     list_for_each (lock, &cache->cached, struct lock, cached_link) {
+        if (lock->kept)
+            continue;
         if (now < lock->used_at + SHRINK_AGE)
             break;
 

@@ -25,6 +25,7 @@ struct epoch {
     uint64_t id;      /* random; 0 during a round */
     uint64_t last_id; /* the same, but kept during a round */
     struct membership membership;
+    uint64_t old_epochs;            /* see dlm_old_epochs */
     unsigned self;                  /* our member index */
     uint64_t position;              /* 1 for the snapshot, and one more for each batch */
     uint32_t digests[HISTORY];      /* of all batches up to each recent position */

@@ -180,6 +180,7 @@ static bool adopt_snapshot(struct round *round, struct reader *snapshot, bool in
     if (self && self->present) {
         membership_inherit(&next, &old);
         epoch_begin(round->epoch, id, &next, self->index);
+        round->epoch->old_epochs += next.protocol == DLM_PROTOCOL_1;
         log_protocol(round, old.protocol, next.protocol);
         failover_resume(round->failover, &old);
         net_heartbeat_resume(round->heartbeat);

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define THAW_POLL (100 * MILLISECOND)
+
 static struct admin_task *admin_of(struct task *task)
 {
     return container_of(task, struct admin_task, task);
@@ -66,6 +68,14 @@ int admin_progress(struct task *task, const char *step, uint64_t done, uint64_t 
     if (request->go_on && !request->go_on(request, step, done, total))
         return admin_fail(task, -ECANCELED, "stopped before it had finished");
     return 0;
+}
+
+int admin_await_thaw(struct task *task)
+{
+    if (!task->op.store->holds_changes)
+        return 0;
+    TRY(admin_progress(task, "waiting for the volume to be thawed", 0, 0));
+    return task_after_pause(task, THAW_POLL, task->step);
 }
 
 void admin_explain(struct task *task, const char *format, ...)

@@ -22,6 +22,10 @@ void admin_tasks_destroy(struct fs *fs);
 /* Tells the request's owner. -ECANCELED if the work is no longer wanted. */
 int admin_progress(struct task *task, const char *step, uint64_t done, uint64_t total);
 
+/* Has the step run again later if the volume is frozen. Unlike txn_admit_change, this notices when
+ * the work is no longer wanted. */
+int admin_await_thaw(struct task *task);
+
 /* Sets the request's cause. admin_fail also yields `code`. */
 void admin_explain(struct task *task, const char *format, ...)
     __attribute__((format(printf, 2, 3)));

@@ -115,6 +115,7 @@ static int discard(struct task *task, struct txn *txn)
     if (run->start >= to)
         return 0;
     TRY(admin_progress(task, "blocks", run->start, to));
+    TRY(admin_await_thaw(task));
     TRY(find_run(trimmer, txn));
     if (!run->blocks || run->start >= to)
         return OP_MORE;

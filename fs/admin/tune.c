@@ -103,6 +103,7 @@ static int lock(struct task *task, struct txn *txn)
 
     if (fs_is_read_only(fs))
         return admin_fail(task, -EROFS, "this mount is read-only");
+    TRY(admin_await_thaw(task)); /* a freeze needs the mount lock to begin */
     TRY(mount_lock_take(txn));
     tuner->locked = true;
     batch_read(&task->batch, super_id(0).address, task->buffer, BLOCK_BYTES);

@@ -157,6 +157,8 @@ int inode_get(struct txn *txn, struct fs_ref ref, enum lock_mode mode, struct in
 
     if (mode == LOCK_EXCLUSIVE && fs_is_read_only(fs))
         return -EROFS;
+    if (mode == LOCK_EXCLUSIVE) /* before the lock, which would disturb other nodes' readers */
+        TRY(txn_admit_change(txn));
     bool is_root = ref.ino == get64(fs->config.super.root);
     TRY(inode_read(txn, ref.ino, mode, is_root ? KNOWN_TO_EXIST : MAY_BE_GONE, inode));
     return !ref.generation || ref.generation == get32(inode->disk->generation) ? 0 : -ESTALE;
@@ -241,7 +243,8 @@ int inode_note_access(struct inode *inode)
     struct lock *lock = record_lock(record);
     struct txn *txn = inode->tree.txn;
 
-    if (!fs->config.relatime || fs_is_read_only(fs) || inode_has_flag(inode, INODE_NOATIME) ||
+    if (!fs->config.relatime || fs_is_read_only(fs) || txn->store->holds_changes ||
+        inode_has_flag(inode, INODE_NOATIME) ||
         (fs->options.nodiratime && S_ISDIR(inode_mode(inode))))
         return 0;
     struct timespec now = clock_wall(fs->config.clock);

@@ -5,6 +5,7 @@
 #include "alloc/bitmap.h"
 #include "fs/file/throttle.h"
 #include "fs/file/writeback.h"
+#include "fs/mount/hold.h"
 
 struct demotions {
     struct list all, waiters;
@@ -65,6 +66,8 @@ static int run_demotion(struct op *op, struct txn *txn)
 
     if (lock_kind(demotion->lock) == LOCK_MOUNT && fs->demotions->mount_lock_taken)
         return txn_yield(txn, &fs->demotions->waiters);
+    if (lock_kind(demotion->lock) == LOCK_FREEZE)
+        return hold_await_demotion(txn, demotion->keep);
     TRY(bitmap_await_release(txn, demotion->lock, &demotion->sublocks));
     TRY(write_back(txn, demotion));
     TRY(write_home(txn, demotion));
@@ -90,6 +93,8 @@ static void release(struct op *op, int err)
         }
         cache_release(op->store, demotion->lock, &demotion->sublocks);
     }
+    if (lock_kind(demotion->lock) == LOCK_FREEZE)
+        hold_end(fs);
     lock_demoted(demotion->lock, &open_locks);
     list_remove(&demotion->link);
     free(demotion);

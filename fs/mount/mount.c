@@ -5,6 +5,7 @@
 
 #include "alloc/bitmap.h"
 #include "base/log.h"
+#include "dlm/broadcast.h"
 #include "dlm/members.h"
 #include "dlm/transport/transport.h"
 #include "fs/dir/orphan.h"
@@ -13,6 +14,7 @@
 #include "fs/mount/foreign.h"
 #include "fs/mount/grace.h"
 #include "fs/mount/heartbeat.h"
+#include "fs/mount/hold.h"
 #include "fs/mount/key_check.h"
 #include "fs/mount/mmp.h"
 #include "fs/mount/park.h"
@@ -180,6 +182,7 @@ static int join(struct task *task, struct txn *txn)
 
     store_set_dlm(txn->store, dlm_join(&config));
     evictions_listen(fs);
+    dlm_listen(dlm_of(fs), fs->admin_listener);
     return task_next(task, prove_fencing);
 }
 
@@ -467,6 +470,7 @@ static int open_journal(struct task *task, struct txn *txn)
 
 static int open_slot(struct task *task, struct txn *txn)
 {
+    hold_end(fs_of(txn));
     return allocator_open(txn);
 }
 
@@ -520,6 +524,7 @@ void mount_begin(struct fs *fs)
     demotions_init(fs);
     unmount_init(fs);
     evictions_init(fs);
+    hold_init(fs);
     parking_init(fs);
     grace_init(fs, &mount->slots);
     reclaim_init(fs);
@@ -538,6 +543,7 @@ void mount_destroy(struct fs *fs)
     reclaim_destroy(fs);
     grace_destroy(fs);
     parking_destroy(fs);
+    hold_destroy(fs);
     evictions_destroy(fs);
     unmount_destroy(fs);
     demotions_destroy(fs);

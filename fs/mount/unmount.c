@@ -12,6 +12,7 @@
 #include "fs/mount/demote.h"
 #include "fs/mount/grace.h"
 #include "fs/mount/heartbeat.h"
+#include "fs/mount/hold.h"
 #include "fs/mount/mmp.h"
 #include "fs/mount/mount.h"
 #include "fs/mount/park.h"
@@ -100,6 +101,12 @@ static int clean_up(struct task *task, struct txn *txn)
     struct unmount *unmount = fs->unmount;
     bool writes = !fs->config.read_only;
 
+    /* While the volume is frozen, the journal is empty and the rest is left to another mount. */
+    if (writes && unmount->cleanups_done < ARRAY_SIZE(cleanups) && list_empty(&fs->admin_tasks) &&
+        hold_for_good(fs)) {
+        unmount->cleanups_done = ARRAY_SIZE(cleanups);
+        unmount->needs_cleanup = true;
+    }
     if (writes && unmount->cleanups_done < ARRAY_SIZE(cleanups)) {
         TRY(cleanups[unmount->cleanups_done](txn));
         unmount->cleanups_done++;
@@ -115,6 +122,12 @@ static int clean_up(struct task *task, struct txn *txn)
     heartbeat_free_slot(fs, unmount->needs_cleanup || (writes && fs->alloc.has_freed), task_resume,
                         task);
     return task_after_call(task, slot_is_free);
+}
+
+void unmount_review(struct fs *fs)
+{
+    if (list_linked(&fs->unmount->task.op.link))
+        op_resume(&fs->unmount->task.op);
 }
 
 /* An unmount that has become leaseless is in its last steps, which need no cluster. */

@@ -20,3 +20,6 @@ void depart_from_slot(struct fs *fs, int refusal);
 
 /* The lock manager's `left`. */
 void depart_left(void *context);
+
+/* The mount has become quiet (hold.h), so an unmount must stop waiting for changes to be made. */
+void unmount_review(struct fs *fs);

@@ -318,9 +318,9 @@ void hosts_init(struct world *world)
     struct sim_cluster *cluster = world->cluster;
 
     parking_draw_temper(world);
-    world->events =
-        (struct fs_events){mounted,  unmounted, failed, invalidate, cluster->config.events->in_use,
-                           stopping, may_park,  parked};
+    world->events = (struct fs_events){
+        mounted,  unmounted, failed,          invalidate, cluster->config.events->in_use,
+        stopping, may_park,  .parked = parked};
     cluster->config.events = &world->events;
     sim_disk_observe(cluster->disk, write_landed, world);
     for (unsigned i = 0; i < world->host_count; i++) {

@@ -141,6 +141,7 @@ assert_match "$("$old/shoalctl" status "${mnt[2]}")" "quorum +yes"
 assert_match "$(shoalctl tune --label one "${mnt[1]}")" "label: 'one'"
 assert_match "$("$old/shoalctl" tune --label two "${mnt[2]}")" "label: 'two' .was 'one'"
 assert_refused "daemon .* is of shoal 0.1.0" shoalctl tune --enable lock_v2 "${mnt[1]}"
+assert_refused "node 1 .* runs shoal 0.1.0, which cannot hold its changes" shoalctl freeze "${mnt[2]}"
 assert_refused "node 1 .* runs shoal 0.1.0, which lacks lock_v2" \
     shoalctl tune --enable lock_v2 "${mnt[2]}"
 
@@ -161,8 +162,10 @@ step "new nodes mount first, and an old one joins them at work"
 lab mount 1,2
 start_work 1 2
 assert uses_protocol 1 2
+freeze=$(shoalctl freeze --timeout 400 "${mnt[1]}")
 mount_old 3
 start_work 3
+assert_refused "older shoal began to mount" shoalctl thaw --id "$freeze" "${mnt[1]}"
 assert uses_protocol 1 1
 assert has_logged 2 "node 3 runs an older shoal"
 assert locks_are 3 1 held

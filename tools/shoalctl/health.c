@@ -131,6 +131,8 @@ static void judge_volume(struct judge *judge, const struct health *health)
     uint64_t bytes = number_at(json_object_get(health->status, "space"), "bytes");
     uint64_t available = health_figure(health, "available_bytes");
 
+    if (json_is_object(json_object_get(health->status, "freeze")))
+        complain(judge, VERDICT_WARNING, xstrdup("the volume is frozen"));
     if (health_figure(health, "damage"))
         complain(judge, VERDICT_CRITICAL, xstrdup("the volume is damaged: run fsck.shoal"));
     if (!health->waiting && available < bytes / 100 * LOW_PERCENT)

@@ -154,6 +154,8 @@ static void export_status(const struct health *health, const char *label)
                   json_is_object(recovery));
     export_figure("recovery_error", "Whether this node's last try to fence or recover it failed",
                   label, *text_at(recovery, "error") != 0);
+    export_figure("frozen", "Whether changes are held by 'shoalctl freeze'", label,
+                  json_is_object(json_object_get(status, "freeze")));
     export_figure("fencing_error", "Whether fencing cannot be relied on", label,
                   *text_at(status, "fencing_error") != 0);
     export_figure("lost_files_total", "Files whose writes, names or locks a failure has lost",

@@ -10,6 +10,7 @@ static const struct handler {
 } handlers[] = {
     {"evict", .start = handle_evict},
     {"fence", .start = handle_fence, .any_time = true},
+    {"freeze", .start = handle_freeze},
     {"grow", .start = handle_tune},
     {"locks", .start = handle_locks, .public = true},
     {"remount", .start = handle_remount},
@@ -17,6 +18,7 @@ static const struct handler {
     {"scrub", .start = handle_scrub},
     {"stats", .start = handle_stats, .public = true, .any_time = true},
     {"status", .start = handle_status, .public = true, .any_time = true},
+    {"thaw", .start = handle_thaw},
     {"top", .start = handle_top, .public = true, .any_time = true},
     {"trim", .start = handle_trim},
     {"tune", .start = handle_tune},

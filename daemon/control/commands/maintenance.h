@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/control/commands/handlers.h"
-#include "fs/maintenance.h"
+#include "fs/freeze.h"
 
 struct maintenance {
     union {
@@ -10,6 +10,8 @@ struct maintenance {
         struct fs_tuning tuning;
         struct fs_trimming trimming;
         struct fs_scrubbing scrubbing;
+        struct fs_freezing freezing;
+        struct fs_thawing thawing;
     };
     struct call *call;
     json_t *(*answer)(struct maintenance *work);

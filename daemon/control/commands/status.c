@@ -2,6 +2,7 @@
 
 #include "daemon/control/commands/handlers.h"
 #include "daemon/fuse/rejoin.h"
+#include "fs/freeze.h"
 #include "fs/status.h"
 
 /* How long to wait for a fresh slot table, before answering from the last one that was read. */
@@ -102,12 +103,20 @@ static json_t *describe_losses(const struct call *call)
     return json_pack("{sI so}", "count", (json_int_t)count, "latest", files);
 }
 
+static json_t *describe_freeze(const struct fs *fs)
+{
+    uint32_t node_id;
+
+    return fs_is_frozen(fs, &node_id) ? json_pack("{sI}", "node", (json_int_t)node_id)
+                                      : json_null();
+}
+
 static json_t *describe_volume(const struct call *call, const struct fs_status *status)
 {
     const struct volume *volume = call->volume;
 
     return json_pack(
-        "{so so so sI sb ss si so so s{sI sI sI} so si sb so so so}", "device",
+        "{so so so sI sb ss si so so s{sI sI sI} so si sb so so so so sb}", "device",
         json_text(volume->device->name), "uuid", json_uuid(status->uuid), "label",
         json_text(status->label), "node", (json_int_t)status->node_id, "quorum", status->quorate,
         "fencing", fence_method_name(volume->fence->method), "slots", status->slots, "members",
@@ -116,7 +125,8 @@ static json_t *describe_volume(const struct call *call, const struct fs_status *
         "free_bytes", (json_int_t)status->free_bytes, "feature_names",
         json_features(status->features), "protocol", status->protocol, "syncfs",
         front_receives_syncfs(volume->front), "paths", describe_paths(volume->fence),
-        "fencing_error", cause(call, status->fencing_error), "losses", describe_losses(call));
+        "fencing_error", cause(call, status->fencing_error), "losses", describe_losses(call),
+        "freeze", describe_freeze(volume->fs), "snapshot", volume->options->snapshot);
 }
 
 static void answer(struct call *call)

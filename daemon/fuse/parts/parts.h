@@ -11,6 +11,7 @@ struct front {
     struct handlers handlers;
     struct fuse_channel channel;
     bool is_fuseblk;
+    unsigned files_flushing;     /* for a freeze */
     uint32_t next_to_invalidate; /* takeover.c: the index of a vnode, or 0 */
 };
 

@@ -95,6 +95,17 @@ static void print_losses(const json_t *losses)
                json_array_size(latest) ? "" : "lost", count);
 }
 
+static void print_freeze(const json_t *status)
+{
+    const json_t *freeze = json_object_get(status, "freeze");
+
+    if (json_is_object(freeze))
+        printf("frozen    by node %" PRIu64 ": changes wait for 'shoalctl thaw'\n",
+               number_at(freeze, "node"));
+    if (json_is_true(json_object_get(status, "snapshot")))
+        puts("snapshot  read-only, and outside the cluster");
+}
+
 static void print_status(json_t *status)
 {
     json_t *space = json_object_get(status, "space"), *members = json_object_get(status, "members");
@@ -115,6 +126,7 @@ static void print_status(json_t *status)
            json_is_true(json_object_get(status, "quorum")) ? "yes" : "no: every call waits");
     printf("fencing   %s\n", text_at(status, "fencing"));
     print_recovery(json_object_get(status, "recovery"), text_at(status, "fencing"));
+    print_freeze(status);
     print_paths(status);
     print_losses(json_object_get(status, "losses"));
     printf("\n%-*s  version\n", VERSION_COLUMN, "node  slot  state        host");
