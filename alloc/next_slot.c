@@ -96,6 +96,8 @@ void next_slot_format(const struct allocator *alloc, const struct disk_next_slot
     }
     state->group_goal = to_le64(end);
     state->window_goal = to_le64(end + zone_after(alloc, end) / 8);
+    if (geometry->features & FEATURE_QUOTA)
+        state->quota_flags = to_le32(QUOTA_COUNTS_NEW | QUOTA_ADDED_LATER);
     seal_area(geometry, area);
 }
 

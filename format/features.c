@@ -12,10 +12,8 @@ static const struct {
     uint64_t feature;
     const char *name;
 } names[] = {
-    {FEATURE_LOCK_V2, "lock_v2"},
-    {FEATURE_XATTR, "xattr"},
-    {FEATURE_INODE_FLAGS, "inode_flags"},
-    {FEATURE_REFLINK, "reflink"},
+    {FEATURE_LOCK_V2, "lock_v2"}, {FEATURE_XATTR, "xattr"}, {FEATURE_INODE_FLAGS, "inode_flags"},
+    {FEATURE_REFLINK, "reflink"}, {FEATURE_QUOTA, "quota"},
 };
 
 const char *feature_name(unsigned bit)

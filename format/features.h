@@ -12,9 +12,10 @@ static inline uint64_t features_of_incompat(uint64_t incompat)
     return incompat ^ FEATURE_NO_XATTR;
 }
 
+/* Adds the features that these depend on. */
 static inline uint64_t incompat_of_features(uint64_t features)
 {
-    return features ^ FEATURE_NO_XATTR;
+    return (features ^ FEATURE_NO_XATTR) | (features & FEATURE_QUOTA ? FEATURE_INODE_FLAGS : 0);
 }
 
 /* NULL if this version does not know that bit. */

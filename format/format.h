@@ -13,6 +13,7 @@
 #define FEATURE_NO_XATTR (UINT64_C(1) << 2)    /* no inode has extended attributes or ACLs */
 #define FEATURE_INODE_FLAGS (UINT64_C(1) << 3) /* inodes may have USER_FLAGS and a project */
 #define FEATURE_REFLINK (UINT64_C(1) << 4)     /* files may share blocks */
+#define FEATURE_QUOTA (UINT64_C(1) << 5)       /* slots have quota trees; needs INODE_FLAGS */
 
 /* These features leave nothing on the disk but their bit, so they can be turned off again. */
 #define REVERSIBLE_FEATURES FEATURE_LOCK_V2
@@ -20,7 +21,8 @@
 /* Features that this version knows. A volume with other incompat bits is refused, and one with
  * other ro-compat bits is mounted read-only or not at all. */
 #define KNOWN_RO_COMPAT UINT64_C(0)
-#define KNOWN_INCOMPAT (FEATURE_LOCK_V2 | FEATURE_NO_XATTR | FEATURE_INODE_FLAGS | FEATURE_REFLINK)
+#define KNOWN_INCOMPAT                                                                             \
+    (FEATURE_LOCK_V2 | FEATURE_NO_XATTR | FEATURE_INODE_FLAGS | FEATURE_REFLINK | FEATURE_QUOTA)
 
 #define BLOCK_BYTES UINT64_C(4096)
 #define MIN_VOLUME_BYTES (256 * MIB)
@@ -109,6 +111,11 @@ struct disk_mbr {
     uint8_t signature[2];
 };
 
+enum {
+    PARTS_PER_PERCENT = 10000,
+    MAX_ROOT_RESERVE = 50 * PARTS_PER_PERCENT, /* with FEATURE_QUOTA; otherwise it is 0 */
+};
+
 struct disk_super {
     struct record_header header;
     le32 version;
@@ -126,7 +133,8 @@ struct disk_super {
     le32 slot_count;
     le32 expected_file_size; /* for directory placement */
     le32 expected_files;     /* per directory */
-    uint8_t reserved[200];
+    uint8_t reserved[196];
+    le32 root_reserve; /* parts per million of the space, which only root may take */
     struct disk_mbr mbr;
 
     /* First block of each slot's area. The checksum takes those past `slot_count` as zero, so the
@@ -250,6 +258,15 @@ struct disk_next_slot {
     } runs[1 + JOURNAL_EXTENTS];
 };
 
+/* With FEATURE_QUOTA. */
+enum slot_quota_flag {
+    QUOTA_COUNTS_NEW = 1,  /* the inodes that this slot makes are INODE_COUNTED */
+    QUOTA_ADDED_LATER = 2, /* the slot may lack the items of limits that slot 0 has */
+    QUOTA_ALL_COUNTED = 4, /* only in slot 0: every inode is INODE_COUNTED */
+    SLOT_QUOTA_FLAGS = QUOTA_COUNTS_NEW | QUOTA_ADDED_LATER | QUOTA_ALL_COUNTED,
+};
+
+/* From STATE_NODE_OFFSET on, the record is the root node of the slot's quota tree. */
 struct disk_slot_state {
     struct record_header header;
     le64 blocks_used, inodes_used;   /* signed: what this slot has allocated less what it freed */
@@ -257,7 +274,10 @@ struct disk_slot_state {
     le64 group_goal;                 /* block after the last inode group that the slot made */
     le64 current_group;              /* first block of the group being filled, or 0 */
     struct disk_next_slot next_slot; /* only in slot 0 */
+    le32 quota_flags;
 };
+
+#define STATE_NODE_OFFSET 512
 
 /* Freed extents wait in the free log until they may be reused. Entry n of head <= n < tail is
  * at index n % FREE_LOG_ENTRIES. */
@@ -404,6 +424,9 @@ enum key_type {
     KEY_EXTENT,    /* first block within the file: disk_extent */
     KEY_GROUP,     /* class << 56 | first block: disk_group_item */
     KEY_ORPHAN,    /* inode number, or a group header's if the group wants review: no value */
+    KEY_QUOTA,     /* quota_id: disk_quota */
+    KEY_COUNTING,  /* quota_id of a limit whose files are still being counted: no value */
+    KEY_SPREAD,    /* inode number of a directory: disk_spread */
 };
 
 #define KEY_NUMBER_MAX ((UINT64_C(1) << 60) - 1)
@@ -482,6 +505,58 @@ struct disk_extent {
     le32 flags;
 };
 
+/* ---- Quotas: the items of a slot's quota tree */
+
+enum quota_kind {
+    QUOTA_USER,
+    QUOTA_GROUP,
+    QUOTA_PROJECT, /* other than 0, which is not counted */
+    QUOTA_KINDS,
+};
+
+/* Names a user, a group or a project. */
+static inline uint64_t quota_id(enum quota_kind kind, uint32_t number)
+{
+    return (uint64_t)kind << 32 | number;
+}
+
+static inline enum quota_kind quota_kind(uint64_t id)
+{
+    return id >> 32;
+}
+
+enum quota_resource {
+    QUOTA_BLOCKS,
+    QUOTA_INODES,
+    QUOTA_RESOURCES,
+};
+
+#define MAX_QUOTA (UINT64_C(1) << 50)
+#define NO_CEILING (UINT64_C(1) << 63)
+
+/* Every slot has the same copy of this. */
+struct disk_limit {
+    le64 most[QUOTA_RESOURCES]; /* 0 for no limit, or up to MAX_QUOTA */
+    le64 top;                   /* of a project with a limit: the directory that heads its tree */
+    le32 counting;              /* 1 until the files that were there before have been counted */
+    le32 reserved;
+};
+
+struct disk_quota {
+    le64 used[QUOTA_RESOURCES]; /* signed: what this slot has charged less what it has refunded */
+    le64 orphans;               /* signed: of those inodes, the ones without links */
+
+    /* Signed: how far this slot may raise `used` on its own; NO_CEILING if not at all. */
+    le64 ceiling[QUOTA_RESOURCES];
+    struct disk_limit limit;
+};
+
+/* A directory whose project has yet to be spread to its entries from this cookie on. */
+struct disk_spread {
+    le64 cookie;
+    le32 generation;
+};
+
 /* ---- Inodes. Owner: inode number */
 
 enum inode_flag {
@@ -496,6 +571,8 @@ enum inode_flag {
     INODE_PROJECT_INHERIT = 64, /* only for a directory */
     USER_FLAGS =
         INODE_IMMUTABLE | INODE_APPEND | INODE_NODUMP | INODE_NOATIME | INODE_PROJECT_INHERIT,
+
+    INODE_COUNTED = 1 << 15, /* with FEATURE_QUOTA: the slots' quota trees include it */
 };
 
 /* Up to this many entries, a search in order costs about what the index would, and takes half the
@@ -544,7 +621,7 @@ static_assert(offsetof(struct disk_super, slot_start) == 512, "disk format chang
 static_assert(sizeof(struct disk_slot_entry) == 432, "disk format changed");
 static_assert(sizeof(struct disk_journal) == 448, "disk format changed");
 static_assert(sizeof(struct disk_commit) == 56, "disk format changed");
-static_assert(sizeof(struct disk_slot_state) == 480, "disk format changed");
+static_assert(sizeof(struct disk_slot_state) == 484, "disk format changed");
 static_assert(sizeof(struct disk_free_log) == BLOCK_BYTES, "disk format changed");
 static_assert(sizeof(struct disk_bitmap) == BLOCK_BYTES, "disk format changed");
 static_assert(sizeof(struct disk_refcounts) == BLOCK_BYTES, "disk format changed");
@@ -552,4 +629,5 @@ static_assert(sizeof(struct disk_group) == 208, "disk format changed");
 static_assert(sizeof(struct node) == 8 && sizeof(struct node_slot) == 12, "disk format changed");
 static_assert(sizeof(struct disk_entry) == 9, "disk format changed");
 static_assert(sizeof(struct disk_extent) == 16, "disk format changed");
+static_assert(sizeof(struct disk_quota) == 72, "disk format changed");
 static_assert(sizeof(struct disk_inode) == 160, "disk format changed");

@@ -10,11 +10,20 @@ struct item {
     unsigned length;
 };
 
-/* The node within an inode, a tree root or a tree block. */
+static inline bool record_is_root(enum record_magic magic)
+{
+    return magic == MAGIC_INODE || magic == MAGIC_ROOT || magic == MAGIC_SLOT_STATE;
+}
+
+/* The node within an inode, a slot's state, a tree root or a tree block. */
 static inline struct node *record_node(const void *record)
 {
-    bool inode = get32(((const struct record_header *)record)->magic) == MAGIC_INODE;
-    return (struct node *)((const char *)record + (inode ? INODE_NODE_OFFSET : BLOCK_NODE_OFFSET));
+    uint32_t magic = get32(((const struct record_header *)record)->magic);
+    size_t offset = magic == MAGIC_INODE        ? INODE_NODE_OFFSET
+                    : magic == MAGIC_SLOT_STATE ? STATE_NODE_OFFSET
+                                                : BLOCK_NODE_OFFSET;
+
+    return (struct node *)((const char *)record + offset);
 }
 
 static inline unsigned record_node_size(const void *record, unsigned record_bytes)

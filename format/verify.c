@@ -121,6 +121,26 @@ static const char *verify_group_item(const struct geometry *geometry, struct ite
                               get16(group->dir_blocks));
 }
 
+static bool is_quota_id(uint64_t id)
+{
+    return id < quota_id(QUOTA_KINDS, 0) && id != quota_id(QUOTA_PROJECT, 0);
+}
+
+static const char *verify_quota(const struct geometry *geometry, struct item item)
+{
+    REQUIRE(item.length == sizeof(struct disk_quota), "quota has a bad length");
+    const struct disk_limit *limit = &((const struct disk_quota *)item.value)->limit;
+    uint64_t blocks = get64(limit->most[QUOTA_BLOCKS]), inodes = get64(limit->most[QUOTA_INODES]);
+    bool has_top = (blocks || inodes) && quota_kind(key_number(item.key)) == QUOTA_PROJECT;
+
+    REQUIRE(is_quota_id(key_number(item.key)), "quota has an impossible id");
+    REQUIRE(blocks <= MAX_QUOTA && inodes <= MAX_QUOTA, "quota has an impossible limit");
+    REQUIRE(has_top ? is_inode_number(geometry, get64(limit->top)) : !get64(limit->top),
+            "quota has an impossible directory");
+    REQUIRE(get32(limit->counting) <= (blocks || inodes), "quota has an impossible state");
+    return NULL;
+}
+
 static const char *verify_item(const struct geometry *geometry, struct item item)
 {
     switch (key_type(item.key)) {
@@ -143,6 +163,17 @@ static const char *verify_item(const struct geometry *geometry, struct item item
     case KEY_ORPHAN:
         REQUIRE(!item.length && run_is_allocatable(geometry, inode_group(key_number(item.key)), 1),
                 "orphan has an impossible inode number");
+        return NULL;
+    case KEY_QUOTA:
+        return verify_quota(geometry, item);
+    case KEY_COUNTING:
+        REQUIRE(!item.length && is_quota_id(key_number(item.key)), "count has an impossible id");
+        return NULL;
+    case KEY_SPREAD:
+        REQUIRE(item.length == sizeof(struct disk_spread) &&
+                    is_inode_number(geometry, key_number(item.key)) &&
+                    get64(((const struct disk_spread *)item.value)->cookie) <= KEY_NUMBER_MAX,
+                "project is being spread in an impossible place");
         return NULL;
     }
     return "item has an unknown type";
@@ -185,10 +216,11 @@ static const char *verify_node(const struct geometry *geometry, const struct rec
 unsigned inode_flags_allowed(const struct geometry *geometry, unsigned mode)
 {
     unsigned user = geometry->features & FEATURE_INODE_FLAGS ? USER_FLAGS : 0;
+    unsigned any = geometry->features & FEATURE_QUOTA ? INODE_COUNTED : 0;
 
     if (S_ISDIR(mode))
-        return INODE_INDEXED | user;
-    return S_ISREG(mode) ? INODE_TRUNCATING | (user & ~INODE_PROJECT_INHERIT) : 0;
+        return INODE_INDEXED | user | any;
+    return S_ISREG(mode) ? INODE_TRUNCATING | (user & ~INODE_PROJECT_INHERIT) | any : any;
 }
 
 static const char *verify_inode(const struct geometry *geometry, const struct disk_inode *inode)
@@ -321,13 +353,27 @@ static const char *verify_slot_entry(const struct disk_slot_entry *entry)
     return NULL;
 }
 
+static const char *verify_quota_root(const struct geometry *geometry,
+                                     const struct disk_slot_state *state)
+{
+    uint32_t flags = get32(state->quota_flags);
+
+    REQUIRE(geometry->features & FEATURE_QUOTA || (!flags && !node_count(record_node(state))),
+            "quotas without the feature");
+    REQUIRE(!(flags & ~SLOT_QUOTA_FLAGS), "unknown quota flags");
+    return verify_node(geometry, &state->header,
+                       TYPE_BIT(KEY_QUOTA) | TYPE_BIT(KEY_COUNTING) | TYPE_BIT(KEY_SPREAD));
+}
+
 /* The other fields are counts and hints, for which any value is safe. */
 static const char *verify_slot_state(const struct geometry *geometry,
                                      const struct disk_slot_state *state)
 {
     const struct disk_next_slot *next = &state->next_slot;
     unsigned count = get32(next->run_count);
+    const char *fault = verify_quota_root(geometry, state);
 
+    REQUIRE(!fault, fault);
     if (!get32(next->slot))
         return NULL;
     REQUIRE(count >= 2 && count <= ARRAY_SIZE(next->runs) &&
@@ -353,6 +399,11 @@ static const char *verify_super(const struct geometry *geometry, const struct di
             "impossible inode size");
     REQUIRE(geometry->slot_count && geometry->slot_count <= MAX_SLOTS, "impossible slot count");
     REQUIRE(!(get32(super->flags) & ~SUPER_LOCAL), "unknown flags");
+    REQUIRE(!(geometry->features & FEATURE_QUOTA) || geometry->features & FEATURE_INODE_FLAGS,
+            "quotas without projects");
+    REQUIRE(get32(super->root_reserve) <=
+                (geometry->features & FEATURE_QUOTA ? MAX_ROOT_RESERVE : 0),
+            "impossible reserve for root");
     REQUIRE(TERMINATED(super->label), "unterminated label");
     REQUIRE(get64(super->fixed_blocks) < geometry->blocks, "impossible overhead");
     REQUIRE(is_inode_number(geometry, get64(super->root)), "impossible root");

@@ -98,7 +98,9 @@ void check_destroy(struct check *check)
     for (unsigned slot = 0; slot < check->geometry.slot_count; slot++) {
         flat_destroy(&check->slots[slot].groups);
         flat_destroy(&check->slots[slot].orphans);
+        flat_destroy(&check->slots[slot].quotas);
     }
+    tallies_destroy(check);
     hash_for_each (object, &check->objects, struct object, link)
         object_destroy(object);
     hash_for_each (group, &check->groups, struct group, link)
@@ -147,4 +149,5 @@ void check_volume(struct check *check)
     check_space(check);
     check_refcounts(check);
     check_counts(check);
+    check_quotas(check);
 }

@@ -67,8 +67,8 @@ struct slot {
     uint64_t start;
     struct disk_journal journal; /* with no extents if it is lost */
     struct disk_slot_state state;
-    struct flat_tree groups, orphans;
-    bool needs_cleanup; /* the slot has a window, a free log or orphans */
+    struct flat_tree groups, orphans, quotas;
+    bool needs_cleanup; /* the slot has a window, a free log, orphans or a count to finish */
 };
 
 struct orphan {
@@ -150,6 +150,7 @@ struct check {
     VECTOR(struct stray) strays; /* in order */
     VECTOR(uint64_t) lost;       /* inodes without a name */
     uint64_t inodes, directories;
+    struct hash tallies; /* by quota id */
 
     bool supers_stale; /* the superblocks must be written */
     bool counts_lost;  /* a slot's state was damaged */
@@ -199,6 +200,19 @@ void claim_journals(struct check *check);
 void check_slots(struct check *check);
 bool is_listed_orphan(const struct check *check, uint64_t ino);
 void check_counts(struct check *check);
+
+/* ---- quotas.c */
+
+/* `state` is the slot's whole record, verified. */
+void load_quotas(struct check *check, unsigned slot, const void *state);
+
+/* Adds an inode that exists to what its user, its group and its project use. */
+void tally_inode(struct check *check, struct object *object);
+void check_quotas(struct check *check);
+void tallies_destroy(struct check *check);
+
+/* For repair: replaces the items and the quota flags of every slot. */
+void refill_quotas(struct check *check);
 
 /* ---- space.c */
 

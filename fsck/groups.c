@@ -177,6 +177,7 @@ static void claim_lists(struct check *check)
         snprintf(what, sizeof(what), "slot %u", slot);
         flat_claim(check, &check->slots[slot].groups, what);
         flat_claim(check, &check->slots[slot].orphans, what);
+        flat_claim(check, &check->slots[slot].quotas, what);
     }
 }
 

@@ -152,7 +152,7 @@ static bool check_contents(struct check *check, struct object *object)
     return true;
 }
 
-static void summarise(struct check *check, const struct object *object)
+static void summarise(struct check *check, struct object *object)
 {
     struct summary *summary = &object->group->inodes[inode_index(object->ino)];
 
@@ -161,6 +161,7 @@ static void summarise(struct check *check, const struct object *object)
     summary->parent = get64(object->inode->directory.parent);
     check->inodes++;
     check->directories += summary->type == DT_DIR;
+    tally_inode(check, object);
 }
 
 static void settle(struct check *check, struct object *object)
@@ -287,6 +288,7 @@ struct object *object_create(struct check *check, struct group *group, unsigned 
 
     blank_inode(&check->geometry, object->inode, object->ino, mode, check->offline->clock);
     allow_dir_blocks(object);
+    object->inode->flags = to_le32(check->geometry.features & FEATURE_QUOTA ? INODE_COUNTED : 0);
     summarise(check, object);
     hash_insert(&check->objects, &object->link, object->ino);
     return object;

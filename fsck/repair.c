@@ -213,7 +213,7 @@ static void refill_lists(struct check *check)
     }
 }
 
-/* Returns the slot's new area, but for its state. */
+/* Returns the slot's new area, but for the fields of its state. */
 static void *build_area(struct check *check, unsigned number)
 {
     struct slot *slot = &check->slots[number];
@@ -226,6 +226,7 @@ static void *build_area(struct check *check, unsigned number)
     *journal = slot->journal;
     flat_build(check, &slot->groups, area_record(area, AREA_GROUPS), BLOCK_BYTES);
     flat_build(check, &slot->orphans, area_record(area, AREA_ORPHANS), BLOCK_BYTES);
+    flat_build(check, &slot->quotas, area_record(area, AREA_STATE), BLOCK_BYTES);
     return area;
 }
 
@@ -241,6 +242,7 @@ static void write_area(struct check *check, unsigned number, void *area)
         state->blocks_used = to_le64(check->used.count - check->fixed_blocks);
         state->inodes_used = to_le64(check->inodes);
     }
+    state->quota_flags = slot->state.quota_flags;
     state->window_goal = get64(slot->state.window_goal) ? slot->state.window_goal : nearby;
     state->group_goal = get64(slot->state.group_goal) ? slot->state.group_goal : nearby;
     if (current && get16(current->header.slot) == number)
@@ -287,6 +289,7 @@ void repair_volume(struct check *check)
     make_lost_journals(check);
     reconnect_lost(check);
     refill_lists(check);
+    refill_quotas(check);
     build_inode_trees(check);
     write_refcounts(check);
     for (unsigned slot = 0; slot < slots; slot++)

@@ -105,6 +105,7 @@ static void check_slot(struct check *check, unsigned number, void *area)
     claim_free_log(check, number, area);
     load_list(check, number, &slot->groups, area_record(area, AREA_GROUPS), KEY_GROUP);
     load_list(check, number, &slot->orphans, area_record(area, AREA_ORPHANS), KEY_ORPHAN);
+    load_quotas(check, number, area_record(area, AREA_STATE));
     check->groups_lost |= slot->groups.damaged;
 
     flat_for_each (item, &slot->orphans, KEY_ORPHAN) {

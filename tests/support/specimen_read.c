@@ -176,7 +176,7 @@ struct record_id *specimen_records(struct specimen *specimen, size_t *count)
         list_record(&walk, slot_entry_id(slot));
         for (unsigned block = 0; block < AREA_BLOCKS; block++) {
             struct sample sample = sample_area(specimen, slot, block);
-            if (sample.id.magic == MAGIC_ROOT)
+            if (record_is_root(sample.id.magic))
                 walk_tree(&walk, &sample);
             else
                 list_record(&walk, sample.id);

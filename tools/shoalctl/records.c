@@ -7,6 +7,7 @@
 
 #include "base/bits.h"
 #include "control/values.h"
+#include "format/quota.h"
 
 enum style {
     DECIMAL, /* 64-bit fields are shown as signed, as some of them are */
@@ -48,6 +49,7 @@ static const struct field super_fields[] = {
     FIELD(disk_super, slot_count, DECIMAL),
     FIELD(disk_super, expected_file_size, DECIMAL),
     FIELD(disk_super, expected_files, DECIMAL),
+    FIELD(disk_super, root_reserve, DECIMAL),
     {0},
 };
 
@@ -78,6 +80,7 @@ static const struct field state_fields[] = {
     FIELD(disk_slot_state, group_goal, DECIMAL),
     FIELD(disk_slot_state, current_group, DECIMAL),
     NAMED("next_slot", disk_slot_state, next_slot.slot, DECIMAL),
+    FIELD(disk_slot_state, quota_flags, DECIMAL),
     {0},
 };
 
@@ -158,6 +161,25 @@ static const struct field group_item_fields[] = {
     NAMED("stamp", disk_group_item, generation, HEX),
     FIELD(disk_group_item, records, DECIMAL),
     NAMED("room", disk_group_item, dir_blocks, DECIMAL),
+    {0},
+};
+
+static const struct field quota_fields[] = {
+    NAMED("blocks_used", disk_quota, used[QUOTA_BLOCKS], DECIMAL),
+    NAMED("inodes_used", disk_quota, used[QUOTA_INODES], DECIMAL),
+    FIELD(disk_quota, orphans, DECIMAL),
+    NAMED("blocks_ceiling", disk_quota, ceiling[QUOTA_BLOCKS], DECIMAL),
+    NAMED("inodes_ceiling", disk_quota, ceiling[QUOTA_INODES], DECIMAL),
+    NAMED("blocks_limit", disk_quota, limit.most[QUOTA_BLOCKS], DECIMAL),
+    NAMED("inodes_limit", disk_quota, limit.most[QUOTA_INODES], DECIMAL),
+    NAMED("top", disk_quota, limit.top, DECIMAL),
+    NAMED("counting", disk_quota, limit.counting, DECIMAL),
+    {0},
+};
+
+static const struct field spread_fields[] = {
+    FIELD(disk_spread, cookie, DECIMAL),
+    FIELD(disk_spread, generation, DECIMAL),
     {0},
 };
 
@@ -276,7 +298,7 @@ json_t *describe_record(enum record_magic magic, const void *record)
     case MAGIC_JOURNAL:
         return add_journal(object, record);
     case MAGIC_SLOT_STATE:
-        return add_fields(object, state_fields, record);
+        return add_node(add_fields(object, state_fields, record), record, STATE_NODE_OFFSET);
     case MAGIC_FREE_RING:
         return add_fields(object, ring_fields, record);
     case MAGIC_LOCAL_BITMAP:
@@ -361,6 +383,13 @@ json_t *describe_item(struct item item)
         object = item_of("group", "start", group_key_start(item.key));
         set_number(object, "class", number >> GROUP_CLASS_SHIFT);
         return add_fields(object, group_item_fields, item.value);
+    case KEY_QUOTA:
+        return add_fields(item_of("quota", quota_kind_name(quota_kind(number)), (uint32_t)number),
+                          quota_fields, item.value);
+    case KEY_COUNTING:
+        return item_of("counting", quota_kind_name(quota_kind(number)), (uint32_t)number);
+    case KEY_SPREAD:
+        return add_fields(item_of("spread", "inode", number), spread_fields, item.value);
     case KEY_ORPHAN:
         break;
     }

@@ -164,7 +164,7 @@ static json_t *inspect_slot(struct inspection *inspection, uint64_t slot, void *
     json_t *window = json_array(), *free_log = json_array();
     for (unsigned index = 0; index < AREA_BLOCKS; index++) {
         id = id_in_area(inspection, slot, index);
-        json_t *part = (id.magic == MAGIC_ROOT ? look_at_tree : look_at)(inspection, &id, block);
+        json_t *part = (record_is_root(id.magic) ? look_at_tree : look_at)(inspection, &id, block);
         if (index < AREA_LOCAL_BITMAPS)
             json_object_set(object, names[index], part);
         else if (is_faulty(part) || number_at(part, "free"))
