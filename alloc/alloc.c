@@ -51,6 +51,15 @@ uint64_t allocator_reserved_blocks(const struct allocator *alloc)
     return inodes > 0 ? MIN(inodes / ORPHANS_PER_BLOCK, MOST_RESERVED) : 0;
 }
 
+uint64_t allocator_available_blocks(const struct allocator *alloc)
+{
+    uint64_t total = alloc->store.geometry.blocks - get64(alloc->super->fixed_blocks);
+    uint64_t reserve = total * get32(alloc->super->root_reserve) / PARTS_PER_PERCENT / 100;
+    uint64_t free = allocator_free_blocks(alloc);
+
+    return free - MIN(free, reserve + allocator_reserved_blocks(alloc));
+}
+
 static enum slot_sublock sublock_of(unsigned area_block)
 {
     return area_block == AREA_GROUPS    ? SLOT_GROUPS

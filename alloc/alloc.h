@@ -22,7 +22,8 @@ struct allocator {
     /* The slot state's counts, and the sums of the other slots' as last seen. */
     uint64_t blocks_used, inodes_used;
     uint64_t others_blocks_used, others_inodes_used;
-    uint64_t inodes_counted; /* in all slots, by the last search that went everywhere */
+    uint64_t used_at_exchange; /* this slot's blocks at the last usage_exchange */
+    uint64_t inodes_counted;   /* in all slots, by the last search that went everywhere */
 
     struct region_hints *regions;
     uint64_t hinted_regions;
@@ -75,6 +76,9 @@ uint64_t allocator_free_blocks(const struct allocator *alloc);
 /* Free blocks that only transactions which free space may take: as many as the orphan lists would
  * need if every inode were unlinked while open. */
 uint64_t allocator_reserved_blocks(const struct allocator *alloc);
+
+/* The free blocks, less those reserved ones and those that are kept for root. */
+uint64_t allocator_available_blocks(const struct allocator *alloc);
 
 /* ---- Slot areas */
 

@@ -226,6 +226,18 @@ int space_shortage(struct txn *txn)
     return txn_yield(txn, &search->waiters);
 }
 
+int space_spare_root_reserve(struct txn *txn, uint64_t *blocks)
+{
+    const struct allocator *alloc = allocator_of(txn);
+
+    if (!get32(alloc->super->root_reserve) || space_is_freeing(txn))
+        return 0;
+    TRY(alloc->search->ops->exchange_usage(txn, *blocks));
+    if (txn->op->unprivileged)
+        *blocks = MIN(*blocks, allocator_available_blocks(alloc));
+    return 0;
+}
+
 bool space_was_short(const struct txn *txn)
 {
     const struct shortage *shortage = op_find_local(txn->op, search_of(txn));

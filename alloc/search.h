@@ -17,6 +17,7 @@ struct space_search_ops {
     int (*await_reaper)(struct txn *txn);
     uint64_t (*publish_usage)(struct txn *txn); /* for df; the result is for is_published */
     bool (*is_published)(struct txn *txn, uint64_t ticket);
+    int (*exchange_usage)(struct txn *txn, uint64_t wanted); /* with the other nodes, if due */
     uint64_t orphan_timeout; /* how long an orphan may last that no program has open */
 };
 
@@ -25,6 +26,9 @@ void space_search_destroy(struct allocator *alloc);
 
 /* For an operation that found no space. Returns OP_WAIT, or in the end -ENOSPC. */
 int space_shortage(struct txn *txn);
+
+/* Lowers `*blocks` to what the operation may take without touching root's reserve. */
+int space_spare_root_reserve(struct txn *txn, uint64_t *blocks);
 
 /* Whether this step of the operation has waited for a search. */
 bool space_was_short(const struct txn *txn);

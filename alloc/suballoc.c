@@ -150,6 +150,26 @@ int suballoc_find(struct txn *txn, unsigned slot, enum group_class class, uint64
     return -ENOENT;
 }
 
+int suballoc_next_group(struct txn *txn, unsigned slot, uint64_t after, uint64_t *start)
+{
+    struct tree list;
+    struct item item;
+    int err = area_tree(txn, slot, AREA_GROUPS, &list);
+
+    *start = 0;
+    if (err)
+        return err == -EUCLEAN ? 0 : err;
+    for (unsigned class = 0; class < GROUP_CLASSES; class ++) {
+        err = tree_first(&list, group_key(class, after + 1), group_key(class, MAX_VOLUME_BLOCKS),
+                         &item);
+        if (!err && (!*start || group_key_start(item.key) < *start))
+            *start = group_key_start(item.key);
+        if (err != -ENOENT && err != -EUCLEAN)
+            TRY(err);
+    }
+    return 0;
+}
+
 static prefetch_resume prefetch_headers;
 
 static int emptiest_from(struct txn *txn, uint64_t key, struct record **header)

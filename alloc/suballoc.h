@@ -20,6 +20,10 @@ int suballoc_own_group(struct txn *txn, uint64_t start, struct record **header);
 int suballoc_find(struct txn *txn, unsigned slot, enum group_class class, uint64_t from,
                   unsigned needed, struct record **header);
 
+/* A slot's first group after that block, or 0. Going by place, a walk misses none that changes
+ * class. It passes over damage to the list. */
+int suballoc_next_group(struct txn *txn, unsigned slot, uint64_t after, uint64_t *start);
+
 /* This slot's group with the most free inodes, else -ENOENT. Reads every header. */
 int suballoc_emptiest(struct txn *txn, struct record **header);
 

@@ -229,6 +229,7 @@ static int provide_sparing(struct txn *txn, struct window *window, uint64_t spar
         TRY(err);
     }
     *available = MIN(window->free - MIN(window->free, withheld), wanted);
+    TRY(space_spare_root_reserve(txn, available));
     return *available < least ? space_shortage(txn) : 0;
 }
 
@@ -252,7 +253,8 @@ int window_hold_reserved(struct txn *txn)
     struct window window;
     uint64_t available;
 
-    if (!allocator_reserved_blocks(allocator_of(txn)))
+    if (!allocator_reserved_blocks(allocator_of(txn)) &&
+        !get32(allocator_of(txn)->super->root_reserve))
         return 0;
     return provide_sparing(txn, &window, 0, SPARE_BLOCKS / 2, SPARE_BLOCKS / 2, &available);
 }

@@ -8,7 +8,8 @@
  *   can get new names, and either can be touched.
  *
  * A directory with INODE_PROJECT_INHERIT passes its project on to new inodes. Linking or moving an
- * inode of another project into it fails with -EXDEV.
+ * inode of another project into it fails with -EXDEV. fs/dir/project.h has the rules of the trees
+ * that have quotas.
  */
 #pragma once
 
@@ -26,5 +27,5 @@ struct fs_fileattr {
 };
 
 /* A change fails with -EOPNOTSUPP unless the volume has FEATURE_INODE_FLAGS, and with -EAGAIN while
- * a mount has yet to hear of that. */
+ * a mount has yet to hear of that. The top of a tree that has a quota keeps its project: -EBUSY. */
 int fs_set_fileattr(struct txn *txn, struct fs_ref ref, struct fs_fileattr *wanted);

@@ -8,6 +8,7 @@
 #include "fs/admin/discard.h"
 #include "fs/admin/freeze.h"
 #include "fs/admin/peek.h"
+#include "fs/admin/quota_count.h"
 #include "fs/admin/request.h"
 #include "fs/admin/statfs.h"
 #include "fs/dir/orphan.h"
@@ -77,9 +78,9 @@ struct fs *fs_mount(const struct fs_config *config)
 {
     static const struct store_events events = {store_dirtied, store_checkpointed, store_damaged,
                                                store_failed};
-    static const struct space_search_ops search_ops = {start_writeback,   writeback_await,
-                                                       reaper_await_idle, publish_usage,
-                                                       is_published,      FS_USE_LINGERS};
+    static const struct space_search_ops search_ops = {
+        start_writeback, writeback_await, reaper_await_idle, publish_usage,
+        is_published,    usage_exchange,  FS_USE_LINGERS};
     struct fs *fs = xalloc(sizeof(*fs));
     uint64_t data_bytes = clamp(config->cache_bytes / 4, LEAST_DATA_CACHE, MOST_DATA_CACHE);
 
@@ -105,6 +106,7 @@ struct fs *fs_mount(const struct fs_config *config)
     list_init(&fs->admin_waiters);
     discarder_init(fs);
     freezer_init(fs);
+    quota_counter_init(fs);
     mount_begin(fs);
     return fs;
 }
@@ -115,6 +117,7 @@ void fs_destroy(struct fs *fs)
     store_stop(fs_store(fs));
     admin_tasks_destroy(fs);
     discarder_destroy(fs);
+    quota_counter_destroy(fs);
     if (dlm_of(fs))
         dlm_destroy(dlm_of(fs));
     freezer_destroy(fs);

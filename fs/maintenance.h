@@ -25,6 +25,8 @@ struct fs_tuning {
     unsigned slots;
     const char *label;
     uint32_t expected_files, expected_file_size;
+    bool reserves;
+    uint32_t root_reserve;    /* if `reserves`: as in the superblock */
     uint64_t enable, disable; /* features, as format/features.h has them */
     bool offline;             /* the mount is the only one, and serves no kernel */
     const uint8_t *uuid;      /* only for a mount that shares the volume with no other */

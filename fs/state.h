@@ -1,6 +1,7 @@
 /* What the parts of a mount have in common. Each part keeps its own state in a struct of its own.
  *
- * The folders of fs/ depend one way, each only on those before it: inode, file, dir, mount, admin.
+ * The folders of fs/ depend one way, each only on those before it: quota, inode, file, dir, mount,
+ * admin.
  */
 #pragma once
 
@@ -28,6 +29,7 @@ struct fs {
     uint64_t unfenced_at; /* when its latest heartbeat that has reached the disk was submitted */
 
     struct recent_write *recent_writes;
+    struct quotas *quotas;
 
     struct page_cache *page_cache;
     struct readahead *readahead;
@@ -55,6 +57,7 @@ struct fs {
 
     struct peek *peek;
     struct discarder *discarder;
+    struct quota_counter *quota_counter;
     struct freezer *freezer;
     struct broadcast_listener *admin_listener; /* for mounting to give to the lock manager */
     struct list admin_tasks, admin_waiters;

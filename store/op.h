@@ -28,8 +28,9 @@ struct op {
     /* Follows the last run at once, with nothing in between. May free the operation. */
     void (*done)(struct op *op, int err);
 
-    bool leaseless;  /* answers from no cache, so it may run while the lease has lapsed */
-    bool background; /* as in struct locker */
+    bool leaseless;    /* answers from no cache, so it may run while the lease has lapsed */
+    bool background;   /* as in struct locker */
+    bool unprivileged; /* may not take the space that is reserved for root */
 
     /* The rest is the store's, and starts out zero. */
     struct store *store;

@@ -9,8 +9,8 @@
 #include <inttypes.h>
 
 #include "alloc/bitmap.h"
-#include "alloc/group.h"
 #include "alloc/refcount.h"
+#include "alloc/suballoc.h"
 #include "base/log.h"
 #include "format/superblock.h"
 #include "fs/admin/request.h"
@@ -190,8 +190,8 @@ static int visit(struct scrubber *scrubber, struct txn *txn, const struct record
     if (err || !scrubber->in_tree) {
         TRY(tally(scrubber, id, err));
         scrubber->scrubbing->inodes += id->magic == MAGIC_INODE;
-        scrubber->in_tree = !err && (id->magic == MAGIC_INODE || id->magic == MAGIC_ROOT) &&
-                            node_level(record_node(record_data(record)));
+        scrubber->in_tree =
+            !err && record_is_root(id->magic) && node_level(record_node(record_data(record)));
         scrubber->key = 0;
     } else {
         TRY(visit_path(scrubber, &(struct tree){.txn = txn, .root = record}));
@@ -249,28 +249,6 @@ static int visit_area(struct task *task, struct txn *txn)
     return OP_MORE;
 }
 
-/* The slot's first group after `group`, or 0. Going by place, it misses none that changes class.
- * Damage to the list has been reported with the area. */
-static int find_group(struct scrubber *scrubber, struct txn *txn, uint64_t *start)
-{
-    struct tree list;
-    struct item item;
-    int err = area_tree(txn, scrubber->slot, AREA_GROUPS, &list);
-
-    *start = 0;
-    if (err)
-        return err == -EUCLEAN ? 0 : err;
-    for (unsigned class = 0; class < GROUP_CLASSES; class ++) {
-        err = tree_first(&list, group_key(class, scrubber->group + 1),
-                         group_key(class, MAX_VOLUME_BLOCKS), &item);
-        if (!err && (!*start || group_key_start(item.key) < *start))
-            *start = group_key_start(item.key);
-        if (err != -ENOENT && err != -EUCLEAN)
-            TRY(err);
-    }
-    return 0;
-}
-
 static int next_group(struct task *task, struct txn *txn)
 {
     struct scrubber *scrubber = scrubber_of(task);
@@ -280,7 +258,7 @@ static int next_group(struct task *task, struct txn *txn)
 
     TRY(admin_progress(task, "inodes", scrubber->scrubbing->inodes,
                        alloc->inodes_used + alloc->others_inodes_used));
-    TRY(find_group(scrubber, txn, &start));
+    TRY(suballoc_next_group(txn, scrubber->slot, scrubber->group, &start));
     if (!start)
         return ++scrubber->slot < txn->store->geometry.slot_count
                    ? move_to(scrubber, visit_area, AREA_STATE)

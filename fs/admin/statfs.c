@@ -3,7 +3,10 @@
 #include <stdlib.h>
 
 #include "fs/dir/orphan.h"
+#include "fs/dir/project.h"
+#include "fs/file/delayed.h"
 #include "fs/mount/heartbeat.h"
+#include "fs/quotas.h"
 
 enum {
     LARGE_SHARE = 512 /* of the volume */
@@ -17,6 +20,29 @@ uint64_t usage_publish(struct fs *fs)
     const struct disk_slot_entry *entry = &newest_slot_table(fs)->slots[fs->alloc.slot].entry;
     uint64_t change = llabs((int64_t)(fs->alloc.blocks_used - get64(entry->blocks_used)));
     return change > fs_store(fs)->geometry.blocks / LARGE_SHARE ? heartbeat_publish(fs) : 0;
+}
+
+int usage_exchange(struct txn *txn, uint64_t wanted)
+{
+    struct fs *fs = fs_of(txn);
+    uint64_t used = fs->alloc.blocks_used + fs->alloc.delalloc_blocks + wanted;
+    uint64_t change = llabs((int64_t)(used - fs->alloc.used_at_exchange));
+
+    if (change <= txn->store->geometry.blocks / LARGE_SHARE || fs->phase != FS_MOUNTED ||
+        dlm_stats(dlm_of(fs)).members < 2)
+        return 0;
+
+    struct {
+        uint64_t step, progress;
+    } *read = op_local(txn->op, &fs->alloc.used_at_exchange, sizeof(*read));
+    if (!read->progress || read->step != txn->op->steps) {
+        read->step = txn->op->steps;
+        read->progress = 0;
+        usage_publish(fs);
+    }
+    TRY(heartbeat_await_read(txn, &read->progress));
+    fs->alloc.used_at_exchange = used;
+    return 0;
 }
 
 int fs_statfs(struct txn *txn, uint64_t *progress, struct statvfs *out)
@@ -37,11 +63,48 @@ int fs_statfs(struct txn *txn, uint64_t *progress, struct statvfs *out)
         .f_frsize = BLOCK_BYTES,
         .f_blocks = geometry->blocks - get64(alloc->super->fixed_blocks),
         .f_bfree = free,
-        .f_bavail = free - MIN(free, allocator_reserved_blocks(alloc)),
+        .f_bavail = allocator_available_blocks(alloc),
         .f_files = MAX(inodes, 0) + free_inodes,
         .f_ffree = free_inodes,
         .f_favail = free_inodes,
         .f_namemax = MAX_NAME_BYTES,
     };
+    return 0;
+}
+
+static uint64_t left_under(uint64_t most, int64_t used)
+{
+    return most - MIN(most, (uint64_t)MAX(used, 0));
+}
+
+int fs_statfs_at(struct txn *txn, struct fs_ref ref, uint64_t *progress, struct statvfs *out)
+{
+    struct disk_limit limit;
+    struct quota_usage sum;
+    struct inode inode;
+
+    TRY(fs_statfs(txn, progress, out));
+    if (!quotas_enabled(txn))
+        return 0;
+    int err = inode_get(txn, ref, LOCK_SHARED, &inode);
+    if (err)
+        return MAX(err, 0); /* an inode that is gone or damaged still has a volume */
+    TRY(project_limit(&inode, &limit));
+    if (!limit_is_set(&limit))
+        return 0;
+
+    uint64_t id = quota_id(QUOTA_PROJECT, get32(inode.disk->project));
+    uint64_t blocks = get64(limit.most[QUOTA_BLOCKS]), inodes = get64(limit.most[QUOTA_INODES]);
+    TRY(quota_sum(txn, id, LOCK_SHARED, &sum));
+    if (blocks) {
+        out->f_blocks = blocks;
+        out->f_bfree =
+            left_under(blocks, sum.used[QUOTA_BLOCKS] + (int64_t)delayed_blocks(fs_of(txn), id, 0));
+        out->f_bavail = MIN(out->f_bavail, out->f_bfree);
+    }
+    if (inodes) {
+        out->f_files = inodes;
+        out->f_ffree = out->f_favail = left_under(inodes, sum.used[QUOTA_INODES]);
+    }
     return 0;
 }

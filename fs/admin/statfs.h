@@ -11,3 +11,8 @@
 /* Returns a beat for heartbeat_has_written, which is 0 if the change was too small to matter, or
  * no other node is there to read it. */
 uint64_t usage_publish(struct fs *fs);
+
+/* Keeps root's reserve although nodes know each other's usage only from the slot table. Whenever
+ * this node's usage, with `wanted`, has changed by a large share of the volume, this publishes it
+ * and waits for a read of the table. */
+int usage_exchange(struct txn *txn, uint64_t wanted);

@@ -81,7 +81,7 @@ bool fs_status(struct fs *fs, struct fs_status *status)
         .protocol = dlm_protocol(dlm_of(fs)),
         .bytes = (geometry->blocks - get64(fs->config.super.fixed_blocks)) * BLOCK_BYTES,
         .free_bytes = free * BLOCK_BYTES,
-        .available_bytes = (free - MIN(free, allocator_reserved_blocks(&fs->alloc))) * BLOCK_BYTES,
+        .available_bytes = allocator_available_blocks(&fs->alloc) * BLOCK_BYTES,
         .read_only = fs_is_read_only(fs),
         .fencing_error = key_check_trouble(fs),
         .member_count = membership.count,

@@ -191,6 +191,20 @@ static int plan_features(struct tuner *tuner)
     return 0;
 }
 
+static int plan_reserve(struct tuner *tuner)
+{
+    uint32_t reserve = tuner->tuning->root_reserve;
+
+    if (reserve > MAX_ROOT_RESERVE)
+        return admin_fail(&tuner->admin.task, -EINVAL, "at most %d%% can be reserved",
+                          MAX_ROOT_RESERVE / PARTS_PER_PERCENT);
+    if (reserve && !(get64(tuner->next.incompat) & FEATURE_QUOTA))
+        return admin_fail(&tuner->admin.task, -EOPNOTSUPP,
+                          "reserving space needs the feature quota: add '--enable quota'");
+    tuner->next.root_reserve = to_le32(reserve);
+    return 0;
+}
+
 static int carry_out(struct tuner *tuner)
 {
     struct task *task = &tuner->admin.task;
@@ -221,6 +235,8 @@ static int plan(struct task *task, struct txn *txn)
     tuning->before = tuner->next = fs_of(txn)->config.super;
     TRY(plan_settings(tuner));
     TRY(plan_features(tuner));
+    if (tuning->reserves)
+        TRY(plan_reserve(tuner));
     if (tuning->slots)
         TRY(check_slots(tuner));
     if (tuning->grow)

@@ -166,7 +166,7 @@ static int check_emptying(struct inode *directory, uint64_t cookie)
 
     if (size <= most_ahead(directory) / 2 ||
         txn->store->cache.state_bytes[RECORD_DIRTY] < commit / 64 ||
-        allocator_free_blocks(allocator_of(txn)) < 4 * commit / BLOCK_BYTES)
+        allocator_available_blocks(allocator_of(txn)) < 4 * commit / BLOCK_BYTES)
         return -ENOENT;
 
     /* Renames and removals leave gaps all over an old directory, so a fixed gap would not do. */
@@ -401,13 +401,6 @@ static int count_change(struct inode *directory, int entries, int subdirectories
     return 0;
 }
 
-static int check_project(const struct inode *directory, const struct inode *child)
-{
-    bool foreign = get32(child->disk->project) != get32(directory->disk->project);
-
-    return foreign && inode_has_flag(directory, INODE_PROJECT_INHERIT) ? -EXDEV : 0;
-}
-
 static bool is_legal(const char *name, size_t length)
 {
     return length && length <= MAX_NAME_BYTES && !strchr(name, '/') && strcmp(name, ".") != 0 &&
@@ -424,7 +417,6 @@ int directory_add(struct inode *directory, const char *name, const struct inode 
     if (cookie == KEY_NUMBER_MAX)
         return -ENOSPC;
     TRY(count_change(directory, 1, S_ISDIR(inode_mode(child))));
-    TRY(check_project(directory, child));
     directory->disk->directory.next_cookie = to_le64(cookie + 1);
     TRY(put_entry(directory, cookie, name, length, child));
     if (inode_has_flag(directory, INODE_INDEXED))
@@ -447,7 +439,6 @@ int directory_replace(struct inode *directory, const char *name, const struct di
                       const struct inode *child)
 {
     TRY(count_change(directory, 0, S_ISDIR(inode_mode(child)) - (entry->type == DT_DIR)));
-    TRY(check_project(directory, child));
     return put_entry(directory, entry->cookie, name, strlen(name), child);
 }
 
@@ -459,5 +450,8 @@ int drop_link(struct inode *inode, uint64_t *orphan)
     TRY(inode_touch(inode, TOUCH_CHANGE));
     inode->disk->nlink = to_le32(links);
     *orphan = links ? 0 : inode->ino;
-    return links ? 0 : orphan_add(inode->tree.txn, inode->ino);
+    if (links)
+        return 0;
+    TRY(orphan_add(inode->tree.txn, inode->ino));
+    return inode_count_orphan(inode, 1);
 }

@@ -23,7 +23,8 @@ int directory_find(struct inode *directory, const char *name, struct dir_entry *
 int directory_child(struct inode *directory, const struct dir_entry *entry, enum lock_mode mode,
                     struct inode *child);
 
-/* These keep the directory's times and its count of subdirectories, but not the child's links. */
+/* These keep the directory's times and its count of subdirectories, but not the child's links.
+ * A child that was not made in the directory needs project_admit first. */
 int directory_add(struct inode *directory, const char *name, const struct inode *child);
 int directory_remove(struct inode *directory, const char *name, const struct dir_entry *entry);
 int directory_replace(struct inode *directory, const char *name, const struct dir_entry *entry,

@@ -6,6 +6,7 @@
 #include "alloc/place.h"
 #include "fs/dir/directory.h"
 #include "fs/dir/orphan.h"
+#include "fs/dir/project.h"
 #include "fs/file/attr.h"
 #include "fs/file/writeback.h"
 #include "fs/inode/acl.h"
@@ -108,7 +109,8 @@ static int make_child(struct inode *directory, const struct fs_new *new, struct 
     TRY(place_inode(txn, directory->tree.root, S_ISDIR(new->mode), &record));
     inode_wrap(txn, record, child);
     TRY(fill_in(child, directory, new));
-    return acl_inherit(directory, child, new->umask);
+    TRY(acl_inherit(directory, child, new->umask));
+    return quota_charge_new(txn, child->disk);
 }
 
 int fs_create(struct txn *txn, struct fs_name name, const struct fs_new *new, struct fs_attr *attr)
@@ -145,7 +147,11 @@ static int add_link(struct inode *directory, const char *name, struct inode *chi
     TRY(inode_refuse(child, PROTECTING_FLAGS));
     if (get32(child->disk->nlink) == MAX_LINKS)
         return -EMLINK;
+    TRY(project_admit(NULL, directory, child));
+    TRY(quota_require_blocks(directory->tree.txn, directory->disk, 0));
     TRY(inode_touch(child, TOUCH_CHANGE));
+    if (!get32(child->disk->nlink))
+        TRY(inode_count_orphan(child, -1));
     add32(&child->disk->nlink, 1);
     TRY(directory_add(directory, name, child));
     inode_describe(child, attr);

@@ -5,6 +5,8 @@
 #include "alloc/search.h"
 #include "alloc/suballoc.h"
 #include "fs/file/page.h"
+#include "fs/quota/allowance.h"
+#include "fs/quota/charge.h"
 
 /* Waiting a little lets one handover of a group's header serve many frees. The wait is longer if
  * the handover would interrupt another node's work. */
@@ -177,6 +179,7 @@ static int reap_inode(struct txn *txn, uint64_t ino, bool *review)
     if (file)
         file_discard(fs, file); /* nobody can read it again, whatever becomes of this step */
     TRY(dismantle(&inode));
+    TRY(quota_transfer(txn, inode.disk, NULL, REGARDLESS_OF_LIMITS));
     return group_free_inode(txn, inode.tree.root, review);
 }
 
@@ -242,6 +245,7 @@ static int run_sweep(struct op *op, struct txn *txn)
         err = tree_next(&cursor, &item);
     }
     TRY(tree_end(err));
+    TRY(quota_resume_counts(txn, reaper->sweep_slot));
     return reaper->sweep_slot == fs->alloc.slot ? 0 : space_reclaim(txn, reaper->sweep_slot);
 }
 

@@ -5,6 +5,7 @@
 
 #include "alloc/search.h"
 #include "fs/dir/directory.h"
+#include "fs/dir/project.h"
 #include "fs/file/writeback.h"
 
 /* One of the two names. */
@@ -76,6 +77,7 @@ static int check_no_loop(const struct side *mover, const struct inode *destinati
 static int move_child(struct side *from, struct side *to)
 {
     TRY(inode_refuse(&from->child, PROTECTING_FLAGS));
+    TRY(project_admit(&from->directory, &to->directory, &from->child));
     TRY(inode_touch(&from->child, TOUCH_CHANGE));
     if (is_directory(from))
         from->child.disk->directory.parent = to_le64(to->directory.ino);

@@ -7,6 +7,7 @@
 #include "fs/file/resize.h"
 #include "fs/inode/acl.h"
 #include "fs/inode/xattr.h"
+#include "fs/quota/charge.h"
 
 #define STAT_BLOCK_BYTES 512
 
@@ -89,6 +90,17 @@ static int check_flags(const struct inode *inode, const struct fs_change *change
     return inode_refuse(inode, only_touches ? INODE_IMMUTABLE : PROTECTING_FLAGS);
 }
 
+static int change_owners(struct inode *inode, const struct fs_change *change)
+{
+    struct disk_inode before = *inode->disk;
+
+    if (change->fields & FS_SET_UID)
+        inode->disk->uid = to_le32(change->uid);
+    if (change->fields & FS_SET_GID)
+        inode->disk->gid = to_le32(change->gid);
+    return quota_transfer(inode->tree.txn, &before, inode->disk, WITHIN_LIMITS);
+}
+
 static int change_all_but_size(struct inode *inode, const struct fs_change *change)
 {
     unsigned fields = change->fields;
@@ -100,10 +112,8 @@ static int change_all_but_size(struct inode *inode, const struct fs_change *chan
         inode->disk->mode = to_le32((inode_mode(inode) & S_IFMT) | (change->mode & ALLPERMS));
         TRY(acl_follow_mode(inode));
     }
-    if (fields & FS_SET_UID)
-        inode->disk->uid = to_le32(change->uid);
-    if (fields & FS_SET_GID)
-        inode->disk->gid = to_le32(change->gid);
+    if (fields & (FS_SET_UID | FS_SET_GID))
+        TRY(change_owners(inode, change));
     if (fields & (FS_SET_UID | FS_SET_GID | FS_SET_SIZE | FS_KILL_SETID))
         TRY(xattr_drop_capability(inode));
     if (fields & FS_SET_ATIME)

@@ -113,6 +113,33 @@ static int plan_pages(struct inode *inode, struct edit *edit)
     return 0;
 }
 
+static bool fills_hole(const struct edit *edit, uint64_t i)
+{
+    return edit->pages[i].mapping == PAGE_HOLE && edit->pages[i].reserved;
+}
+
+/* Ends the edit before the first block that a quota has no room for. */
+static int plan_quota(struct inode *inode, struct edit *edit)
+{
+    uint64_t count = end_index(edit) - first_index(edit), holes = 0, allowed;
+    bool unmapped = false;
+
+    for (uint64_t i = 0; i < count; i++) {
+        holes += fills_hole(edit, i);
+        unmapped |= edit->pages[i].mapping != PAGE_MAPPED;
+    }
+    if (!unmapped)
+        return 0;
+    TRY(inode_allow_blocks(inode, MIN(holes, 1), holes, &allowed));
+    for (uint64_t i = 0; i < count && allowed < holes; i++) {
+        if (fills_hole(edit, i) && !allowed--) {
+            edit->length = (first_index(edit) + i) * BLOCK_BYTES - edit->offset;
+            break;
+        }
+    }
+    return 0;
+}
+
 static int plan_space(struct inode *inode, struct edit *edit, bool may_shorten)
 {
     struct txn *txn = inode->tree.txn;
@@ -160,6 +187,7 @@ int edit_plan(struct inode *inode, struct edit *edit, bool may_shorten)
     edit->inlined_length = 0;
     TRY(pages_await(inode->tree.txn, end_index(edit) - first_index(edit) + OTHER_PAGES));
     TRY(plan_pages(inode, edit));
+    TRY(plan_quota(inode, edit));
     uint64_t copies = count_copies(edit);
     if (copies) {
         TRY(unshare_prepare(inode, first_index(edit), end_index(edit)));

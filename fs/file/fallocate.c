@@ -36,7 +36,8 @@ static int allocate_some(struct inode *inode, uint64_t index, uint64_t most, str
 {
     uint64_t nodes = MAX_TREE_LEVEL + 1, available;
 
-    TRY(window_provide(inode->tree.txn, 1, MIN(most, CHUNK_BLOCKS) + nodes, &available));
+    TRY(inode_allow_blocks(inode, 1, MIN(most, CHUNK_BLOCKS), &most));
+    TRY(window_provide(inode->tree.txn, 1, most + nodes, &available));
     return extent_allocate(inode, index, MAX(available, nodes + 1) - nodes, true, extent);
 }
 

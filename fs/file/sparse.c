@@ -135,7 +135,7 @@ static int preallocate(const struct small_write *write, struct extent next)
     struct inode *inode = write->inode;
     struct range hole;
     struct run run;
-    uint64_t goal;
+    uint64_t goal, allowed;
     bool filled;
 
     /* A file that is written in ascending order, as by cp or tar, lies in order anyway. */
@@ -151,6 +151,11 @@ static int preallocate(const struct small_write *write, struct extent next)
     TRY(keep_within_a_unit(write, &hole));
     if (hole.end <= write->blocks.first ||
         (hole.first == write->blocks.first && hole.end <= write->blocks.end))
+        return 0;
+
+    /* Near a limit, what is left is kept for the blocks that are written. */
+    TRY(inode_allow_blocks(inode, 0, 2 * length_of(write->unit), &allowed));
+    if (allowed < 2 * length_of(write->unit))
         return 0;
 
     int err = window_find_run(inode->tree.txn, goal, length_of(hole), &run);

@@ -2,6 +2,7 @@
 
 #include "alloc/freelog.h"
 #include "alloc/window.h"
+#include "fs/quota/charge.h"
 
 /* For this long after changing an inode, a node that has lost it asks for it exclusively even
  * to read it: the lookup before the next create would otherwise cost a handover of its own. */
@@ -26,6 +27,14 @@ void inodes_init(struct fs *fs)
     fs->recent_writes = xalloc(RECENT_WRITES * sizeof(*fs->recent_writes));
 }
 
+static int count_blocks(struct inode *inode, int64_t blocks)
+{
+    TRY(txn_modify(inode->tree.txn, inode->tree.root));
+    add64(&inode->disk->blocks, blocks);
+    return quota_charge(inode->tree.txn, inode->disk, (struct quota_usage){{blocks, 0}, 0});
+}
+
+/* No limit refuses a tree node, since removing a name or punching a hole can need one. */
 static int allocate_node(struct tree *tree, uint64_t *block)
 {
     struct inode *inode = container_of(tree, struct inode, tree);
@@ -33,7 +42,7 @@ static int allocate_node(struct tree *tree, uint64_t *block)
         S_ISDIR(inode_mode(inode)) ? group_take_dir_block(tree->txn, tree->root, block) : -ENOSPC;
 
     TRY(err == -ENOSPC ? window_take_block(tree->txn, block) : err);
-    return inode_add_blocks(inode, 1);
+    return count_blocks(inode, 1);
 }
 
 static int release_node(struct tree *tree, uint64_t block)
@@ -43,7 +52,7 @@ static int release_node(struct tree *tree, uint64_t block)
         S_ISDIR(inode_mode(inode)) ? group_free_dir_block(tree->txn, tree->root, block) : -ENOENT;
 
     TRY(err == -ENOENT ? space_free(tree->txn, (struct run){block, 1}) : err);
-    return inode_add_blocks(inode, -1);
+    return count_blocks(inode, -1);
 }
 
 void inode_wrap(struct txn *txn, struct record *record, struct inode *inode)
@@ -260,9 +269,19 @@ int inode_note_access(struct inode *inode)
 
 int inode_add_blocks(struct inode *inode, int64_t blocks)
 {
-    TRY(txn_modify(inode->tree.txn, inode->tree.root));
-    add64(&inode->disk->blocks, blocks);
-    return 0;
+    if (blocks > 0 && !txn_is_writeback(inode->tree.txn))
+        TRY(quota_require_blocks(inode->tree.txn, inode->disk, blocks));
+    return count_blocks(inode, blocks);
+}
+
+int inode_allow_blocks(struct inode *inode, uint64_t least, uint64_t wanted, uint64_t *allowed)
+{
+    return quota_allow_blocks(inode->tree.txn, inode->disk, least, wanted, allowed);
+}
+
+int inode_count_orphan(struct inode *inode, int change)
+{
+    return quota_charge(inode->tree.txn, inode->disk, (struct quota_usage){.orphans = change});
 }
 
 void inode_set_flag(struct inode *inode, enum inode_flag flag, bool value)

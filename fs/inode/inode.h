@@ -72,7 +72,15 @@ int inode_note_access(struct inode *inode);
 /* The directory has got a new inode, and will want more from that group when it comes back. */
 void inode_note_child(const struct inode *directory, const struct inode *child);
 
+/* Charges the inode's quotas too. Outside write-back, blocks that do not fit are -EDQUOT. */
 int inode_add_blocks(struct inode *inode, int64_t blocks);
+
+/* quota_allow_blocks. It comes before dirtying any page whose write-back may change the count. */
+int inode_allow_blocks(struct inode *inode, uint64_t least, uint64_t wanted, uint64_t *allowed);
+
+/* Tells the quotas that the inode has lost its last link (1), or has one again (-1). */
+int inode_count_orphan(struct inode *inode, int change);
+
 void inode_set_time(struct inode *inode, enum inode_time which, struct timespec time);
 void inode_set_flag(struct inode *inode, enum inode_flag flag, bool value);
 void inode_renew_generation(struct inode *inode);

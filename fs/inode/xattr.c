@@ -9,6 +9,7 @@
 
 #include "fs/inode/acl.h"
 #include "fs/inode/blob.h"
+#include "fs/quota/charge.h"
 
 #define KEYS_PER_XATTR (UINT64_C(1) << BLOB_PIECE_BITS)
 #define LAST_XATTR_KEY make_key(KEY_XATTR, KEY_NUMBER_MAX)
@@ -197,6 +198,7 @@ int fs_setxattr(struct txn *txn, struct fs_ref ref, const char *name, const void
         return -EEXIST;
     if (err != -ENODATA || flags & XATTR_REPLACE)
         TRY(err);
+    TRY(quota_require_blocks(txn, inode.disk, size / BLOCK_BYTES));
     TRY(inode_touch(&inode, TOUCH_CHANGE));
     if (acl_is_named(name))
         return acl_set(&inode, name, value, size, flags & FS_XATTR_KILL_SETGID);

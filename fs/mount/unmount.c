@@ -17,6 +17,7 @@
 #include "fs/mount/mount.h"
 #include "fs/mount/park.h"
 #include "fs/mount/recovery.h"
+#include "fs/quota/allowance.h"
 
 /* How long an unmount waits for the cluster to renew its lease. */
 #define CLUSTER_TIMEOUT (8 * SECOND)
@@ -37,6 +38,7 @@ static int finish_background_work(struct txn *txn)
     if (!list_empty(&fs_of(txn)->admin_tasks)) /* a discard must not outlast the slot */
         return txn_yield(txn, &fs_of(txn)->admin_waiters);
     TRY(space_search_await_idle(txn));
+    TRY(quotas_await_idle(txn));
     TRY(reaper_await_idle(txn));
     TRY(writeback_await(txn, writeback_all(fs_of(txn))));
     reaper_close(fs_of(txn));
@@ -81,6 +83,15 @@ static int look_for_orphans(struct txn *txn)
     return tree_end(err);
 }
 
+static int look_for_counts(struct txn *txn)
+{
+    bool unfinished;
+
+    TRY(quota_has_unfinished(txn, allocator_of(txn)->slot, &unfinished));
+    fs_of(txn)->unmount->needs_cleanup |= unfinished;
+    return 0;
+}
+
 static task_step slot_is_free, await_idle;
 
 static int clean_up(struct task *task, struct txn *txn)
@@ -95,6 +106,7 @@ static int clean_up(struct task *task, struct txn *txn)
         empty_journal,
         drain_frees,
         look_for_orphans,
+        look_for_counts,
         empty_journal,
     };
     struct fs *fs = fs_of(txn);

@@ -1,0 +1,282 @@
+#include "fs/quota/allowance.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+
+#define ORPHAN_POLL (100 * MILLISECOND)
+#define WARNING_INTERVAL (60 * SECOND)
+
+enum {
+    PAGES_PER_NODE = 64, /* write-back adds less than one tree node for so many blocks */
+    REMEMBERED_IDS = 64,
+};
+
+/* The usage at which the id's orphans were last waited for in vain. */
+struct lasting_orphans {
+    uint64_t id;
+    struct quota_usage usage;
+};
+
+struct quotas {
+    struct fs *fs;
+    const struct quota_ops *ops;
+
+    /* Rebalancing changes a block of every slot, so it has a transaction to itself. */
+    struct op rebalance;
+    struct quota_claim needed; /* `wanted` is the allowance that this slot needs */
+    struct list waiters;
+
+    struct timer poll;
+    struct list pollers;
+    struct lasting_orphans lasting[REMEMBERED_IDS];
+
+    uint64_t refusals, next_warning;
+};
+
+static struct quotas *quotas_of(const struct txn *txn)
+{
+    return fs_of(txn)->quotas;
+}
+
+static int64_t allowance_of(const struct disk_quota *quota, enum quota_resource resource)
+{
+    if (get64(quota->ceiling[resource]) == NO_CEILING)
+        return -1;
+    return quota_count(quota->ceiling[resource]) - quota_count(quota->used[resource]);
+}
+
+static void set_allowance(struct disk_quota *quota, enum quota_resource resource, int64_t allowance)
+{
+    quota->ceiling[resource] =
+        to_le64(allowance < 0 ? NO_CEILING : get64(quota->used[resource]) + allowance);
+}
+
+/* What this node's dirty pages will take of the allowance. */
+static int64_t delayed(struct txn *txn, uint64_t id, enum quota_resource resource, int64_t enough)
+{
+    if (resource != QUOTA_BLOCKS)
+        return 0;
+    uint64_t blocks = quotas_of(txn)->ops->delayed_blocks(
+        fs_of(txn), id, MAX(enough, 0) / (PAGES_PER_NODE + 1) * PAGES_PER_NODE);
+    return (int64_t)(blocks + blocks / PAGES_PER_NODE);
+}
+
+/* ---- Dividing what is left */
+
+int allowance_hand_out(struct txn *txn, uint64_t id, struct disk_limit limit,
+                       const uint8_t weights[MAX_SLOTS])
+{
+    unsigned slots = txn->store->geometry.slot_count;
+    int64_t total_weight = 0, own[QUOTA_RESOURCES], left[QUOTA_RESOURCES];
+    struct quota_usage sum;
+
+    TRY(quota_sum(txn, id, LOCK_EXCLUSIVE, &sum));
+    for (unsigned resource = 0; resource < QUOTA_RESOURCES; resource++) {
+        own[resource] = delayed(txn, id, resource, 0);
+        left[resource] = (int64_t)get64(limit.most[resource]) - sum.used[resource] - own[resource];
+    }
+    for (unsigned slot = 0; slot < slots; slot++)
+        total_weight += weights[slot];
+    for (unsigned slot = 0; slot < slots; slot++) {
+        struct disk_quota quota;
+        struct tree tree;
+
+        TRY(quota_tree(txn, slot, LOCK_EXCLUSIVE, &tree));
+        int err = quota_get(&tree, id, &quota);
+        if (err == -ENOENT)
+            continue;
+        TRY(err);
+        quota.limit = limit;
+        for (unsigned resource = 0; resource < QUOTA_RESOURCES; resource++) {
+            int64_t share = left[resource] / total_weight * weights[slot] +
+                            (slot == allocator_of(txn)->slot ? own[resource] : 0);
+            set_allowance(&quota, resource, left[resource] < 0 ? -1 : share);
+        }
+        TRY(quota_put(&tree, id, &quota));
+    }
+    return 0;
+}
+
+/* Halving the others' allowances soon takes most from the idle nodes, and little from busy ones. */
+static int run_rebalance(struct op *op, struct txn *txn)
+{
+    const struct quota_claim *needed = &quotas_of(txn)->needed;
+    enum quota_resource resource = needed->resource;
+    struct disk_quota own, other;
+    struct tree own_tree, tree;
+    struct quota_usage sum;
+
+    TRY(quota_sum(txn, needed->id, LOCK_EXCLUSIVE, &sum));
+    TRY(quota_own_tree(txn, &own_tree));
+    TRY(quota_get_or_add(&own_tree, needed->id, &own));
+    int64_t left = (int64_t)get64(own.limit.most[resource]) - sum.used[resource];
+    for (unsigned slot = 0; slot < txn->store->geometry.slot_count; slot++) {
+        if (slot == allocator_of(txn)->slot)
+            continue;
+        TRY(quota_tree(txn, slot, LOCK_EXCLUSIVE, &tree));
+        int err = quota_get(&tree, needed->id, &other);
+        if (err == -ENOENT)
+            continue;
+        TRY(err);
+        int64_t kept = MIN(allowance_of(&other, resource), left - (int64_t)needed->wanted);
+        set_allowance(&other, resource, kept < 0 ? -1 : kept / 2);
+        left -= MAX(kept, 0) / 2;
+        TRY(quota_put(&tree, needed->id, &other));
+    }
+    set_allowance(&own, resource, left);
+    return quota_put(&own_tree, needed->id, &own);
+}
+
+/* Those who wait would meet an error of the rebalancing themselves, before they asked again. */
+static void rebalance_ended(struct op *op, int err)
+{
+    store_wake(op->store, &container_of(op, struct quotas, rebalance)->waiters);
+}
+
+static int await_rebalance(struct txn *txn, const struct quota_claim *claim, int64_t pending)
+{
+    struct quotas *quotas = quotas_of(txn);
+
+    if (!op_under_way(&quotas->rebalance)) {
+        quotas->needed = *claim;
+        quotas->needed.wanted += pending;
+        op_schedule(txn->store, &quotas->rebalance);
+    }
+    return txn_yield(txn, &quotas->waiters);
+}
+
+/* ---- Reaching the limit */
+
+static void poll_again(struct timer *timer)
+{
+    struct quotas *quotas = container_of(timer, struct quotas, poll);
+
+    store_wake(fs_store(quotas->fs), &quotas->pollers);
+}
+
+static struct lasting_orphans *lasting_of(const struct txn *txn, uint64_t id)
+{
+    return &quotas_of(txn)->lasting[id % REMEMBERED_IDS];
+}
+
+/* Deleted files count until they are freed, which any node may be about to do. Those that stay are
+ * open, and are waited for once. */
+static int await_orphans(struct txn *txn, const struct quota_claim *claim,
+                         const struct quota_usage *sum)
+{
+    struct quotas *quotas = quotas_of(txn);
+    struct lasting_orphans *lasting = lasting_of(txn, claim->id);
+    uint64_t now = clock_now(txn->store->clock);
+
+    if (sum->orphans <= claim->for_orphan)
+        return 0;
+    uint64_t *deadline = op_local(txn->op, quotas, sizeof(*deadline));
+    if (!*deadline)
+        *deadline = now + FS_USE_LINGERS;
+    if (now >= *deadline) {
+        *lasting = (struct lasting_orphans){claim->id, *sum};
+        return 0;
+    }
+    TRY(quotas->ops->await_reaper(txn));
+    if (lasting->id == claim->id && !memcmp(&lasting->usage, sum, sizeof(*sum)))
+        return 0;
+    timer_start_within(txn->store->clock, &quotas->poll, ORPHAN_POLL);
+    return txn_sleep(txn, &quotas->pollers);
+}
+
+static int refuse(struct txn *txn, const struct quota_claim *claim)
+{
+    struct quotas *quotas = quotas_of(txn);
+    uint64_t now = clock_now(txn->store->clock);
+
+    quotas->refusals++;
+    if (now >= quotas->next_warning) {
+        quotas->next_warning = now + WARNING_INTERVAL;
+        log_warning("%s: %s %" PRIu32 " has reached its limit on %s: see 'shoalctl quota report'",
+                    txn->store->device->name, quota_kind_name(quota_kind(claim->id)),
+                    (uint32_t)claim->id, claim->resource == QUOTA_BLOCKS ? "bytes" : "inodes");
+    }
+    return -EDQUOT;
+}
+
+int allowance_claim(struct txn *txn, struct quota_claim *claim)
+{
+    enum quota_resource resource = claim->resource;
+    int64_t wanted = (int64_t)MIN(claim->wanted, MAX_QUOTA);
+    struct disk_quota own;
+    struct quota_usage sum;
+    struct tree tree;
+
+    TRY(quota_own_tree(txn, &tree));
+    TRY(quota_get_or_add(&tree, claim->id, &own));
+    int64_t most = (int64_t)get64(own.limit.most[resource]);
+    if (!most)
+        return 0;
+    int64_t pending = delayed(txn, claim->id, resource, allowance_of(&own, resource) - wanted);
+    int64_t allowance = allowance_of(&own, resource) - pending;
+    if (allowance >= wanted || claim->optional) {
+        claim->wanted = MIN(MAX(allowance, 0), wanted);
+        return 0;
+    }
+
+    TRY(quota_sum(txn, claim->id, LOCK_SHARED, &sum));
+    int64_t left = most - sum.used[resource] - pending;
+    if (left < wanted) {
+        if (pending) /* the pages may need less than they might */
+            TRY(quotas_of(txn)->ops->await_writeback(txn));
+        TRY(await_orphans(txn, claim, &sum));
+        if (left < (int64_t)claim->least)
+            return refuse(txn, claim);
+        claim->wanted = left;
+    }
+    if (left > 0) /* the same usage may come again, with other orphans */
+        *lasting_of(txn, claim->id) = (struct lasting_orphans){0};
+    return allowance >= (int64_t)claim->wanted ? 0 : await_rebalance(txn, claim, pending);
+}
+
+void quota_count_later(struct fs *fs, unsigned slot)
+{
+    fs->quotas->ops->count_later(fs, slot);
+}
+
+int quota_resume_counts(struct txn *txn, unsigned slot)
+{
+    bool unfinished;
+
+    TRY(quota_has_unfinished(txn, slot, &unfinished));
+    if (unfinished)
+        quota_count_later(fs_of(txn), slot);
+    return 0;
+}
+
+uint64_t quota_refusals(const struct fs *fs)
+{
+    return fs->quotas->refusals;
+}
+
+int quotas_await_idle(struct txn *txn)
+{
+    struct quotas *quotas = quotas_of(txn);
+    return op_under_way(&quotas->rebalance) ? txn_yield(txn, &quotas->waiters) : 0;
+}
+
+void quotas_init(struct fs *fs, const struct quota_ops *ops)
+{
+    struct quotas *quotas = fs->quotas = xalloc(sizeof(*quotas));
+
+    quotas->fs = fs;
+    quotas->ops = ops;
+    quotas->rebalance = (struct op){.run = run_rebalance, .done = rebalance_ended};
+    quotas->poll.fire = poll_again;
+    list_init(&quotas->waiters);
+    list_init(&quotas->pollers);
+}
+
+void quotas_destroy(struct fs *fs)
+{
+    timer_stop(&fs->quotas->poll);
+    free(fs->quotas);
+}

@@ -1,0 +1,55 @@
+/* Holding all nodes to one limit.
+ *
+ * What an id may still use is divided among the slots. A slot's part is its *allowance*: the
+ * distance from what it has charged up to its ceiling. A node spends its allowance without any
+ * message. When that is too small, the node adds up all slots' usage. If the limit leaves enough,
+ * it takes half of every other slot's allowance, or more, and tries again. Otherwise the call fails
+ * with -EDQUOT.
+ *
+ * So only the exact usage ever refuses a call. An idle, parked or dead node loses its allowance as
+ * it would lose any other lock's content. An id that is over its limit has no ceilings, so that
+ * what a node frees is not taken for an allowance.
+ */
+#pragma once
+
+#include "fs/quota/items.h"
+
+/* What quotas need of the filesystem above them. */
+struct quota_ops {
+    /* At least as many blocks as write-back will give to the id's dirty pages. The result may be
+     * far too high, as long as it is at most `enough`. */
+    uint64_t (*delayed_blocks)(struct fs *fs, uint64_t id, uint64_t enough);
+    int (*await_writeback)(struct txn *txn);
+    int (*await_reaper)(struct txn *txn);
+
+    /* The slot's tree may list files to be counted. Safe anywhere. */
+    void (*count_later)(struct fs *fs, unsigned slot);
+};
+
+void quotas_init(struct fs *fs, const struct quota_ops *ops);
+void quotas_destroy(struct fs *fs);
+int quotas_await_idle(struct txn *txn);
+
+void quota_count_later(struct fs *fs, unsigned slot);
+
+/* Has whatever counts the slot has left unfinished finished. */
+int quota_resume_counts(struct txn *txn, unsigned slot);
+
+uint64_t quota_refusals(const struct fs *fs);
+
+struct quota_claim {
+    uint64_t id;
+    enum quota_resource resource;
+    uint64_t least, wanted;
+    bool optional;   /* takes what the allowance has, even nothing */
+    bool for_orphan; /* the inode has no links, so it is no use waiting for it to be freed */
+};
+
+/* Lowers `wanted` to what fits. -EDQUOT if less than `least` does, or the id is over its limit. It
+ * charges nothing. */
+int allowance_claim(struct txn *txn, struct quota_claim *claim);
+
+/* Gives the id this limit in every slot that has an item for it. Divides what the limit leaves
+ * among those slots, by their weights. */
+int allowance_hand_out(struct txn *txn, uint64_t id, struct disk_limit limit,
+                       const uint8_t weights[MAX_SLOTS]);
