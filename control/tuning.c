@@ -5,11 +5,13 @@
 bool tuning_from_json(json_t *arguments, struct fs_tuning *tuning)
 {
     json_int_t bytes = -1, slots = 0, files = 0, file_size = 0, enable = 0, disable = 0;
+    json_int_t reserve = -1;
     int relative = false;
 
-    if (json_unpack(arguments, "{s?I s?b s?I s?s s?I s?I s?I s?I !}", "bytes", &bytes, "relative",
-                    &relative, "slots", &slots, "label", &tuning->label, "expected_files", &files,
-                    "expected_file_size", &file_size, "enable", &enable, "disable", &disable))
+    if (json_unpack(arguments, "{s?I s?b s?I s?s s?I s?I s?I s?I s?I !}", "bytes", &bytes,
+                    "relative", &relative, "slots", &slots, "label", &tuning->label,
+                    "expected_files", &files, "expected_file_size", &file_size, "enable", &enable,
+                    "disable", &disable, "root_reserve", &reserve))
         return false;
     tuning->grow = bytes >= 0;
     tuning->relative = relative;
@@ -19,7 +21,9 @@ bool tuning_from_json(json_t *arguments, struct fs_tuning *tuning)
     tuning->expected_file_size = file_size;
     tuning->enable = enable;
     tuning->disable = disable;
-    return (uint64_t)(slots | files | file_size) <= UINT32_MAX;
+    tuning->reserves = reserve >= 0;
+    tuning->root_reserve = MAX(reserve, 0);
+    return (uint64_t)(slots | files | file_size | MAX(reserve, 0)) <= UINT32_MAX;
 }
 
 json_t *tuning_answer(const struct fs_tuning *tuning, const struct disk_super *after)

@@ -57,10 +57,11 @@ json_t *json_settings(const struct disk_super *super)
 {
     uint64_t bytes = get64(super->blocks) * BLOCK_BYTES;
 
-    return json_pack("{so so sI sI sI sI so}", "uuid", json_uuid(super->uuid), "label",
+    return json_pack("{so so sI sI sI sI sf so}", "uuid", json_uuid(super->uuid), "label",
                      json_text(super->label), "bytes", (json_int_t)bytes, "slots",
                      (json_int_t)get32(super->slot_count), "expected_files",
                      (json_int_t)get32(super->expected_files), "expected_file_size",
-                     (json_int_t)get32(super->expected_file_size), "feature_names",
+                     (json_int_t)get32(super->expected_file_size), "reserved_percent",
+                     (double)get32(super->root_reserve) / PARTS_PER_PERCENT, "feature_names",
                      json_features(get64(super->incompat)));
 }

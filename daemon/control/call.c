@@ -70,3 +70,13 @@ bool call_abandoned(const struct call *call)
 {
     return !call->client || call->calls->stopped;
 }
+
+bool call_is_public(const struct call *call)
+{
+    return call->client && call->client->public_only;
+}
+
+bool call_comes_from(const struct call *call, bool group, uint32_t id)
+{
+    return call->client && call->client->is && call->client->is(call->client, group, id);
+}

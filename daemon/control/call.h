@@ -23,6 +23,7 @@ struct calls {
 struct call_client {
     /* Borrows a line of control/protocol.h. The line is the last if `call` is NULL by now. */
     void (*send)(struct call_client *client, json_t *line);
+    bool (*is)(const struct call_client *client, bool group, uint32_t id); /* optional */
     uid_t uid;
     bool public_only;
     struct call *call;
@@ -52,6 +53,12 @@ void call_fail(struct call *call, int err, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
 void call_progress(struct call *call, const char *step, uint64_t done, uint64_t total);
+
+/* Whether the answer must be short (see handlers.c). */
+bool call_is_public(const struct call *call);
+
+/* Whether the caller is that user, or is in that group. */
+bool call_comes_from(const struct call *call, bool group, uint32_t id);
 
 /* A restart waits until no other call runs. So while this holds, a call that any user may make has
  * to end at once. */

@@ -20,6 +20,9 @@ struct request;
 typedef void front_asked(void *context, struct request *request, const char *command, uid_t uid);
 void front_answer(struct request *request, char *text);
 
+/* Whether the caller of such a request is that user, or is in that group. */
+bool front_caller_is(const struct request *request, bool group, uint32_t id);
+
 /* Opens the FUSE device. Logs the cause of a failure. */
 int front_create(struct loop *loop, front_asked *asked, void *context, struct front **created);
 

@@ -168,7 +168,8 @@ static int add_usage(struct task *task, struct txn *txn)
     struct quota_usage sum;
 
     if (!reporter->ticket) {
-        TRY(reaper_await_idle(txn));
+        if (!txn->store->holds_changes) /* a frozen volume frees nothing */
+            TRY(reaper_await_idle(txn));
         reporter->ticket = writeback_all(fs_of(txn)) + 1;
     }
     TRY(writeback_await(txn, reporter->ticket - 1));

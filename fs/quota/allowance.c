@@ -126,7 +126,9 @@ static int run_rebalance(struct op *op, struct txn *txn)
         left -= MAX(kept, 0) / 2;
         TRY(quota_put(&tree, needed->id, &other));
     }
-    set_allowance(&own, resource, left);
+
+    /* If this is below the usage, no other slot has a ceiling. The call may free blocks first. */
+    own.ceiling[resource] = to_le64(get64(own.used[resource]) + left);
     return quota_put(&own_tree, needed->id, &own);
 }
 

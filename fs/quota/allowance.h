@@ -7,8 +7,8 @@
  * with -EDQUOT.
  *
  * So only the exact usage ever refuses a call. An idle, parked or dead node loses its allowance as
- * it would lose any other lock's content. An id that is over its limit has no ceilings, so that
- * what a node frees is not taken for an allowance.
+ * it would lose any other lock's content. The slots of an id that is over its limit have no
+ * ceilings, so that what a node frees is not taken for an allowance.
  */
 #pragma once
 

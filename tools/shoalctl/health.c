@@ -53,8 +53,20 @@ void health_take(const char *path, struct health *health)
                                      (figures_of(health) && !health_figure(health, "serving")));
 }
 
+/* Without an answer there are no figures, but the mount is no less healthy. */
+void health_take_quotas(const char *path, struct health *health)
+{
+    const json_t *features = json_object_get(health->status, "feature_names");
+    struct health ignored;
+
+    for (size_t i = 0; i < json_array_size(features) && !health->waiting; i++)
+        if (!strcmp(json_string_value(json_array_get(features, i)) ?: "", "quota"))
+            ask(&ignored, path, "quotas", &health->quotas);
+}
+
 void health_free(struct health *health)
 {
+    json_decref(health->quotas);
     json_decref(health->status);
     json_decref(health->sample);
 }

@@ -14,10 +14,12 @@ struct health {
 
     json_t *status; /* the daemon's answers to status and top; each may be NULL */
     json_t *sample;
+    json_t *quotas; /* likewise, after health_take_quotas */
 };
 
 /* Asks the daemon, and logs nothing. health_free follows. */
 void health_take(const char *path, struct health *health);
+void health_take_quotas(const char *path, struct health *health);
 void health_free(struct health *health);
 
 /* Takes the last error that was logged for the cause. */

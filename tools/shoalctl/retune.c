@@ -120,6 +120,8 @@ static void print_change(const json_t *before, const json_t *after, const char *
         return;
     if (json_is_string(new))
         printf("%s: '%s' (was '%s')\n", name, json_string_value(new), json_string_value(old));
+    else if (json_is_real(new))
+        printf("%s: %g%% (was %g%%)\n", name, json_real_value(new), json_real_value(old));
     else if (strstr(name, "size"))
         printf("%s: %s (was %s)\n", name, size_text(to).text, size_text(from).text);
     else
@@ -150,6 +152,7 @@ static void print_changes(json_t *answer)
         {"slots", "slots"},
         {"expected_files", "expected files"},
         {"expected_file_size", "expected file size"},
+        {"reserved_percent", "reserved for root"},
     };
     const json_t *before = json_object_get(answer, "before"),
                  *after = json_object_get(answer, "after");

@@ -63,16 +63,16 @@ static const struct metric {
     {"health", "shortages", "space_shortages_total", "Calls that failed for lack of space", 0},
 };
 
-static char *mount_label(const char *mount)
+/* `text` is as text_escape gives it. */
+static char *make_label(const char *name, const char *text)
 {
-    char *text = text_escape(mount), *label = xalloc(2 * strlen(text) + sizeof("mount=\"\""));
-    char *end = stpcpy(label, "mount=\"");
+    char *label = xalloc(strlen(name) + 2 * strlen(text) + sizeof("=\"\""));
+    char *end = stpcpy(stpcpy(label, name), "=\"");
 
     for (const char *next = text; *next; *end++ = *next++)
         if (*next == '\\' || *next == '"')
             *end++ = '\\';
     *end = '"';
-    free(text);
     return label;
 }
 
@@ -170,10 +170,36 @@ static void export_status(const struct health *health, const char *label)
                   (double)health_figure(health, "available_bytes"));
 }
 
+static void export_quotas(const json_t *report, const char *label)
+{
+    static const struct metric figures[] = {
+        {.key = "bytes_used", .name = "quota_used_bytes", .help = "Space that counts for a quota"},
+        {.key = "bytes_limit", .name = "quota_limit_bytes", .help = "Space that it allows"},
+        {.key = "inodes_used", .name = "quota_used_inodes", .help = "Inodes that count for it"},
+        {.key = "inodes_limit", .name = "quota_limit_inodes", .help = "Inodes that it allows"},
+    };
+    const json_t *quotas = json_object_get(report, "quotas");
+
+    export_figure("quota_refusals_total", "Calls that failed because of a quota", label,
+                  (double)number_at(report, "refusals"));
+    for (const struct metric *figure = figures; figure < figures + ARRAY_SIZE(figures); figure++) {
+        print_header(figure->name, "gauge", figure->help);
+        for (size_t i = 0; i < json_array_size(quotas); i++) {
+            const json_t *quota = json_array_get(quotas, i);
+            char *path = make_label("path", text_at(quota, "volume_path"));
+            if (json_is_integer(json_object_get(quota, figure->key)))
+                printf("shoal_%s{%s,kind=\"%s\",id=\"%" PRIu64 "\",%s} %" PRIu64 "\n", figure->name,
+                       label, text_at(quota, "kind"), number_at(quota, "id"), path,
+                       number_at(quota, figure->key));
+            free(path);
+        }
+    }
+}
+
 /* The counts of a mount that has ended are left out, since they would make it look alive. */
 void sample_export(const struct health *health, const char *mount)
 {
-    char *label = mount_label(mount);
+    char *escaped = text_escape(mount), *label = make_label("mount", escaped);
 
     export_figure("up", "Whether the mount exists and has not ended", label, health->up);
     export_figure("waiting", "Whether its calls pause until the cluster or the disk is back", label,
@@ -184,6 +210,9 @@ void sample_export(const struct health *health, const char *mount)
         if (health->status)
             export_status(health, label);
         export_counts(health->sample, label);
+        if (health->quotas)
+            export_quotas(health->quotas, label);
     }
+    free(escaped);
     free(label);
 }

@@ -13,6 +13,8 @@ static const struct handler {
     {"freeze", .start = handle_freeze},
     {"grow", .start = handle_tune},
     {"locks", .start = handle_locks, .public = true},
+    {"quota", .start = handle_quota},
+    {"quotas", .start = handle_quotas, .public = true},
     {"remount", .start = handle_remount},
     {"restart", .start = handle_restart},
     {"scrub", .start = handle_scrub},

@@ -3,6 +3,7 @@
 
 #include "daemon/control/commands/handlers.h"
 #include "fs/freeze.h"
+#include "fs/quotas.h"
 
 struct maintenance {
     union {
@@ -12,6 +13,7 @@ struct maintenance {
         struct fs_scrubbing scrubbing;
         struct fs_freezing freezing;
         struct fs_thawing thawing;
+        struct fs_quota_change quota;
     };
     struct call *call;
     json_t *(*answer)(struct maintenance *work);

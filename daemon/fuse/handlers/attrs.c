@@ -4,6 +4,7 @@
 #include "daemon/fuse/handlers/handlers.h"
 #include "daemon/fuse/request/permissions.h"
 #include "daemon/kcache/sizes.h"
+#include "fs/quotas.h"
 
 static void send_attr(struct request *request, bool lasting)
 {
@@ -206,7 +207,7 @@ void on_readlink(struct request *request)
 
 static int run_statfs(struct request *request, struct txn *txn)
 {
-    return fs_statfs(txn, &request->statfs.progress, &request->statfs.result);
+    return fs_statfs_at(txn, request->ref, &request->statfs.progress, &request->statfs.result);
 }
 
 static void send_statfs(struct request *request)

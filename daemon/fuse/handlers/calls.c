@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "control/ioctl.h"
+#include "daemon/fuse/callers/procfs.h"
 #include "daemon/fuse/handlers/handlers.h"
 #include "daemon/fuse/handlers/ioctls.h"
 #include "daemon/fuse/request/permissions.h"
@@ -17,6 +18,13 @@ void request_start_call(struct request *request, const char *command)
 
     handlers->asked(handlers->asked_context, request, command,
                     caller_is_administrator(request) ? 0 : (uid_t)-1);
+}
+
+bool front_caller_is(const struct request *request, bool group, uint32_t id)
+{
+    if (!group)
+        return request->header.uid == id;
+    return request->header.gid == id || thread_in_group((pid_t)request->header.pid, id);
 }
 
 static uint64_t handle_of(const struct request *request)

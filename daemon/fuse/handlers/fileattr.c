@@ -60,6 +60,14 @@ void on_get_fileattr(struct request *request)
     request_submit(request, run_getattr, send_fileattr);
 }
 
+/* An owner who could change a file's project, or stop it from being inherited, would escape its
+ * tree's quota. */
+static bool may_change_project(const struct request *request)
+{
+    return !(get64(fs_super(request->kcache->env.fs)->incompat) & FEATURE_QUOTA) ||
+           caller_is_administrator(request);
+}
+
 /* The kernel has checked the capability against flags that another node may have changed since. */
 static int run_set(struct request *request, struct txn *txn)
 {
@@ -72,6 +80,10 @@ static int run_set(struct request *request, struct txn *txn)
         return -EPERM;
     if (dialect_of(request) == FLAGS)
         wanted->project = request->attr.project;
+    if ((wanted->project != request->attr.project ||
+         (wanted->flags ^ request->attr.flags) & INODE_PROJECT_INHERIT) &&
+        !may_change_project(request))
+        return -EPERM;
     return fs_set_fileattr(txn, request->ref, wanted);
 }
 

@@ -45,6 +45,7 @@ static int export(const char *path)
     struct health health;
 
     health_take(path, &health);
+    health_take_quotas(path, &health);
     int err = place_identify(path, &place);
     sample_export(&health, err ? path : place.path);
     if (!err && !health.up)

@@ -1,3 +1,5 @@
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <uuid/uuid.h>
 
@@ -42,6 +44,24 @@ static int take_features(const struct invocation *invocation, const char *option
     return 0;
 }
 
+static int take_reserve(const struct invocation *invocation, json_t *arguments)
+{
+    const char *given = option_value(invocation, "reserved");
+    char copy[32], *end;
+
+    if (!given)
+        return 0;
+    snprintf(copy, sizeof(copy), "%s", given);
+    const char *text = text_unquote(copy);
+    double parts = strtod(text, &end) * PARTS_PER_PERCENT;
+    if (end == text || end != text + strspn(text, "0123456789.") || parts > MAX_ROOT_RESERVE ||
+        (*end && strcmp(end + (*end == ' '), "%") != 0))
+        return fail(MISUSE, "--reserved takes a percentage from 0 to %d, not '%s'",
+                    MAX_ROOT_RESERVE / PARTS_PER_PERCENT, given);
+    json_object_set_new(arguments, "root_reserve", json_integer((json_int_t)(parts + 0.5)));
+    return 0;
+}
+
 static int take_options(const struct invocation *invocation, json_t *arguments)
 {
     const char *label = option_value(invocation, "label");
@@ -51,6 +71,7 @@ static int take_options(const struct invocation *invocation, json_t *arguments)
     TRY(take_number(invocation, "slots", MAX_SLOTS, arguments, "slots"));
     TRY(take_number(invocation, "expected-files", MOST_EXPECTED_FILES, arguments,
                     "expected_files"));
+    TRY(take_reserve(invocation, arguments));
     TRY(take_features(invocation, "enable", arguments));
     TRY(take_features(invocation, "disable", arguments));
     if (number_at(arguments, "enable") & number_at(arguments, "disable"))
@@ -83,12 +104,13 @@ static int run(const struct invocation *invocation)
 const struct command tune_command = {
     .name = "tune",
     .operands = "DIR|DEVICE",
-    .summary = "add slots or features, or change the label, the placement hints or the UUID",
+    .summary = "add slots or features, or change the label, root's reserve, the hints or the UUID",
     .options =
         {
             {"slots", "N", "raise the number of nodes that can mount at once"},
             {"enable", "FEATURES", "turn them on, once every mount supports them"},
             {"disable", "FEATURES", "turn off lock_v2, to let release 0.1.0 mount again"},
+            {"reserved", "PERCENT", "of the space, which only root may use (feature quota)"},
             {"label", "TEXT", "of up to 63 bytes"},
             {"expected-files", "N", "in a typical directory"},
             {"expected-file-size", "SIZE", "of a typical file"},
