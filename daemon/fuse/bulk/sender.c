@@ -22,73 +22,22 @@ int sender_open(pid_t thread, int descriptor)
 
 /* ---- Credentials */
 
-/* Returns the whole of a file, to be freed; or NULL. */
-static char *read_text(pid_t thread, const char *name)
-{
-    FILE *file = fopen(proc_path(thread, name).text, "re");
-    char *text = NULL;
-    size_t capacity = 0;
-
-    if (!file)
-        return NULL;
-    if (getdelim(&text, &capacity, '\0', file) < 0 || ferror(file)) {
-        free(text);
-        text = NULL;
-    }
-    fclose(file);
-    return text;
-}
-
-/* A field's name starts with the newline, which the kernel escapes within the thread's own name. */
-static uint64_t field(const char *status, const char *name, unsigned index, int base)
-{
-    char *rest = strstr(status, name);
-    uint64_t number = UINT64_MAX;
-
-    if (rest)
-        rest += strlen(name);
-    for (unsigned i = 0; rest && i <= index; i++)
-        number = strtoull(rest, &rest, base);
-    return number;
-}
-
-/* The kernel keeps the groups sorted. */
-static bool read_groups(const char *status, struct bulk_caller *caller)
-{
-    char *rest = strstr(status, "\nGroups:");
-    size_t capacity = 0;
-
-    if (!rest)
-        return false;
-    for (rest += strlen("\nGroups:"); rest[strspn(rest, " \t")] != '\n' && *rest;) {
-        caller->groups = xgrow(caller->groups, caller->group_count, &capacity, sizeof(gid_t));
-        caller->groups[caller->group_count++] = strtoul(rest, &rest, 10);
-    }
-    return true;
-}
-
 /* Landlock does not show in /proc, but an unprivileged thread has to set no_new_privs to use it. */
 static bool read_credentials(const struct fuse_in_header *header, struct bulk_caller *caller)
 {
-    enum {
-        FILESYSTEM_ID = 3 /* after the real, effective and saved ones */
-    };
-    char *status = read_text((pid_t)header->pid, "status");
+    struct thread_status status;
+    struct thread_groups groups;
 
-    if (!status)
+    if (!thread_status_read((pid_t)header->pid, &status, &groups))
         return false;
     caller->uid = header->uid;
     caller->gid = header->gid;
-    caller->umask = field(status, "\nUmask:", 0, 8);
-    caller->capabilities = field(status, "\nCapEff:", 0, 16);
-
-    bool plain = field(status, "\nUid:", FILESYSTEM_ID, 10) == header->uid &&
-                 field(status, "\nGid:", FILESYSTEM_ID, 10) == header->gid &&
-                 !field(status, "\nNoNewPrivs:", 0, 10) && !field(status, "\nSeccomp:", 0, 10) &&
-                 caller->capabilities != UINT64_MAX && caller->umask <= ACCESSPERMS &&
-                 read_groups(status, caller);
-    free(status);
-    return plain;
+    caller->groups = groups.ids;
+    caller->group_count = groups.count;
+    caller->umask = status.umask;
+    caller->capabilities = status.capabilities;
+    return status.uid == header->uid && status.gid == header->gid && !status.is_sandboxed &&
+           status.capabilities != UINT64_MAX && status.umask <= ACCESSPERMS;
 }
 
 static bool is_in_initial_namespace(pid_t thread)
@@ -103,7 +52,7 @@ static bool is_in_initial_namespace(pid_t thread)
 static bool is_unconfined(pid_t thread)
 {
     errno = 0;
-    char *label = read_text(thread, "attr/current");
+    char *label = proc_read(thread, "attr/current");
     if (!label)
         return errno == ENOENT || errno == EINVAL;
 
@@ -118,7 +67,7 @@ static bool is_unconfined(pid_t thread)
 static bool read_limit(pid_t thread, struct bulk_caller *caller)
 {
     static const char label[] = "\nMax file size";
-    char *limits = read_text(thread, "limits");
+    char *limits = proc_read(thread, "limits");
     const char *value = limits ? strstr(limits, label) : NULL;
     bool found = value;
 

@@ -1,5 +1,6 @@
 #include "daemon/fuse/callers/procfs.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,7 +9,7 @@
 #include "base/text.h"
 
 enum {
-    UID_FIELDS = 4, /* real, effective, saved and filesystem */
+    FILESYSTEM_ID = 3, /* after the real, effective and saved ones */
 };
 
 struct proc_path proc_path(pid_t thread, const char *name)
@@ -25,65 +26,107 @@ static void parse_numbers(char *text, int base, uint64_t *numbers, size_t count)
         numbers[i] = strtoull(text, &text, base);
 }
 
-/* Returns the line of /proc/THREAD/status that starts with `field`, to be freed; or NULL. */
-static char *status_line(pid_t thread, const char *field)
+char *proc_read(pid_t thread, const char *name)
 {
-    FILE *status = fopen(proc_path(thread, "status").text, "re");
-    char *line = NULL;
+    FILE *file = fopen(proc_path(thread, name).text, "re");
+    char *text = NULL;
     size_t capacity = 0;
-    bool found = false;
 
-    if (!status)
+    if (!file)
         return NULL;
-    while (!found && getline(&line, &capacity, status) > 0)
-        found = has_prefix(line, field);
-    fclose(status);
-    if (found)
-        return line;
-    free(line);
-    return NULL;
+    if (getdelim(&text, &capacity, '\0', file) < 0 || ferror(file)) {
+        free(text);
+        text = NULL;
+    }
+    fclose(file);
+    return text;
 }
 
-static bool read_status(pid_t thread, const char *field, int base, uint64_t *numbers, size_t count)
+/* ---- The status file */
+
+/* A field's name starts with the newline, which the kernel escapes within the thread's own name. */
+static char *field_text(const char *status, const char *name)
 {
-    char *line = status_line(thread, field);
-    if (!line)
+    char *start = strstr(status, name);
+
+    return start ? start + strlen(name) : NULL;
+}
+
+static uint64_t field(const char *status, const char *name, unsigned index, int base)
+{
+    char *text = field_text(status, name);
+    uint64_t numbers[FILESYSTEM_ID + 1];
+
+    if (!text)
+        return UINT64_MAX;
+    parse_numbers(text, base, numbers, index + 1);
+    return numbers[index];
+}
+
+static struct thread_groups parse_groups(const char *status)
+{
+    char *rest = field_text(status, "\nGroups:");
+    struct thread_groups groups = {0};
+    size_t capacity = 0;
+
+    while (rest && isdigit(rest[strspn(rest, " \t")])) {
+        groups.ids = xgrow(groups.ids, groups.count, &capacity, sizeof(gid_t));
+        groups.ids[groups.count++] = strtoul(rest, &rest, 10);
+    }
+    return groups;
+}
+
+bool thread_status_read(pid_t thread, struct thread_status *status, struct thread_groups *groups)
+{
+    char *text = proc_read(thread, "status");
+    if (!text)
         return false;
 
-    parse_numbers(line + strlen(field), base, numbers, count);
-    free(line);
+    bool has_memory = field_text(text, "\nVmSize:");
+    *status = (struct thread_status){
+        .uid = field(text, "\nUid:", FILESYSTEM_ID, 10),
+        .gid = field(text, "\nGid:", FILESYSTEM_ID, 10),
+        .umask = field(text, "\nUmask:", 0, 8),
+        .capabilities = field(text, "\nCapEff:", 0, 16),
+        .pending_signals = field(text, "\nSigPnd:", 0, 16),
+        .is_sandboxed = field(text, "\nNoNewPrivs:", 0, 10) || field(text, "\nSeccomp:", 0, 10),
+        .has_memory = has_memory,
+        .is_nfsd = !has_memory && has_prefix(text, "Name:\tnfsd\n"),
+    };
+    if (groups)
+        *groups = parse_groups(text);
+    free(text);
     return true;
 }
 
 bool thread_in_group(pid_t thread, gid_t group)
 {
-    char *line = status_line(thread, "Groups:"), *rest = line;
+    struct thread_status status;
+    struct thread_groups groups = {0};
     bool found = false;
-    uint64_t number;
 
-    for (const char *word; !found && (word = strsep(&rest, " \t\n"));)
-        found = parse_number(word, 0, UINT32_MAX, &number) && number == group;
-    free(line);
+    thread_status_read(thread, &status, &groups);
+    for (size_t i = 0; i < groups.count; i++)
+        found |= groups.ids[i] == group;
+    free(groups.ids);
     return found;
-}
-
-bool thread_status(pid_t thread, const char *field, uint64_t *bits)
-{
-    return read_status(thread, field, 16, bits, 1);
 }
 
 bool thread_acts_as(pid_t thread, uid_t user)
 {
-    uint64_t ids[UID_FIELDS];
+    struct thread_status status;
 
-    return read_status(thread, "Uid:", 10, ids, UID_FIELDS) && ids[UID_FIELDS - 1] == user;
+    return thread_status_read(thread, &status, NULL) && status.uid == user;
 }
+
+/* ---- Capabilities */
 
 static bool has_effective(pid_t thread, unsigned capability)
 {
-    uint64_t capabilities;
+    struct thread_status status;
 
-    return thread_status(thread, "CapEff:", &capabilities) && capabilities >> capability & 1;
+    return thread_status_read(thread, &status, NULL) && status.capabilities != UINT64_MAX &&
+           status.capabilities >> capability & 1;
 }
 
 /* A kernel that is built without user namespaces has no such links. */
@@ -126,21 +169,18 @@ bool thread_is_capable_over(pid_t thread, unsigned capability, uid_t owner, gid_
              (group == ANY_GROUP || is_mapped(thread, "gid_map", group))));
 }
 
-int thread_syscall_argument(pid_t thread, unsigned index, uint64_t *argument)
-{
-    FILE *file = fopen(proc_path(thread, "syscall").text, "re");
-    uint64_t numbers[7]; /* the call's, and its arguments */
-    char line[256];
+/* ---- The system call */
 
-    if (!file)
-        return -ESRCH;
-    bool found = fgets(line, sizeof(line), file);
-    fclose(file);
-    if (!found || *line == '-')
-        return -ESRCH;
-    if (has_prefix(line, "running"))
-        return -EAGAIN;
-    parse_numbers(line, 0, numbers, ARRAY_SIZE(numbers));
-    *argument = numbers[1 + index];
-    return 0;
+int thread_syscall_read(pid_t thread, struct thread_syscall *call)
+{
+    char *text = proc_read(thread, "syscall");
+    int err = !text || *text == '-' ? -ESRCH : has_prefix(text, "running") ? -EAGAIN : 0;
+
+    if (!err) {
+        char *rest;
+        call->number = strtoull(text, &rest, 10);
+        parse_numbers(rest, 0, call->arguments, ARRAY_SIZE(call->arguments));
+    }
+    free(text);
+    return err;
 }

@@ -17,12 +17,12 @@ enum {
  * takes a lock that a process holds while exec closes files. */
 static bool is_dying(const struct signal_poll *poll)
 {
-    uint64_t pending, size;
+    struct thread_status status;
 
-    if (!thread_status(poll->pid, "SigPnd:", &pending))
+    if (!thread_status_read(poll->pid, &status, NULL))
         return false;
-    return pending >> (SIGKILL - 1) & 1 ||
-           (poll->even_at_exit && !thread_status(poll->pid, "VmSize:", &size));
+    return status.pending_signals >> (SIGKILL - 1) & 1 ||
+           (poll->even_at_exit && !status.has_memory && !status.is_nfsd);
 }
 
 static void look_at_callers(struct timer *timer)

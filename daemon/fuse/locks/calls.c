@@ -23,11 +23,11 @@ static const struct kcache_env *env_of(const struct lock_call *call)
  * process. The request must be unanswered, or the caller could be in exec and block the read. */
 static bool identify(struct lock_call *call)
 {
-    uint64_t command = 0;
+    struct thread_syscall caller = {0};
 
-    if (thread_syscall_argument(call->poll.pid, 1, &command) == -EAGAIN)
+    if (thread_syscall_read(call->poll.pid, &caller) == -EAGAIN)
         return false;
-    if ((uint32_t)command == F_OFD_SETLKW)
+    if ((uint32_t)caller.arguments[1] == F_OFD_SETLKW)
         filelock_mark_ofd(lock_calls_dlm(call->calls), &call->request);
     list_remove(&call->unidentified_link);
     return true;
