@@ -114,7 +114,16 @@ int group_read(struct txn *txn, uint64_t start, enum lock_mode mode, enum eviden
     TRY((evidence == MAY_BE_GONE ? txn_probe : txn_read)(txn, lock, 0, &id, &ahead, header));
     if (!get16(group_data(*header)->records))
         return absent(evidence, "the group of inode", id.owner);
+    (*header)->user |= evidence == KNOWN_TO_EXIST;
     return 0;
+}
+
+bool group_is_known(const struct store *store, uint64_t start)
+{
+    struct record_id id = group_id(start);
+    const struct record *header = cache_peek(store, &id);
+
+    return header && header->user && get16(group_data(header)->records);
 }
 
 /* The span of the inodes that are held but not cached, and of the uncached directory blocks. */

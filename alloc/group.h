@@ -17,6 +17,10 @@ enum evidence {
 int group_read(struct txn *txn, uint64_t start, enum lock_mode mode, enum evidence evidence,
                struct record **header);
 
+/* Whether the header is cached, and has been read as KNOWN_TO_EXIST, which its `user` byte records.
+ * Any other header may be file data that looks like one. */
+bool group_is_known(const struct store *store, uint64_t start);
+
 /* Starts to read the header of what has been a group, if the header is held and not cached. */
 void group_prefetch(struct txn *txn, uint64_t start);
 

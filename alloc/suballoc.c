@@ -94,16 +94,56 @@ static int read_candidate(struct txn *txn, unsigned slot, uint64_t start, struct
     return err == -EUCLEAN ? -ENOENT : err;
 }
 
-static int is_listed(struct txn *txn, uint64_t start)
+static int find_in_list(struct tree *list, uint64_t start)
 {
-    struct tree list;
     struct item item;
     int err = -ENOENT;
 
-    TRY(area_tree(txn, allocator_of(txn)->slot, AREA_GROUPS, &list));
     for (unsigned class = 0; class < GROUP_CLASSES && err == -ENOENT; class ++)
-        err = tree_get(&list, group_key(class, start), &item);
+        err = tree_get(list, group_key(class, start), &item);
     return err;
+}
+
+static int is_listed(struct txn *txn, uint64_t start)
+{
+    struct tree list;
+
+    TRY(area_tree(txn, allocator_of(txn)->slot, AREA_GROUPS, &list));
+    return find_in_list(&list, start);
+}
+
+/* The lock is shared, so that nodes which only ask do not take it from each other. */
+static int find_in_shared_list(struct txn *txn, unsigned slot, uint64_t start)
+{
+    uint64_t area = get64(allocator_of(txn)->super->slot_start[slot]);
+    struct record_id id = area_id(slot, area, AREA_GROUPS);
+    struct lock *lock = lock_of(txn, LOCK_SLOT, slot);
+    struct tree list = {.txn = txn};
+
+    TRY(lock_only(txn, lock, SLOT_GROUPS, LOCK_SHARED));
+    TRY(txn_read(txn, lock, SLOT_GROUPS, &id, NULL, &list.root));
+    return find_in_list(&list, start);
+}
+
+/* This slot comes first, since its list costs no message. One damaged list hides no other. */
+int suballoc_confirm_group(struct txn *txn, uint64_t start)
+{
+    const struct geometry *geometry = &txn->store->geometry;
+    int verdict = -ESTALE;
+
+    if (!run_is_allocatable(geometry, start, 1))
+        return -ESTALE;
+    if (group_is_known(txn->store, start))
+        return 0;
+    for (unsigned i = 0; i < geometry->slot_count; i++) {
+        unsigned slot = (allocator_of(txn)->slot + i) % geometry->slot_count;
+        int err = find_in_shared_list(txn, slot, start);
+        if (err == -EUCLEAN)
+            verdict = err;
+        else if (err != -ENOENT)
+            return err;
+    }
+    return verdict;
 }
 
 int suballoc_own_group(struct txn *txn, uint64_t start, struct record **header)

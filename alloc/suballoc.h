@@ -12,6 +12,9 @@
  * bitmap near `goal` or (with goal 0) from the window. -ENOENT if there is no such run. */
 int suballoc_make_group(struct txn *txn, uint64_t goal, uint64_t least, struct record **header);
 
+/* -ESTALE unless a group begins at that block. It reads nothing there, where file data may lie. */
+int suballoc_confirm_group(struct txn *txn, uint64_t start);
+
 /* Follows a hint: locks and reads the group if it is this slot's, else -ENOENT. */
 int suballoc_own_group(struct txn *txn, uint64_t start, struct record **header);
 

@@ -10,7 +10,8 @@ enum {
 
 struct directory_position {
     struct hash_link link;      /* by vnode */
-    const struct vnode *parent; /* NULL while a move is in doubt */
+    const struct vnode *parent; /* NULL while a move is in doubt, or it is disconnected */
+    bool disconnected;
 };
 
 static struct directory_position *position_of(const struct aliases *aliases,
@@ -34,6 +35,7 @@ static struct vnode *put_at(struct aliases *aliases, struct vnode *dir, const st
         hash_insert(&aliases->positions, &position->link, (uintptr_t)dir);
     }
     position->parent = parent;
+    position->disconnected = false;
     return dir;
 }
 
@@ -68,14 +70,90 @@ static struct vnode *alias_at(const struct aliases *aliases, uint64_t ino,
     return NULL;
 }
 
+/* ---- File handles */
+
+void directory_disconnected(struct aliases *aliases, struct vnode *dir)
+{
+    position_of(aliases, put_at(aliases, dir, NULL))->disconnected = true;
+}
+
+static struct vnode *disconnected_alias(const struct aliases *aliases, uint64_t ino)
+{
+    vnode_for_each (alias, aliases->env->vnodes, ino) {
+        const struct directory_position *position = position_of(aliases, alias);
+        if (position && position->disconnected)
+            return alias;
+    }
+    return NULL;
+}
+
+bool directory_has_disconnected_alias(const struct aliases *aliases, uint64_t ino)
+{
+    return disconnected_alias(aliases, ino);
+}
+
+static struct directory_reconnection *reconnection_of(struct aliases *aliases, uint32_t thread)
+{
+    return &aliases->reconnections[thread % ARRAY_SIZE(aliases->reconnections)];
+}
+
+static struct vnode *obtain_parent(struct aliases *aliases, const struct fs_attr *attr)
+{
+    struct vnode *root = vnode_by_node_id(aliases->env->vnodes, ROOT_NODE_ID);
+    if (attr->st.st_ino == root->ino)
+        return root;
+
+    struct vnode *parent = vnode_obtain(aliases->env->vnodes, attr->st.st_ino, attr->generation);
+    if (!parent->references)
+        directory_disconnected(aliases, parent);
+    return parent;
+}
+
+struct vnode *directory_reconnect(struct aliases *aliases, uint32_t thread, struct vnode *dir,
+                                  const struct fs_attr *parent)
+{
+    struct vnode *holder = obtain_parent(aliases, parent);
+    const struct vnode *named = alias_at(aliases, dir->ino, holder);
+
+    if (!named) {
+        put_at(aliases, dir, holder);
+    } else if (named != dir) {
+        directory_disconnected(aliases, dir);
+        dentries_disown(aliases->dentries, holder, dir->ino);
+        *reconnection_of(aliases, thread) =
+            (struct directory_reconnection){thread, dir, holder, false};
+    }
+    return holder;
+}
+
+struct vnode *directory_if_reconnecting(struct aliases *aliases, uint32_t thread,
+                                        const struct vnode *parent, const struct fs_attr *attr)
+{
+    struct directory_reconnection *reconnection = reconnection_of(aliases, thread);
+
+    if (reconnection->thread != thread || reconnection->parent != parent)
+        return NULL;
+    vnode_for_each (alias, aliases->env->vnodes, attr->st.st_ino) {
+        if (alias == reconnection->dir && alias->generation == attr->generation) {
+            reconnection->named = true;
+            return alias;
+        }
+    }
+    return NULL;
+}
+
 /* ---- Lookups */
 
 struct vnode *directory_if_unmoved(struct aliases *aliases, const struct vnode *parent,
                                    const struct fs_attr *attr)
 {
     struct vnode *dir = vnode_obtain(aliases->env->vnodes, attr->st.st_ino, attr->generation);
+    struct vnode *unmoved = dir->references ? alias_at(aliases, dir->ino, parent) : NULL;
+    if (unmoved)
+        return unmoved;
 
-    return dir->references ? alias_at(aliases, dir->ino, parent) : put_at(aliases, dir, parent);
+    struct vnode *unplaced = dir->references ? disconnected_alias(aliases, dir->ino) : dir;
+    return unplaced ? put_at(aliases, unplaced, parent) : NULL;
 }
 
 static bool may_lie_within(const struct aliases *aliases, const struct vnode *dir,
@@ -109,8 +187,11 @@ struct vnode *directory_move(struct aliases *aliases, uint32_t thread, const str
 
 void directory_reached(struct aliases *aliases, uint32_t thread, const struct vnode *vnode)
 {
+    struct directory_reconnection *reconnection = reconnection_of(aliases, thread);
     struct directory_move *move = move_of(aliases, thread);
 
+    if (reconnection->named && reconnection->thread == thread && reconnection->parent != vnode)
+        *reconnection = (struct directory_reconnection){0};
     if (move->dir != vnode || move->thread != thread)
         return;
     struct directory_position *position = position_of(aliases, vnode);

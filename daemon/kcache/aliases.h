@@ -8,6 +8,10 @@
  * starts over once after ESTALE; its next request about the directory shows that the move worked.
  * Otherwise the directory gets a further vnode, an alias. To each alias, a change that is made
  * through another is like a change on another node.
+ *
+ * A directory that comes from a file handle is disconnected: it has no place until the kernel has
+ * looked its name up and got that very vnode. If another alias has the name, that one lookup gets
+ * the handle's alias instead, and the name is not cached meanwhile.
  */
 #pragma once
 
@@ -20,11 +24,19 @@ struct directory_move {
     uint64_t expiry;
 };
 
+/* A thread is about to look up the name that a disconnected alias shares with another. */
+struct directory_reconnection {
+    uint32_t thread;
+    const struct vnode *dir, *parent;
+    bool named; /* it has, and may do so once more if that only revalidated the other's dentry */
+};
+
 struct aliases {
     const struct kcache_env *env;
     struct dentries *dentries;
     struct hash positions;
-    struct directory_move moves[256]; /* by thread */
+    struct directory_move moves[256]; /* by thread, as are the next */
+    struct directory_reconnection reconnections[256];
 };
 
 void aliases_close(struct aliases *aliases);
@@ -37,6 +49,19 @@ struct vnode *directory_if_unmoved(struct aliases *aliases, const struct vnode *
  * lifetime. */
 struct vnode *directory_move(struct aliases *aliases, uint32_t thread, const struct vnode *parent,
                              const struct fs_attr *attr);
+
+/* The kernel is getting the directory by a handle. */
+void directory_disconnected(struct aliases *aliases, struct vnode *dir);
+bool directory_has_disconnected_alias(const struct aliases *aliases, uint64_t ino);
+
+/* Returns the vnode to hand out as the directory's "..", which `parent` describes. The reply must
+ * wait for dentries_drop_changed in that vnode. */
+struct vnode *directory_reconnect(struct aliases *aliases, uint32_t thread, struct vnode *dir,
+                                  const struct fs_attr *parent);
+
+/* The alias that the thread's lookup has to give to reconnect it, or NULL. */
+struct vnode *directory_if_reconnecting(struct aliases *aliases, uint32_t thread,
+                                        const struct vnode *parent, const struct fs_attr *attr);
 
 /* Call for every request, with the vnode that it is about. */
 void directory_reached(struct aliases *aliases, uint32_t thread, const struct vnode *vnode);

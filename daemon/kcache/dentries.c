@@ -335,6 +335,23 @@ int dentries_revalidate(struct dentries *dentries, struct txn *txn, struct vnode
     return 0;
 }
 
+static void disown(struct directory_state *state, struct list *list, uint64_t ino)
+{
+    list_for_each (dentry, list, struct cached_dentry, siblings)
+        if (dentry->ino == ino)
+            list_move_to_end(&state->changed, &dentry->siblings);
+}
+
+void dentries_disown(struct dentries *dentries, const struct vnode *dir, uint64_t ino)
+{
+    struct directory_state *state = find_state(dentries, dir);
+
+    if (state) {
+        disown(state, &state->trusted, ino);
+        disown(state, &state->suspect, ino);
+    }
+}
+
 /* A drop's waiters need the earlier drops to be over too. */
 static void settle(struct name_drop *drop)
 {

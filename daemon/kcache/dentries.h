@@ -63,6 +63,9 @@ bool dentries_need_revalidation(const struct dentries *dentries, const struct vn
 /* Finds out which of the directory's suspect names have changed. */
 int dentries_revalidate(struct dentries *dentries, struct txn *txn, struct vnode *dir);
 
+/* Counts the directory's names for that inode as changed. */
+void dentries_disown(struct dentries *dentries, const struct vnode *dir, uint64_t ino);
+
 /* Has the kernel drop the changed names. Returns true if the waiter has to wait for that. */
 bool dentries_drop_changed(struct dentries *dentries, struct vnode *dir, struct waiter *waiter);
 

@@ -15,6 +15,14 @@ struct open_file *open_file_find(const struct open_files *files, const struct vn
     return hash_find(&files->by_vnode, (uintptr_t)vnode, struct open_file, link);
 }
 
+struct open_file *open_file_of_inode(const struct open_files *files, uint64_t ino)
+{
+    vnode_for_each (vnode, files->env->vnodes, ino)
+        if (vnode->flags & VNODE_OPEN)
+            return open_file_find(files, vnode);
+    return NULL;
+}
+
 struct vnode **files_list(const struct open_files *files)
 {
     struct vnode **vnodes = xalloc((files->by_vnode.count + 1) * sizeof(struct vnode *));
@@ -213,6 +221,14 @@ static bool mark_stale(struct vnode *vnode, const struct open_file *file)
 void open_file_invalidate(struct open_file *file)
 {
     if (mark_stale(file->vnode, file))
+        pages_invalidate(&file->pages);
+}
+
+void files_invalidate(struct open_files *files, struct vnode *vnode)
+{
+    struct open_file *file = open_file_find(files, vnode);
+
+    if (mark_stale(vnode, file))
         pages_invalidate(&file->pages);
 }
 

@@ -50,6 +50,7 @@ void files_set_table(struct open_files *files, struct open_table *table);
 void files_close(struct open_files *files); /* once none is open */
 
 struct open_file *open_file_find(const struct open_files *files, const struct vnode *vnode);
+struct open_file *open_file_of_inode(const struct open_files *files, uint64_t ino); /* any alias */
 
 /* Each counts one open(2), whose `access` is O_RDONLY, O_WRONLY or O_RDWR. */
 struct open_file *open_file_add(struct open_files *files, struct vnode *vnode, int access,
@@ -69,6 +70,7 @@ void open_file_has_pages(struct open_file *file);
 
 /* What the kernel has cached of the file's data is out of date, or may be dirty. */
 void open_file_invalidate(struct open_file *file);
+void files_invalidate(struct open_files *files, struct vnode *vnode); /* which need not be open */
 void files_invalidate_all(struct open_files *files);
 
 /* The lock or the lease is going: see pages_revoke. The vnode need not be open. */

@@ -23,7 +23,7 @@ static int inherit_vnode(struct kcache *kcache, const struct saved_vnode *saved,
     if (!vnode)
         return saved_damage("two inodes have one node id");
     vnode->references = saved->references;
-    vnode->flags |= (saved->flags & INHERITED_FLAGS) | VNODE_INVALIDATED;
+    vnode->flags |= (saved->flags & INHERITED_FLAGS) | VNODE_INVALIDATED | VNODE_UNCONFIRMED;
     if (vnode->flags & VNODE_REGULAR)
         vnode->flags |= VNODE_DEMOTED | (quiescent ? VNODE_STALE_PAGES : VNODE_PAGES);
 

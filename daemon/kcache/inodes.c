@@ -1,6 +1,8 @@
 /* What the kernel has been told of each inode, and how many references to it there are. */
 #include "daemon/kcache/kcache.h"
+#include "daemon/kcache/notify.h"
 #include "daemon/kcache/sizes.h"
+#include "fs/export.h"
 
 uint64_t vnode_describe(struct kcache *kcache, struct vnode *vnode, const struct fs_attr *attr,
                         bool lasting)
@@ -37,6 +39,8 @@ struct kernel_entry vnode_hand_out(struct kcache *kcache, struct vnode *vnode,
     if (!vnode)
         vnode = vnode_obtain(&kcache->vnodes, attr->st.st_ino, attr->generation);
     vnode_hold(vnode);
+    if (attr->st.st_nlink)
+        vnode->flags &= ~VNODE_UNCONFIRMED;
     vnode->handed_out = vnode_time(&kcache->env);
     prune_consider(&kcache->pruner);
     if (S_ISDIR(mode))
@@ -50,6 +54,32 @@ struct kernel_entry vnode_hand_out(struct kcache *kcache, struct vnode *vnode,
         .node_id = vnode_node_id(&kcache->vnodes, vnode),
         .attr_timeout = vnode_describe(kcache, vnode, attr, lasting),
     };
+}
+
+/* To find the inode counts as a lookup. So a working directory that nodes take turns at is in use
+ * at each handover, and need not be confirmed after it. */
+int vnode_confirm(struct kcache *kcache, struct txn *txn, struct vnode *vnode)
+{
+    struct fs_attr attr;
+
+    if (!vnode_may_be_freed(&kcache->open_locks, vnode))
+        return 0;
+    TRY(fs_find_inode(txn, vnode_ref(vnode), &attr));
+    if (attr.st.st_nlink) {
+        vnode->flags &= ~VNODE_UNCONFIRMED;
+        vnode->handed_out = vnode_time(&kcache->env);
+    }
+    return 0;
+}
+
+void vnode_file_changed(struct kcache *kcache, const struct vnode *vnode)
+{
+    vnode_for_each (alias, &kcache->vnodes, vnode->ino) {
+        if (alias != vnode && !(alias->flags & VNODE_DIRECTORY)) {
+            vnode_invalidate_attrs(&kcache->env, alias);
+            files_invalidate(&kcache->files, alias);
+        }
+    }
 }
 
 void vnode_set_unnamed(struct vnode *vnode, bool unnamed)

@@ -100,9 +100,16 @@ uint64_t vnode_describe(struct kcache *kcache, struct vnode *vnode, const struct
 void vnode_describe_acl(struct vnode *vnode);
 
 /* For a reply that also names the inode, which the kernel will FORGET in the end. A directory's
- * vnode comes from aliases.h; for any other inode pass NULL. `name_timeout` is left at 0. */
+ * vnode comes from aliases.h; for any other inode NULL will do. `name_timeout` is left at 0. */
 struct kernel_entry vnode_hand_out(struct kcache *kcache, struct vnode *vnode,
                                    const struct fs_attr *attr, bool lasting);
+
+/* Comes before an operation's first use of the vnode. Returns -ESTALE if its inode has been freed,
+ * whatever has been written in its place. */
+int vnode_confirm(struct kcache *kcache, struct txn *txn, struct vnode *vnode);
+
+/* This node has changed the vnode. If it is a file's, its aliases must not hide that. */
+void vnode_file_changed(struct kcache *kcache, const struct vnode *vnode);
 
 void vnode_set_unnamed(struct vnode *vnode, bool unnamed);
 void vnode_release(struct kcache *kcache, struct vnode *vnode, uint64_t count);

@@ -62,7 +62,7 @@ int notify_prune(int fd, const uint64_t *node_ids, uint32_t count)
  * introduced it has not been applied yet. */
 bool vnode_invalidate_attrs(const struct kcache_env *env, struct vnode *vnode)
 {
-    vnode->flags |= VNODE_INVALIDATED;
+    vnode->flags |= VNODE_INVALIDATED | VNODE_UNCONFIRMED;
     if (vnode->flags & VNODE_ATTRS && env->connected &&
         invalidate_inode(env->fd, vnode_node_id(env->vnodes, vnode), -1, 0) == -ENOENT &&
         handed_out_within(env, vnode, REPLY_LIFE))

@@ -154,10 +154,15 @@ void open_locks_set_removing(struct open_locks *locks, bool removing)
  * must not wait for that name to be forgotten. */
 void open_lock_orphaned(struct open_locks *locks, uint64_t ino)
 {
-    struct vnode *vnode = vnode_find(locks->env->vnodes, ino);
+    vnode_for_each (vnode, locks->env->vnodes, ino)
+        vnode->flags |= vnode->flags & VNODE_DEMOTED ? VNODE_UNCONFIRMED : VNODE_ORPHAN;
+}
 
-    if (vnode && !(vnode->flags & VNODE_DEMOTED))
-        vnode->flags |= VNODE_ORPHAN;
+bool vnode_may_be_freed(const struct open_locks *locks, const struct vnode *vnode)
+{
+    return (vnode->flags & (VNODE_UNCONFIRMED | VNODE_OPEN_LOCK)) == VNODE_UNCONFIRMED &&
+           !vnode_is_pinned(vnode) && vnode_node_id(locks->env->vnodes, vnode) != ROOT_NODE_ID &&
+           !handed_out_within(locks->env, vnode, LOOKUP_LINGERS);
 }
 
 void open_lock_forgotten(struct open_locks *locks, const struct vnode *former)

@@ -49,6 +49,9 @@ void open_locks_set_removing(struct open_locks *locks, bool removing);
 /* This node has removed the inode's last name. */
 void open_lock_orphaned(struct open_locks *locks, uint64_t ino);
 
+/* Whether the kernel's reference may have outlived the inode, since nothing has kept it in use. */
+bool vnode_may_be_freed(const struct open_locks *locks, const struct vnode *vnode);
+
 /* Call when the vnode may no longer be pinned. */
 void open_lock_let_expire(struct open_locks *locks, struct vnode *vnode);
 

@@ -125,7 +125,7 @@ uint64_t vnode_node_id(const struct vnode_table *table, const struct vnode *vnod
 
 struct vnode *vnode_by_node_id(const struct vnode_table *table, uint64_t id)
 {
-    vnode_for_each (vnode, table, id % INO_LIMIT)
+    vnode_for_each (vnode, table, node_id_ino(id))
         if (!(vnode->flags & VNODE_LISTED) && usual_id(vnode->ino, vnode->generation) == id)
             return vnode;
 
@@ -181,14 +181,38 @@ static void supersede(struct vnode_table *table, struct vnode *vnode)
     listing_of(table, vnode)->saved->superseded = true;
 }
 
+static struct vnode *find_generation(struct vnode_table *table, uint64_t ino, uint32_t generation)
+{
+    struct vnode *vnode;
+
+    while ((vnode = vnode_find(table, ino)) && vnode->generation != generation)
+        supersede(table, vnode);
+    return vnode;
+}
+
+/* The usual id is preferred, so that an alias from a handle does not take over the inode's names.
+ */
 struct vnode *vnode_obtain(struct vnode_table *table, uint64_t ino, uint32_t generation)
 {
-    for (struct vnode *vnode; (vnode = vnode_find(table, ino));) {
-        if (vnode->generation == generation)
+    struct vnode *any = find_generation(table, ino, generation);
+
+    for (struct vnode *vnode = any; vnode; vnode = vnode_next_alias(table, vnode))
+        if (!(vnode->flags & VNODE_LISTED))
             return vnode;
-        supersede(table, vnode);
-    }
-    return add_vnode(table, ino, generation, unused_id(table, ino, generation));
+    return any ? any : add_vnode(table, ino, generation, unused_id(table, ino, generation));
+}
+
+struct vnode *vnode_obtain_as(struct vnode_table *table, uint64_t id, uint32_t generation)
+{
+    uint64_t ino = node_id_ino(id);
+
+    if ((uint16_t)((id >> NODE_ID_INO_BITS) - generation) >= MOST_ID_PROBES)
+        return NULL;
+    for (struct vnode *vnode = find_generation(table, ino, generation); vnode;
+         vnode = vnode_next_alias(table, vnode))
+        if (vnode_node_id(table, vnode) == id)
+            return vnode;
+    return vnode_by_node_id(table, id) ? NULL : add_vnode(table, ino, generation, id);
 }
 
 struct vnode *vnode_add_root(struct vnode_table *table, uint64_t ino, uint32_t generation)

@@ -4,7 +4,8 @@
  * node therefore gives an inode the same id, and can read the number from an id that it never gave
  * out. There are two exceptions. The root's id is 1, as FUSE demands. And an id is not reused
  * before the kernel has forgotten it, so a vnode whose id is taken, by an alias (aliases.h) or by
- * an earlier generation, gets other high bits.
+ * an earlier generation, gets other high bits. Such an id is still near the usual one, so that a
+ * file handle which holds it opens on any node.
  *
  * The kernel decides how many vnodes there are, and may keep millions, so each is 24 bytes. It lies
  * in the saved state, and never moves.
@@ -43,6 +44,8 @@ enum vnode_flag {
     VNODE_ORPHAN = 1 << 12,    /* this node removed its last name */
     VNODE_OPEN_LOCK = 1 << 13, /* fs_unused is owed */
     VNODE_EXPIRING = 1 << 14,  /* it is in the array `expiring` */
+
+    VNODE_UNCONFIRMED = 1 << 15, /* inodes.c: it may have lost its last name since a reply */
 };
 
 /* A count of references that gets here stays, since it can no longer come back to 0. */
@@ -82,6 +85,11 @@ static inline void vnode_hold(struct vnode *vnode)
     vnode->references += vnode->references != VNODE_IMMORTAL;
 }
 
+static inline uint64_t node_id_ino(uint64_t id)
+{
+    return id % (UINT64_C(1) << NODE_ID_INO_BITS);
+}
+
 void vnode_table_init(struct vnode_table *table, struct saved_state *saved);
 
 uint64_t vnode_node_id(const struct vnode_table *table, const struct vnode *vnode);
@@ -98,6 +106,10 @@ struct vnode *vnode_next_alias(const struct vnode_table *table, const struct vno
 
 /* Finds or adds a vnode. Those of another generation are from then on found only by node id. */
 struct vnode *vnode_obtain(struct vnode_table *table, uint64_t ino, uint32_t generation);
+
+/* The same, for the id in a file handle. The vnode may be an alias, even of a file. Returns NULL if
+ * no node would give that id to that generation, or if an earlier generation still has it. */
+struct vnode *vnode_obtain_as(struct vnode_table *table, uint64_t id, uint32_t generation);
 
 struct vnode *vnode_add_root(struct vnode_table *table, uint64_t ino, uint32_t generation);
 struct vnode *vnode_add_alias(struct vnode_table *table, const struct vnode *vnode);

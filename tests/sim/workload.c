@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "fs/export.h"
 #include "tests/sim/world.h"
 
 static const char *const xattr_names[XATTRS] = {"user.a", "user.second", "trusted.third"};
@@ -225,6 +226,27 @@ static void inspect(struct client *client)
         about(client, CALL_GETATTR, object);
 }
 
+/* A handle that is made up comes first. It points to a block or an inode near a real one's. */
+static int find_by_handle(struct call *call, struct txn *txn)
+{
+    uint64_t pattern = container_of(call, struct request, call)->pattern;
+    uint64_t offset = pattern & 2 ? pattern / 4 % 16 : pattern / 4 % 256 * GROUP_RECORDS;
+    int result =
+        fs_find_inode(txn, (struct fs_ref){call->ref.ino + offset, pattern >> 32 | 1}, &call->attr);
+
+    REQUIRE(result, "a made-up handle opens inode %" PRIu64, call->ref.ino + offset);
+    return result == -ESTALE ? fs_find_inode(txn, call->ref, &call->attr) : result;
+}
+
+static void open_by_handle(struct client *client)
+{
+    struct world *world = world_of(client);
+    struct object *object = world->model.objects[1 + draw(world, world->model.object_count - 1)];
+
+    about(client, CALL_GETATTR, one_in(world, 2) ? object : some_object(client))->instead =
+        find_by_handle;
+}
+
 static void change_owner(struct client *client)
 {
     struct call *call = about(client, CALL_SETATTR, some_object(client));
@@ -319,7 +341,7 @@ static const struct kind {
     {rename_name, 3, true, false},  {change_owner, 1, true, false},
     {change_xattr, 2, true, false}, {write_data, 12, true, true},
     {resize_file, 2, true, true},   {allocate_or_punch, 2, true, true},
-    {change_flags, 1, true, false},
+    {change_flags, 1, true, false}, {open_by_handle, 1, false, false},
 };
 
 void workload_choose(struct client *client)

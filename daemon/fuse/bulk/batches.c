@@ -71,9 +71,8 @@ bool request_is_batch(const struct request *request)
 static bool is_open(void *context, uint64_t ino)
 {
     const struct batch_request *running = context;
-    const struct vnode *vnode = vnode_find(&running->request->kcache->vnodes, ino);
 
-    return vnode && vnode->flags & VNODE_OPEN;
+    return open_file_of_inode(&running->request->kcache->files, ino);
 }
 
 static void changed(void *context, uint64_t ino, enum bulk_aspect aspect)

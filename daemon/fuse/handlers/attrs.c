@@ -1,6 +1,8 @@
 /* Requests about an inode's attributes, and the volume's. */
 #include <string.h>
+#include <sys/syscall.h>
 
+#include "daemon/fuse/callers/procfs.h"
 #include "daemon/fuse/handlers/handlers.h"
 #include "daemon/fuse/request/permissions.h"
 #include "daemon/kcache/sizes.h"
@@ -40,10 +42,28 @@ static void finish_directory(struct request *request)
         send_attr(request, true);
 }
 
-/* Only a working directory is reached after another node has freed it. */
+/* A directory that another node has freed is reached only as a working directory, which programs
+ * expect to give ENOENT, or by a file handle. The caller's system call shows once it sleeps. */
+static void report_freed_directory(struct timer *timer)
+{
+    struct request *request = container_of(timer, struct request, timer);
+    struct thread_syscall call = {0};
+
+    if (thread_syscall_read((pid_t)request->header.pid, &call) == -EAGAIN) {
+        timer->fire = report_freed_directory;
+        timer_start(request->kcache->env.clock, timer, MILLISECOND);
+        return;
+    }
+    bool by_handle = call.number == SYS_open_by_handle_at || caller_is_nfsd(request);
+    request_fail(request, by_handle ? -ESTALE : -ENOENT);
+}
+
 static void directory_failed(struct request *request, int err)
 {
-    request_fail(request, err == -ESTALE ? -ENOENT : err);
+    if (err == -ESTALE)
+        report_freed_directory(&request->timer);
+    else
+        request_fail(request, err);
 }
 
 /* Only read and lseek name a handle. Other callers do without a repair, after which the kernel
@@ -141,7 +161,10 @@ static void finish_setattr(struct request *request)
 
     if (file && request->change.fields & FS_SET_SIZE)
         size_reached(file, request->change.size);
-    request_sync_if_asked(request, request->handle, send_fleeting_attr);
+    if (request->handle || request->change.fields & FS_SET_SIZE) /* a commit covers the rest */
+        request_sync_if_asked(request, request->handle, send_fleeting_attr);
+    else
+        send_fleeting_attr(request);
 }
 
 static struct timespec time_to_set(bool now, uint64_t seconds, uint32_t nanoseconds)

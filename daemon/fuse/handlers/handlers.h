@@ -44,6 +44,9 @@ void request_reply_xattr(struct request *request, char *value, size_t size);
 request_step on_control_call;
 void request_start_call(struct request *request, const char *command); /* front_answer follows */
 
+/* export.c */
+request_step on_lookup_self, on_lookup_parent;
+
 /* locks.c */
 message_handler on_lock, on_interrupt, on_flush, on_release;
 void close_all_handles(struct handlers *handlers); /* an unmount may overtake a RELEASE */
@@ -66,13 +69,15 @@ request_run run_lookup, run_create; /* each fills in `attr` */
 
 /* What to tell the kernel of `entry.name`, whose inode `attr` describes. */
 struct kernel_entry request_entry(struct request *request, bool lasting);
+void request_reply_entry(struct request *request, struct kernel_entry entry);
 
 /* ---- sync.c. A request may be synced only once. */
 
 request_step on_fsync, on_syncfs;
 
+/* Without a handle, this syncs the inode that the request is about. */
 void request_sync(struct request *request, struct handle *handle, request_step *next);
 void request_sync_all(struct request *request, request_step *next);
 
-/* Syncs the handle's file if it was opened with O_SYNC or O_DSYNC. Takes NULL. */
+/* Syncs for O_SYNC, O_DSYNC, the mount option sync, or nfsd. `handle` may be NULL. */
 void request_sync_if_asked(struct request *request, struct handle *handle, request_step *next);

@@ -22,7 +22,8 @@ static size_t reply_room(const struct request *request)
 }
 
 /* An entry that may not be cached would have to be looked up anyway, so it gets only its name. So
- * does a directory that has moved, since nobody would hear whether the kernel followed. */
+ * does a directory that has moved, since nobody would hear whether the kernel followed, and one
+ * that is being reconnected. */
 static void hand_out(struct request *request, const struct fs_dirent *dirent,
                      struct fuse_entry_out *out)
 {
@@ -30,6 +31,8 @@ static void hand_out(struct request *request, const struct fs_dirent *dirent,
     const struct fs_attr *attr = &dirent->attr;
     struct vnode *dir = NULL;
 
+    if (dirent->type == DT_DIR && directory_has_disconnected_alias(&kcache->aliases, dirent->ino))
+        return;
     if (!dentry_add(&kcache->dentries, (struct kernel_name){request->vnode, dirent->name}, attr))
         return;
     if (dirent->type == DT_DIR &&

@@ -23,6 +23,7 @@ struct kernel_entry request_entry(struct request *request, bool lasting)
     struct vnode *dir = NULL;
 
     if (S_ISDIR(attr->st.st_mode) &&
+        !(dir = directory_if_reconnecting(&kcache->aliases, request->header.pid, name.dir, attr)) &&
         !(dir = directory_if_unmoved(&kcache->aliases, name.dir, attr))) {
         dir = directory_move(&kcache->aliases, request->header.pid, name.dir, attr);
         lasting = false;
@@ -30,14 +31,15 @@ struct kernel_entry request_entry(struct request *request, bool lasting)
 
     struct kernel_entry entry = vnode_hand_out(kcache, dir, attr, lasting);
     path_note(&kcache->paths, attr->st.st_ino, request->entry.name);
-    if (dentry_add(&kcache->dentries, name, attr))
+    if (!(dir && directory_has_disconnected_alias(&kcache->aliases, dir->ino)) &&
+        dentry_add(&kcache->dentries, name, attr))
         entry.name_timeout = KERNEL_TIMEOUT;
     else
         dentry_remove_negative(&kcache->dentries, name, request->header.opcode == FUSE_LOOKUP);
     return entry;
 }
 
-static void reply_entry(struct request *request, struct kernel_entry entry)
+void request_reply_entry(struct request *request, struct kernel_entry entry)
 {
     struct fuse_entry_out reply = wire_entry(entry, &request->attr);
 
@@ -46,7 +48,7 @@ static void reply_entry(struct request *request, struct kernel_entry entry)
 
 static void send_entry(struct request *request)
 {
-    reply_entry(request, request_entry(request, true));
+    request_reply_entry(request, request_entry(request, true));
 }
 
 /* ---- Finding */
@@ -68,7 +70,7 @@ static void lookup_failed(struct request *request, int err)
     if (err == -ENOENT &&
         dentry_add_negative(&request->kcache->dentries, request_kernel_name(request),
                             account_of(&request->requests->accounts, request->header.uid)))
-        reply_entry(request, (struct kernel_entry){.name_timeout = KERNEL_TIMEOUT});
+        request_reply_entry(request, (struct kernel_entry){.name_timeout = KERNEL_TIMEOUT});
     else
         request_fail(request, err);
 }
@@ -92,13 +94,17 @@ static void send_winner(struct request *request)
 
     race_settled(&handlers_of(request)->races, request->header.pid);
     dentry_remove_negative(&request->kcache->dentries, request_kernel_name(request), true);
-    reply_entry(request, entry);
+    request_reply_entry(request, entry);
 }
 
 void on_lookup(struct request *request)
 {
     request->entry.name = (struct fs_name){request->ref, request_arguments(request)};
-    if (winner_of(request))
+    if (wire_is_lookup_of(&request->header, "."))
+        on_lookup_self(request);
+    else if (wire_is_lookup_of(&request->header, ".."))
+        on_lookup_parent(request);
+    else if (winner_of(request))
         request_submit(request, run_lookup_after_race, send_winner);
     else
         request_try(request, run_lookup, send_entry, lookup_failed);
@@ -141,8 +147,9 @@ void on_symlink(struct request *request)
 
 static int run_link(struct request *request, struct txn *txn)
 {
-    const struct vnode *source = request->entry.source;
+    struct vnode *source = request->entry.source;
 
+    TRY(vnode_confirm(request->kcache, txn, source));
     if (source->flags & VNODE_UNNAMED)
         return fs_link_unnamed(txn, vnode_ref(source), request->entry.name, &request->attr);
     return fs_link(txn, vnode_ref(source), request->entry.name, &request->attr);
@@ -152,7 +159,7 @@ static int run_link(struct request *request, struct txn *txn)
 static void send_link(struct request *request)
 {
     vnode_set_unnamed(request->entry.source, false);
-    reply_entry(request, request_entry(request, false));
+    request_reply_entry(request, request_entry(request, false));
 }
 
 void on_link(struct request *request)

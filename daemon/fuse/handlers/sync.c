@@ -4,6 +4,7 @@
  * in for it. Before those two the kernel has not written back what was stored to mappings.
  */
 #include "daemon/fuse/handlers/handlers.h"
+#include "daemon/fuse/request/permissions.h"
 
 static bool is_fsync(const struct request *request)
 {
@@ -24,8 +25,8 @@ static void synced(struct request *request)
 
 void request_sync(struct request *request, struct handle *handle, request_step *next)
 {
-    request->sync.ref = vnode_ref(handle->file->vnode);
-    request->sync.progress.errors.cursor = &handle->sync_cursor;
+    request->sync.ref = handle ? vnode_ref(handle->file->vnode) : request->ref;
+    request->sync.progress.errors.cursor = handle ? &handle->sync_cursor : NULL;
     request->sync.serial = request->requests->changes.serial;
     request->sync.then = next;
     request_submit(request, run_sync, synced);
@@ -33,7 +34,7 @@ void request_sync(struct request *request, struct handle *handle, request_step *
 
 void request_sync_if_asked(struct request *request, struct handle *handle, request_step *next)
 {
-    if (handle && (handle->sync || request->requests->sync))
+    if ((handle && handle->sync) || request->requests->sync || caller_is_nfsd(request))
         request_sync(request, handle, next);
     else
         next(request);

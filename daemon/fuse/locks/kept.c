@@ -64,8 +64,7 @@ int kept_locks_inherit(struct wal_locks *wal_locks, const struct saved_view *vie
 
     saved_for_each (saved, view, SAVED_LOCKS, struct saved_lock) {
         struct fs_held_lock held = restore(saved);
-        const struct vnode *vnode = vnode_find(&kcache->vnodes, saved->file);
-        const struct open_file *file = vnode ? open_file_find(&kcache->files, vnode) : NULL;
+        const struct open_file *file = open_file_of_inode(&kcache->files, saved->file);
         if (saved->first > saved->last)
             return saved_damage("a lock ends before it begins");
         if (file && (wal_lock_inherit(wal_locks, file, &held.lock, held.user) ||

@@ -10,7 +10,7 @@ static pid_t thread_of(const struct request *request)
 }
 
 /* /proc says nothing of a caller outside our PID namespace, and the wrong thing of a caller that
- * the kernel has lent other credentials, as overlayfs does. Only its user is known then. */
+ * the kernel has lent other credentials, as overlayfs and nfsd do. Only its user is known then. */
 static bool is_known(const struct request *request)
 {
     return thread_acts_as(thread_of(request), request->header.uid);
@@ -32,6 +32,12 @@ static bool is_capable_over(const struct request *request, unsigned capability, 
 bool caller_is_administrator(const struct request *request)
 {
     return !request->header.uid && thread_is_capable(thread_of(request), CAP_SYS_ADMIN);
+}
+
+bool caller_is_nfsd(const struct request *request)
+{
+    return thread_is_nfsd(&request->requests->nfsd_threads, thread_of(request),
+                          request->received_at);
 }
 
 static bool is_in_group(const struct request *request, gid_t group)
@@ -119,6 +125,7 @@ int check_capable(struct request *request, struct txn *txn, unsigned capability)
     return is_capable_over(request, capability, st->st_uid, st->st_gid) ? 0 : -EPERM;
 }
 
+/* Only the kernel knows an NFS client's groups, and it has checked the new group against them. */
 int check_chown(struct request *request, struct txn *txn, const struct fs_change *change)
 {
     const struct stat *st = &request->attr.st;
@@ -128,11 +135,12 @@ int check_chown(struct request *request, struct txn *txn, const struct fs_change
     TRY(run_getattr(request, txn));
     if (owns(request, st) && (!(change->fields & FS_SET_UID) || change->uid == st->st_uid) &&
         (!(change->fields & FS_SET_GID) || change->gid == st->st_gid ||
-         is_in_group(request, change->gid)))
+         is_in_group(request, change->gid) || caller_is_nfsd(request)))
         return 0;
     return check_capable(request, txn, CAP_CHOWN);
 }
 
+/* The kernel's own check of an NFS client's groups stands if its attributes are still true. */
 int check_setgid(struct request *request, struct txn *txn, bool *allowed)
 {
     const struct stat *st = &request->attr.st;
@@ -141,7 +149,10 @@ int check_setgid(struct request *request, struct txn *txn, bool *allowed)
     if (!is_in_doubt(request))
         return 0;
     TRY(run_getattr(request, txn));
-    *allowed = caller_in_group(&request->caller, st->st_uid, st->st_gid);
+    bool kernel_is_right =
+        (request->vnode->flags & (VNODE_INVALIDATED | VNODE_ATTRS)) != VNODE_INVALIDATED;
+    *allowed = caller_in_group(&request->caller, st->st_uid, st->st_gid) ||
+               (kernel_is_right && caller_is_nfsd(request));
     return 0;
 }
 

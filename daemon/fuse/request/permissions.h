@@ -18,6 +18,9 @@ bool caller_has_owners_rights(const struct request *request, const struct stat *
 /* Root with CAP_SYS_ADMIN beyond doubt, for what the kernel does not check at all. */
 bool caller_is_administrator(const struct request *request);
 
+/* Whether the kernel's NFS server sent the request, on behalf of a client. */
+bool caller_is_nfsd(const struct request *request);
+
 /* -EPERM if the directory's sticky bit protects that name. */
 int check_sticky(struct request *request, struct txn *txn, struct kernel_name name);
 

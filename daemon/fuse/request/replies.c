@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/fuse/request/permissions.h"
 #include "daemon/fuse/request/steps.h"
 
 /* A read that bypasses the page cache lands in the caller's memory, and the kernel locks each of
@@ -37,7 +38,10 @@ static void reply_sent(struct job *job)
     request_end(container_of(job, struct request, reply.job));
 }
 
-/* ---- The mount options sync and dirsync. For writes, the kernel itself asks for a sync. */
+/* ---- The mount options sync and dirsync. For writes, the kernel itself asks for a sync.
+ *
+ * nfsd tells its client that each change of a name or of attributes is durable, but FUSE gives it
+ * no way to ask for that. So its requests are treated as if the mount had both options. */
 
 static bool makes_name(uint32_t opcode)
 {
@@ -48,14 +52,15 @@ static bool makes_name(uint32_t opcode)
 static bool reply_awaits_commit(const struct request *request)
 {
     uint32_t opcode = request->header.opcode;
+    bool changes_inode = opcode == FUSE_SETATTR || opcode == FUSE_SETXATTR ||
+                         opcode == FUSE_REMOVEXATTR || opcode == FUSE_IOCTL;
+    bool changes_name = makes_name(opcode) || opcode == FUSE_UNLINK || opcode == FUSE_RMDIR ||
+                        opcode == FUSE_RENAME || opcode == FUSE_RENAME2;
 
-    if (!request->requests->dirsync || request->reply.err)
+    if (request->reply.err || !(changes_inode || changes_name))
         return false;
-    if (opcode == FUSE_SETATTR || opcode == FUSE_SETXATTR || opcode == FUSE_REMOVEXATTR ||
-        opcode == FUSE_IOCTL)
-        return request->requests->sync;
-    return makes_name(opcode) || opcode == FUSE_UNLINK || opcode == FUSE_RMDIR ||
-           opcode == FUSE_RENAME || opcode == FUSE_RENAME2;
+    return (changes_name ? request->requests->dirsync : request->requests->sync) ||
+           caller_is_nfsd(request);
 }
 
 static int run_commit(struct request *request, struct txn *txn)

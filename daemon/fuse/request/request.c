@@ -82,7 +82,10 @@ struct request *request_begin(struct requests *requests, uint64_t now)
     memset(request, 0, offsetof(struct request, link));
     request->requests = requests;
     request->kcache = requests->kcache;
-    request->vnode = requests_vnode(requests, request->header.nodeid);
+
+    /* The kernel holds no reference to the node id in a file handle. */
+    bool by_handle = wire_is_lookup_of(&request->header, ".");
+    request->vnode = requests_vnode(requests, by_handle ? ROOT_NODE_ID : request->header.nodeid);
     request->ref = vnode_ref(request->vnode);
     directory_reached(&request->kcache->aliases, request->header.pid, request->vnode);
     return request;

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "daemon/fuse/callers/backlog.h"
+#include "daemon/fuse/callers/nfsd.h"
 #include "daemon/fuse/callers/signal_poll.h"
 #include "daemon/fuse/callers/subuid.h"
 #include "daemon/fuse/front.h"
@@ -24,6 +25,7 @@ struct requests {
     struct user_accounts accounts;
     struct backlogs backlogs;
     struct signal_poller poller;
+    struct nfsd_threads nfsd_threads;
     struct workers *reply_workers;
     int refusal;        /* if not 0, the negative errno that every request gets */
     bool sync, dirsync; /* the mount options; `sync` implies `dirsync` */
@@ -53,7 +55,7 @@ struct request {
 
     struct requests *requests;
     struct kcache *kcache;
-    struct vnode *vnode; /* that the message is about: for a name, its directory */
+    struct vnode *vnode; /* of the message: for a name, its directory; for ".", the root */
     struct fs_ref ref;
     struct fs_caller caller;
     struct handle *handle;

@@ -119,7 +119,9 @@ static void hold(struct request *request)
         request_fail(request, -EIO);
     } else if (request->leaseless && !request->kcache->env.fs) {
         int err = changes_take_volume_error(&requests->changes);
-        if (err || request->kcache->files.pagecache.saved_pages)
+        bool is_lost =
+            request->flags & MESSAGE_CHANGED && !requests->handles.saved->header->front.parked;
+        if (err || is_lost || request->kcache->files.pagecache.saved_pages)
             request_fail(request, -EIO);
         else
             request->next(request);
@@ -160,6 +162,8 @@ static int run_operation(struct op *op, struct txn *txn)
     struct request *request = container_of(op, struct request, op);
 
     TRY(files_await_merge(&request->kcache->files, txn, request->vnode));
+    if (!request->leaseless && request->header.opcode != FUSE_STATFS) /* which take no lock */
+        TRY(vnode_confirm(request->kcache, txn, request->vnode));
     int result = request->run(request, txn);
     if ((!result || result == OP_MORE) && txn->bytes && txn->kind == TXN_ORDINARY) {
         request->flags |= MESSAGE_CHANGED;
@@ -187,8 +191,10 @@ static void operation_done(struct op *op, int err)
     }
     if (err == -EINTR && request->requests->refusal) /* the kernel would start the call again */
         err = request->requests->refusal;
-    if (request->changing && request->kcache->env.fs)
+    if (request->changing && request->kcache->env.fs) {
         note_changes(request);
+        vnode_file_changed(request->kcache, request->vnode);
+    }
     request->changing = false;
 
     /* Only the loss of its open lock lets a file be freed under a handle. */

@@ -14,7 +14,7 @@
     (REQUIRED_FUSE_FLAGS | FUSE_INIT_EXT | FUSE_ASYNC_READ | FUSE_ASYNC_DIO | FUSE_BIG_WRITES |    \
      FUSE_MAX_PAGES | FUSE_ATOMIC_O_TRUNC | FUSE_AUTO_INVAL_DATA | FUSE_CACHE_SYMLINKS |           \
      FUSE_DONT_MASK | FUSE_POSIX_ACL | FUSE_POSIX_LOCKS | FUSE_FLOCK_LOCKS | FUSE_DO_READDIRPLUS | \
-     FUSE_PARALLEL_DIROPS | FUSE_DIRECT_IO_ALLOW_MMAP | FUSE_HAS_SYNCFS)
+     FUSE_PARALLEL_DIROPS | FUSE_DIRECT_IO_ALLOW_MMAP | FUSE_HAS_SYNCFS | FUSE_EXPORT_SUPPORT)
 
 enum {
     PROTOCOL_MINOR = 38, /* whichever header the daemon is built with */
@@ -161,11 +161,12 @@ struct wire_statx wire_statx(const struct fs_attr *attr, uint64_t timeout)
         .attr_valid = timeout / SECOND, .attr_valid_nsec = timeout % SECOND, .stat = stat};
 }
 
+/* The kernel has made the root itself, with generation 0. */
 struct fuse_entry_out wire_entry(struct kernel_entry entry, const struct fs_attr *attr)
 {
     return (struct fuse_entry_out){
         .nodeid = entry.node_id,
-        .generation = attr->generation,
+        .generation = entry.node_id == FUSE_ROOT_ID ? 0 : attr->generation,
         .entry_valid = entry.name_timeout / SECOND,
         .entry_valid_nsec = entry.name_timeout % SECOND,
         .attr_valid = entry.attr_timeout / SECOND,

@@ -9,6 +9,7 @@
 #pragma once
 
 #include <linux/fuse.h>
+#include <string.h>
 #include <sys/uio.h>
 
 #include "daemon/kcache/kcache.h"
@@ -24,6 +25,11 @@ enum {
 static inline const void *wire_arguments(const struct fuse_in_header *header)
 {
     return header + 1;
+}
+
+static inline bool wire_is_lookup_of(const struct fuse_in_header *header, const char *name)
+{
+    return header->opcode == FUSE_LOOKUP && !strcmp(wire_arguments(header), name);
 }
 
 /* Each answers the request numbered `unique`. `err` is 0 or a negative errno. */

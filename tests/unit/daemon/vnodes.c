@@ -138,5 +138,24 @@ static void stays_small(void)
     vnode_table_destroy(&table);
 }
 
-UNIT_MAIN(TEST(agrees_with_a_model), TEST(an_old_generation_keeps_its_id),
-          TEST(aliases_are_found_together), TEST(stays_small))
+static void a_handle_keeps_its_id(void)
+{
+    struct vnode_table table = new_table();
+    uint64_t ino = number_of(0), step = UINT64_C(1) << NODE_ID_INO_BITS,
+             usual = 0xffff * step + ino;
+    struct vnode *alias = vnode_obtain_as(&table, usual + step, 0x1ffff);
+    struct vnode *vnode = vnode_obtain_as(&table, usual, 0x1ffff);
+
+    check_id(&table, alias, usual + step);
+    check_id(&table, vnode, usual);
+    check_id(&table, vnode_obtain_as(&table, usual + 255 * step, 0x1ffff), usual + 255 * step);
+    CHECK(vnode_obtain_as(&table, usual + step, 0x1ffff) == alias);
+    CHECK(vnode_obtain(&table, ino, 0x1ffff) == vnode);
+    CHECK(!vnode_obtain_as(&table, usual + 256 * step, 0x1ffff));
+    CHECK(!vnode_obtain_as(&table, usual - step, 0x1ffff));
+    CHECK(!vnode_obtain_as(&table, usual, 0x2ffff)); /* the earlier generation has that id */
+    vnode_table_destroy(&table);
+}
+
+UNIT_MAIN(TEST(a_handle_keeps_its_id), TEST(agrees_with_a_model),
+          TEST(an_old_generation_keeps_its_id), TEST(aliases_are_found_together), TEST(stays_small))
