@@ -8,12 +8,12 @@ declare -rA KERNEL_SUITE=([stable]=bookworm [new]=trixie-backports)
 readonly SMALL_PACKAGES=(
     bash busybox-static coreutils diffutils findutils grep sed tar jq util-linux mount kmod udev
     iproute2 dropbear-bin strace fuse3 corosync dmsetup sg3-utils libiscsi-bin open-iscsi
-    multipath-tools kpartx nvme-cli
+    multipath-tools kpartx nvme-cli nfs-kernel-server nfs-common rpcbind netbase
 )
 readonly SMALL_MODULES=(
     virtio_pci virtio_net veth fuse loop brd sd_mod sg crc32c dm-multipath dm-round-robin
     dm-service-time scsi_dh_alua dm-delay dm-flakey dm-thin-pool dm-cache dm-zero target_core_mod
-    target_core_iblock iscsi_target_mod tcm_loop iscsi_tcp tcp_diag nvmet-tcp nvme-tcp
+    target_core_iblock iscsi_target_mod tcm_loop iscsi_tcp tcp_diag nvmet-tcp nvme-tcp nfsd nfsv3 nfsv4
 )
 
 # unpack FOLDER SUITE REGEX PACKAGE...: into FOLDER/root, these packages and those of their
