@@ -7,7 +7,7 @@ static const struct record_id *choose(struct input *input, const struct original
     static const enum record_magic kinds[] = {
         MAGIC_INODE,      MAGIC_INODE,      MAGIC_INODE,        MAGIC_NODE,     MAGIC_NODE,
         MAGIC_GROUP,      MAGIC_BITMAP,     MAGIC_LOCAL_BITMAP, MAGIC_ROOT,     MAGIC_JOURNAL,
-        MAGIC_SLOT_ENTRY, MAGIC_SLOT_STATE, MAGIC_FREE_RING,    MAGIC_FREE_LOG,
+        MAGIC_SLOT_ENTRY, MAGIC_SLOT_STATE, MAGIC_FREE_RING,    MAGIC_FREE_LOG, MAGIC_REFCOUNTS,
     };
     enum record_magic magic = kinds[input_below(input, ARRAY_SIZE(kinds))];
     unsigned skipped = input_below(input, 24);

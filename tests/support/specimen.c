@@ -38,7 +38,7 @@ static struct fs_ref make_tiny(struct sim_node *node, struct fs_ref dir, const c
     return file;
 }
 
-static void make_spaced(struct sim_node *node, const char *name, unsigned runs, unsigned blocks)
+static struct fs_ref make_spaced(struct sim_node *node, const char *name, unsigned runs, unsigned blocks)
 {
     struct fs_ref file = sim_create(node, fs_root(node->fs), name);
     size_t length = blocks * BLOCK_BYTES;
@@ -49,6 +49,15 @@ static void make_spaced(struct sim_node *node, const char *name, unsigned runs, 
         CHECK_EQUAL(sim_write(node, file, 2 * length * i, data, length), 0);
     }
     free(data);
+    return file;
+}
+
+static void make_clones(struct sim_node *node)
+{
+    struct fs_ref template = make_spaced(node, "template", 1, 4);
+
+    sim_truncate(node, sim_share_file(node, template, "part"), 2 * BLOCK_BYTES);
+    sim_truncate(node, sim_share_file(node, template, "clone"), 3 * BLOCK_BYTES);
 }
 
 static void make_special(struct sim_node *node, const char *name, mode_t type, const char *target)
@@ -68,6 +77,7 @@ static void populate(struct sim_node *node, unsigned many_files)
     make_spaced(node, "plain", 1, 3);
     make_spaced(node, "other", 1, 3);
     make_spaced(node, "sparse", SPARSE_EXTENTS, 1);
+    make_clones(node);
     make_special(node, "fifo", S_IFIFO, NULL);
     make_special(node, "link", S_IFLNK, "tiny");
     make_special(node, "long-link", S_IFLNK, text);
@@ -91,7 +101,7 @@ void specimen_make_with(struct specimen *specimen, uint64_t seed, uint32_t inode
     struct sim_cluster *cluster = sim_cluster_create(&(struct sim_cluster_options){
         .seed = seed,
         .mkfs = {
-            .slots = 2, .inode_size = inode_size, .local = true, .features = FEATURE_INODE_FLAGS}});
+            .slots = 2, .inode_size = inode_size, .local = true, .features = FEATURE_INODE_FLAGS | FEATURE_REFLINK}});
 
     *specimen = (struct specimen){.cluster = cluster,
                                   .time = &cluster->time,

@@ -5,6 +5,7 @@
  *   /tiny /empty /fifo       a file within its inode, an empty one, and a FIFO
  *   /plain /other            files of one extent
  *   /sparse                  a file with several leaves of extents
+ *   /template /clone /part   files that share blocks, with two planes of counts
  *   /link /long-link         symlinks of one piece and of several
  *   /attrs                   a file with an attribute of several pieces
  *   /hard /dir/hard          two names of one file
@@ -67,6 +68,7 @@ struct sample {
         struct disk_free_ring ring;
         struct disk_free_log log;
         struct disk_bitmap bitmap;
+        struct disk_refcounts refcounts;
         struct disk_group group;
         struct disk_inode inode;
     };

@@ -170,8 +170,13 @@ struct record_id *specimen_records(struct specimen *specimen, size_t *count)
 
     for (unsigned copy = 0; super_block(copy) < specimen->geometry.blocks; copy++)
         list_record(&walk, super_id(copy));
-    for (uint64_t chunk = 0; chunk < chunk_count(&specimen->geometry); chunk++)
+    for (uint64_t chunk = 0; chunk < chunk_count(&specimen->geometry); chunk++) {
         list_record(&walk, bitmap_id(chunk));
+        for (le64 block = sample_take(specimen, bitmap_id(chunk)).bitmap.refcounts; get64(block);) {
+            list_record(&walk, refcounts_id(get64(block), chunk));
+            block = sample_take(specimen, refcounts_id(get64(block), chunk)).refcounts.next;
+        }
+    }
     for (unsigned slot = 0; slot < specimen->geometry.slot_count; slot++) {
         list_record(&walk, slot_entry_id(slot));
         for (unsigned block = 0; block < AREA_BLOCKS; block++) {
@@ -197,7 +202,7 @@ static void digest_item(struct walk *walk, struct item item)
         walk->result += name_hash(item.key, item.value, item.length);
         return;
     }
-    for (uint64_t i = 0; i < get32(extent->blocks) && !get32(extent->flags); i++) {
+    for (uint64_t i = 0; i < get32(extent->blocks) && !(get32(extent->flags) & EXTENT_UNWRITTEN); i++) {
         sim_disk_peek(walk->specimen->disk, (get64(extent->start) + i) * BLOCK_BYTES, block,
                       sizeof(block));
         walk->result += name_hash(item.key + i, block, sizeof(block));

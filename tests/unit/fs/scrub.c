@@ -90,16 +90,19 @@ static void every_record_is_visited_once_and_any_damage_is_found(void)
     static const enum record_magic kinds[] = {
         MAGIC_SUPER,        MAGIC_SLOT_ENTRY, MAGIC_JOURNAL,   MAGIC_SLOT_STATE,
         MAGIC_ROOT,         MAGIC_BITMAP,     MAGIC_FREE_RING, MAGIC_FREE_LOG,
-        MAGIC_LOCAL_BITMAP, MAGIC_GROUP,      MAGIC_INODE,     MAGIC_NODE,
+        MAGIC_LOCAL_BITMAP, MAGIC_GROUP,      MAGIC_INODE,     MAGIC_NODE, MAGIC_REFCOUNTS,
     };
-    struct sim_cluster *cluster = sim_cluster_mounted(&(struct sim_cluster_options){.nodes = 3}, 2);
+    struct sim_cluster *cluster = sim_cluster_mounted(&(struct sim_cluster_options){.nodes = 3, .mkfs.features = FEATURE_REFLINK}, 2);
     struct sim_node *a = &cluster->nodes[0], *b = &cluster->nodes[1];
 
     populate(b);
+    struct fs_ref source = sim_create(b, fs_root(b->fs), "source");
+    CHECK_EQUAL(sim_fill(b, source, 0, MIB), 0);
+    sim_share_file(b, sim_share_file(b, source, "first"), "second");
     struct fs_scrubbing whole = scrub(a).scrubbing;
     struct found found = find_records(cluster);
     CHECK_EQUAL(whole.damaged, 0);
-    CHECK_EQUAL(whole.inodes, BIG_DIRECTORY + 3);
+    CHECK_EQUAL(whole.inodes, BIG_DIRECTORY + 6);
     CHECK_EQUAL(whole.records, found.count);
 
     for (size_t kind = 0; kind < ARRAY_SIZE(kinds); kind++) {

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "fs/file/relocate.h"
+#include "fs/inode/extent.h"
 #include "tests/support/sim_tree.h"
 #include "tests/support/unit.h"
 
@@ -257,6 +258,49 @@ static void scattered_blocks_are_shared_copied_and_freed(void)
     sim_cluster_finish(cluster);
 }
 
+/* Has a preallocated file count as written, which spares the simulated disk its data. */
+static int mark_written(struct txn *txn, void *ref)
+{
+    struct inode inode;
+    struct extent extent = {0};
+
+    TRY(inode_get_file(txn, *(struct fs_ref *)ref, LOCK_EXCLUSIVE, &inode));
+    do
+        TRY(extent_find(&inode, extent_end(extent), &extent));
+    while (extent.blocks && !extent.unwritten);
+    if (!extent.blocks)
+        return 0;
+    TRY(extent_mark_written(&inode, extent, extent.index, extent_end(extent)));
+    return OP_MORE;
+}
+
+static void check_cost_of_sharing(struct fs_ref source, const char *name)
+{
+    uint64_t free = free_blocks(), written = sim_io(node).bytes_written;
+
+    sim_share_file(node, source, name);
+    CHECK(free - free_blocks() < 2 * MIB / BLOCK);
+    CHECK(sim_io(node).bytes_written - written < 4 * MIB);
+}
+
+static void ten_gigabytes_are_shared_cheaply_in_any_order(void)
+{
+    const uint64_t pieces = 10 * GIB / MIB;
+
+    cluster = sim_cluster_create(
+        &(struct sim_cluster_options){.disk_bytes = 12 * GIB, .mkfs.features = FEATURE_REFLINK});
+    node = cluster->nodes;
+    CHECK_EQUAL(sim_mount(node), 0);
+    struct fs_ref image = make("image", 0, 0), shuffled = make("shuffled", 0, 0);
+    CHECK_EQUAL(allocate(image, 0, 0, 10 * GIB), 0);
+    CHECK_EQUAL(sim_transact(node, mark_written, &image), 0);
+    check_cost_of_sharing(image, "first");
+    for (uint64_t i = 0; i < pieces; i++)
+        CHECK_EQUAL(share(image, i * 4099 % pieces * MIB, shuffled, i * MIB, MIB), 0);
+    check_cost_of_sharing(shuffled, "second");
+    sim_cluster_finish(cluster);
+}
+
 static void a_dead_slot_gives_up_its_references(void)
 {
     begin();
@@ -358,6 +402,6 @@ UNIT_MAIN(TEST(blocks_count_once_and_go_with_their_last_file), TEST(every_change
           TEST(the_last_owner_writes_in_place),
           TEST(preallocated_space_after_a_shared_block_needs_none),
           TEST(scattered_blocks_are_shared_copied_and_freed),
-          TEST(a_dead_slot_gives_up_its_references), TEST(a_failed_copy_leaves_the_shared_bytes),
+          TEST(ten_gigabytes_are_shared_cheaply_in_any_order), TEST(a_dead_slot_gives_up_its_references), TEST(a_failed_copy_leaves_the_shared_bytes),
           TEST(an_unreadable_neighbour_does_not_stop_a_write),
           TEST(a_failed_relocation_goes_unnoticed))

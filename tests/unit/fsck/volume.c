@@ -28,7 +28,7 @@ static void a_sound_volume_is_left_alone(void)
     struct verdict verdict = run_checker(true, -1);
     CHECK(!verdict.err && !verdict.result.problems && !verdict.writes);
     CHECK_EQUAL(verdict.result.directories, 4);
-    CHECK_EQUAL(verdict.result.inodes, 4 + 11 + SPECIMEN_MANY);
+    CHECK_EQUAL(verdict.result.inodes, 4 + 14 + SPECIMEN_MANY);
 }
 
 /* ---- Superblocks */
@@ -75,7 +75,7 @@ static void check_repair_is_refused(int err)
 static void what_it_cannot_understand_is_not_touched(void)
 {
     begin();
-    sample_wipe(&volume, bitmap_id(0));
+    sample_wipe(&volume, bitmap_id(1));
     change_supers(offsetof(struct disk_super, ro_compat), 1);
     check_repair_is_refused(-EPROTONOSUPPORT);
     CHECK_EQUAL(run_checker(false, -1).result.problems, 1);

@@ -180,8 +180,18 @@ static json_t *inspect_bitmap(struct inspection *inspection, uint64_t chunk, voi
 {
     struct record_id id = bitmap_id(chunk);
 
-    return chunk < chunk_count(&inspection->geometry) ? look_at(inspection, &id, block)
-                                                      : absent("chunk", chunk);
+    if (chunk >= chunk_count(&inspection->geometry))
+        return absent("chunk", chunk);
+    json_t *bitmap = look_at(inspection, &id, block), *planes = json_array(), *last = bitmap;
+    uint64_t next = get64(((const struct disk_bitmap *)block)->refcounts);
+
+    while (next && !is_faulty(last) && json_array_size(planes) < MAX_REFCOUNT_PLANES) {
+        id = refcounts_id(next, chunk);
+        json_array_append_new(planes, last = look_at(inspection, &id, block));
+        next = get64(((const struct disk_refcounts *)block)->next);
+    }
+    json_object_set_new(bitmap, "planes", planes);
+    return bitmap;
 }
 
 static json_t *inspect_group(struct inspection *inspection, uint64_t start, void *block)
