@@ -1,8 +1,8 @@
 /* fs_share. It is here because it may have to wait for the other mounts to hear of the feature. */
 #include "fs/file/share.h"
 
+#include "fs/admin/fileattr.h"
 #include "fs/inode/xattr.h"
-#include "fs/mount/heartbeat.h"
 
 int fs_share(struct txn *txn, struct fs_ref source_ref, struct fs_ref destination_ref,
              const struct fs_caller *caller, struct fs_share *share)
@@ -10,8 +10,8 @@ int fs_share(struct txn *txn, struct fs_ref source_ref, struct fs_ref destinatio
     static const char table_read_key;
     struct inode source, destination;
 
-    if (txn->store->geometry.features & ~fs_of(txn)->agreed_features & FEATURE_REFLINK)
-        TRY(heartbeat_await_read(txn, op_local(txn->op, &table_read_key, sizeof(uint64_t))));
+    TRY(feature_await_agreement(txn, FEATURE_REFLINK,
+                                op_local(txn->op, &table_read_key, sizeof(uint64_t))));
     TRY(inode_get_file(txn, destination_ref, LOCK_EXCLUSIVE, &destination));
     TRY(inode_get_file(txn, source_ref, LOCK_SHARED, &source));
     TRY(inode_refuse(&destination, PROTECTING_FLAGS));

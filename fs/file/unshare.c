@@ -123,6 +123,7 @@ static int copy_cluster(struct inode *inode, uint64_t first)
     if (available < cluster.blocks)
         return 0;
     TRY(unshare_admit(txn, cluster.pages));
+    TRY(inode_allow_blocks(inode, 0, 0, &available)); /* for the nodes that the tree may gain */
     int err = file_load(inode, cluster.from, cluster.to, true);
     if (err)
         return err == -EIO ? 0 : err;
