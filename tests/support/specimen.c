@@ -38,7 +38,8 @@ static struct fs_ref make_tiny(struct sim_node *node, struct fs_ref dir, const c
     return file;
 }
 
-static struct fs_ref make_spaced(struct sim_node *node, const char *name, unsigned runs, unsigned blocks)
+static struct fs_ref make_spaced(struct sim_node *node, const char *name, unsigned runs,
+                                 unsigned blocks)
 {
     struct fs_ref file = sim_create(node, fs_root(node->fs), name);
     size_t length = blocks * BLOCK_BYTES;
@@ -98,10 +99,12 @@ static void populate(struct sim_node *node, unsigned many_files)
 void specimen_make_with(struct specimen *specimen, uint64_t seed, uint32_t inode_size,
                         unsigned many_files)
 {
-    struct sim_cluster *cluster = sim_cluster_create(&(struct sim_cluster_options){
-        .seed = seed,
-        .mkfs = {
-            .slots = 2, .inode_size = inode_size, .local = true, .features = FEATURE_INODE_FLAGS | FEATURE_REFLINK}});
+    struct sim_cluster *cluster = sim_cluster_create(
+        &(struct sim_cluster_options){.seed = seed,
+                                      .mkfs = {.slots = 2,
+                                               .inode_size = inode_size,
+                                               .local = true,
+                                               .features = FEATURE_INODE_FLAGS | FEATURE_REFLINK}});
 
     *specimen = (struct specimen){.cluster = cluster,
                                   .time = &cluster->time,

@@ -202,7 +202,8 @@ static void digest_item(struct walk *walk, struct item item)
         walk->result += name_hash(item.key, item.value, item.length);
         return;
     }
-    for (uint64_t i = 0; i < get32(extent->blocks) && !(get32(extent->flags) & EXTENT_UNWRITTEN); i++) {
+    for (uint64_t i = 0; i < get32(extent->blocks) && !(get32(extent->flags) & EXTENT_UNWRITTEN);
+         i++) {
         sim_disk_peek(walk->specimen->disk, (get64(extent->start) + i) * BLOCK_BYTES, block,
                       sizeof(block));
         walk->result += name_hash(item.key + i, block, sizeof(block));

@@ -88,11 +88,12 @@ static void expect_to_find(struct sim_node *node, const struct record_header *he
 static void every_record_is_visited_once_and_any_damage_is_found(void)
 {
     static const enum record_magic kinds[] = {
-        MAGIC_SUPER,        MAGIC_SLOT_ENTRY, MAGIC_JOURNAL,   MAGIC_SLOT_STATE,
-        MAGIC_ROOT,         MAGIC_BITMAP,     MAGIC_FREE_RING, MAGIC_FREE_LOG,
-        MAGIC_LOCAL_BITMAP, MAGIC_GROUP,      MAGIC_INODE,     MAGIC_NODE, MAGIC_REFCOUNTS,
+        MAGIC_SUPER,  MAGIC_SLOT_ENTRY, MAGIC_JOURNAL,   MAGIC_SLOT_STATE,   MAGIC_ROOT,
+        MAGIC_BITMAP, MAGIC_FREE_RING,  MAGIC_FREE_LOG,  MAGIC_LOCAL_BITMAP, MAGIC_GROUP,
+        MAGIC_INODE,  MAGIC_NODE,       MAGIC_REFCOUNTS,
     };
-    struct sim_cluster *cluster = sim_cluster_mounted(&(struct sim_cluster_options){.nodes = 3, .mkfs.features = FEATURE_REFLINK}, 2);
+    struct sim_cluster *cluster = sim_cluster_mounted(
+        &(struct sim_cluster_options){.nodes = 3, .mkfs.features = FEATURE_REFLINK}, 2);
     struct sim_node *a = &cluster->nodes[0], *b = &cluster->nodes[1];
 
     populate(b);

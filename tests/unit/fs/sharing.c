@@ -402,6 +402,7 @@ UNIT_MAIN(TEST(blocks_count_once_and_go_with_their_last_file), TEST(every_change
           TEST(the_last_owner_writes_in_place),
           TEST(preallocated_space_after_a_shared_block_needs_none),
           TEST(scattered_blocks_are_shared_copied_and_freed),
-          TEST(ten_gigabytes_are_shared_cheaply_in_any_order), TEST(a_dead_slot_gives_up_its_references), TEST(a_failed_copy_leaves_the_shared_bytes),
+          TEST(ten_gigabytes_are_shared_cheaply_in_any_order),
+          TEST(a_dead_slot_gives_up_its_references), TEST(a_failed_copy_leaves_the_shared_bytes),
           TEST(an_unreadable_neighbour_does_not_stop_a_write),
           TEST(a_failed_relocation_goes_unnoticed))

@@ -17,12 +17,13 @@ struct trial {
 static struct sample pick_record(struct trial *trial)
 {
     static const enum record_magic kinds[] = {
-        MAGIC_SUPER,     MAGIC_SLOT_ENTRY, MAGIC_JOURNAL,      MAGIC_SLOT_STATE, MAGIC_ROOT,
-        MAGIC_FREE_RING, MAGIC_FREE_LOG,   MAGIC_LOCAL_BITMAP, MAGIC_BITMAP,     MAGIC_GROUP,
-        MAGIC_GROUP,     MAGIC_INODE,      MAGIC_NODE,         MAGIC_NODE,       MAGIC_NODE, MAGIC_REFCOUNTS,
+        MAGIC_SUPER,  MAGIC_SLOT_ENTRY, MAGIC_JOURNAL,  MAGIC_SLOT_STATE,
+        MAGIC_ROOT,   MAGIC_FREE_RING,  MAGIC_FREE_LOG, MAGIC_LOCAL_BITMAP,
+        MAGIC_BITMAP, MAGIC_GROUP,      MAGIC_GROUP,    MAGIC_INODE,
+        MAGIC_NODE,   MAGIC_NODE,       MAGIC_NODE,     MAGIC_REFCOUNTS,
     };
-    static const char *const paths[] = {"/",     "/tiny",  "/plain", "/sparse",  "/link",
-                                        "/hard", "/attrs", "/dir",   "/dir/sub", "/many", "/clone"};
+    static const char *const paths[] = {"/",      "/tiny", "/plain",   "/sparse", "/link", "/hard",
+                                        "/attrs", "/dir",  "/dir/sub", "/many",   "/clone"};
     struct random *random = &trial->random;
     enum record_magic kind = kinds[random_below(random, ARRAY_SIZE(kinds))];
 
