@@ -10,6 +10,10 @@ enum lock_kind {
     LOCK_GROUP,     /* by first block; the header, and each inode with its tree and data */
 
     LOCK_FREEZE = 15, /* one sub-lock: changing anything (fs/mount/hold.h) */
+
+    /* These two are named like LOCK_GROUP, and carry only open locks (fs/inode/direct_file.h). */
+    LOCK_DIRECT_WRITERS = 16,
+    LOCK_OVERWRITERS,
 };
 
 enum slot_sublock {

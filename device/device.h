@@ -81,6 +81,7 @@ struct device {
     const char *failure; /* why every command fails, if an error code cannot say it; or NULL */
     uint64_t size;
     uint32_t sector_size, physical_sector_size;
+    unsigned queue_depth; /* commands that it sends to the disk at once; 0 if there is no limit */
 
     uint64_t discard_limit; /* bytes in one discard; 0 if the disk takes none */
     unsigned discard_drain; /* seconds within which a discard is assumed to land, if ever */

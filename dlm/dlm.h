@@ -176,6 +176,9 @@ void open_lock_drop(struct lock *lock, unsigned sublock);
  * No open lock can appear while we hold the sub-lock exclusively. */
 bool open_lock_held_elsewhere(const struct lock *lock, unsigned sublock);
 
+/* All such sub-locks of the lock of that name. */
+struct lock_set dlm_open_elsewhere(const struct dlm *dlm, uint64_t name);
+
 /* ---- Lockers: one for each operation */
 
 /* Some of 64 neighbouring sub-locks, acquired or asked for. */

@@ -13,9 +13,13 @@
 #include "fs/admin/statfs.h"
 #include "fs/dir/orphan.h"
 #include "fs/file/commit.h"
+#include "fs/file/direct_queue.h"
 #include "fs/file/errseq.h"
+#include "fs/file/flush.h"
+#include "fs/file/overwriters.h"
 #include "fs/file/readahead.h"
 #include "fs/file/throttle.h"
+#include "fs/file/transfer.h"
 #include "fs/file/write_failure.h"
 #include "fs/file/writeback.h"
 #include "fs/mount/heartbeat.h"
@@ -100,6 +104,10 @@ struct fs *fs_mount(const struct fs_config *config)
     write_failures_init(fs);
     fs->errors = errseq_create();
     periodic_commit_init(fs);
+    flusher_init(fs);
+    direct_queue_init(fs);
+    transfers_init(fs);
+    overwriters_init(fs);
     reaper_init(fs);
     peek_init(fs);
     list_init(&fs->admin_tasks);
@@ -124,6 +132,10 @@ void fs_destroy(struct fs *fs)
     mount_destroy(fs);
     peek_destroy(fs);
     reaper_destroy(fs);
+    transfers_destroy(fs);
+    overwriters_destroy(fs);
+    direct_queue_destroy(fs);
+    flusher_destroy(fs);
     periodic_commit_destroy(fs);
     errseq_destroy(fs->errors);
     write_failures_destroy(fs);

@@ -169,6 +169,8 @@ struct fs_attr {
     uint32_t generation;
     uint32_t group_generation; /* for fs/merge.h */
     bool contended;            /* another node has lately taken it from this one */
+    bool fleeting;             /* its times may change with no call of `invalidate` */
+    bool has_direct_writer;    /* on another node, which caching its data would hold up */
 };
 
 int fs_getattr(struct txn *txn, struct fs_ref ref, struct fs_attr *attr);

@@ -30,6 +30,7 @@ struct fs {
 
     struct recent_write *recent_writes;
     struct quotas *quotas;
+    struct hash direct_files;
 
     struct page_cache *page_cache;
     struct readahead *readahead;
@@ -38,6 +39,10 @@ struct fs {
     struct write_failures *failures;
     struct errseq *errors;
     struct periodic_commit *commit;
+    struct flusher *flusher;
+    struct direct_queue *direct_queue;
+    struct transfers *transfers;
+    struct overwriters *overwriters;
 
     struct reaper *reaper;
 

@@ -229,10 +229,15 @@ int journal_admit_data(struct txn *txn)
     return journal->awaits_data ? txn_wait(txn, &journal->waiters) : 0;
 }
 
+void journal_note_data(struct store *store)
+{
+    store->journal.data_unflushed = true;
+}
+
 void journal_begin_data(struct store *store)
 {
     store->journal.data_in_flight++;
-    store->journal.data_unflushed = true;
+    journal_note_data(store);
 }
 
 void journal_end_data(struct store *store)

@@ -93,6 +93,9 @@ int journal_admit_data(struct txn *txn);
 void journal_begin_data(struct store *store);
 void journal_end_data(struct store *store); /* not within a run */
 
+/* A write of file data that no commit waits for has completed. The next commit flushes it. */
+void journal_note_data(struct store *store);
+
 /* Whether the writes of file data that the commit must follow have all ended. */
 bool journal_data_is_over(const struct store *store, uint64_t sequence);
 

@@ -6,8 +6,10 @@
 #include "fs/fs.h"
 
 enum {
-    MOST_BACKGROUND_REQUESTS = 128, /* the kernel's limit for read-ahead and write-back together */
-    MOST_WORKERS = 32,              /* in a pool whose jobs cannot wait for each other */
+    /* The kernel's limit for asynchronous direct I/O, read-ahead and write-back together. It is
+     * high so that they queue in the daemon, which can be fair. */
+    MOST_BACKGROUND_REQUESTS = 2048,
+    MOST_WORKERS = 32, /* in a pool whose jobs cannot wait for each other */
 };
 
 /* How long the kernel may cache a name or attributes. The rest of the grace is for the kernel's

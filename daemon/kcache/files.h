@@ -32,6 +32,7 @@ struct open_file {
     unsigned opens, readers, updaters; /* all; those that are not O_WRONLY; those that are O_RDWR */
     uint32_t table_index;              /* while a regular file has readers */
     unsigned lost_handles;
+    unsigned direct_writers; /* handles that have made a direct write */
     bool hides_loss; /* it has lost writes that no sync has reported, and has had updaters since */
     struct file_pages pages;
 

@@ -20,7 +20,7 @@ uint64_t vnode_describe(struct kcache *kcache, struct vnode *vnode, const struct
         /* A read that has to fail must not be answered from pages. */
         lasting = lasting && !file->lost_handles && !file->hides_loss;
     }
-    if (!lasting || kcache->env.uncached)
+    if (!lasting || attr->fleeting || kcache->env.uncached)
         return 0;
     vnode->flags |= VNODE_ATTRS;
     return KERNEL_TIMEOUT;

@@ -341,7 +341,8 @@ int aio_device_open(struct loop *loop, const char *path, bool read_only, struct 
 {
     struct aio_device *aio = xalloc(sizeof(*aio));
 
-    aio->device = (struct device){.ops = &aio_ops, .name = xstrdup(path)};
+    aio->device =
+        (struct device){.ops = &aio_ops, .name = xstrdup(path), .queue_depth = RING_DEPTH};
     aio->loop = loop;
     aio->fd = -1;
     aio->read_only = read_only;

@@ -290,6 +290,7 @@ void iscsi_queue_init(struct iscsi_queue *queue, struct loop *loop,
                                 .up = path_up,
                                 .down = path_down,
                                 .session = {.loop = loop, .may_go_on = may_go_on}};
+    queue->device.queue_depth = QUEUE_DEPTH;
     queue->clock = &loop->clock;
     queue->read_only = options->read_only;
     queue->timeout = options->timeout ? options->timeout : DEFAULT_DISK_TIMEOUT;

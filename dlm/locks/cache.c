@@ -303,6 +303,18 @@ bool open_lock_held_elsewhere(const struct lock *lock, unsigned sublock)
     return count_others(lock, sublock, true) > 0;
 }
 
+struct lock_set dlm_open_elsewhere(const struct dlm *dlm, uint64_t name)
+{
+    const struct table_lock *entry = table_find(&dlm->locks->table, name);
+    struct lock_set sublocks = {0};
+
+    if (entry)
+        list_for_each (holder, &entry->holders, struct table_holder, link)
+            if (holder->member != dlm->locks->epoch->self)
+                lock_set_unite(&sublocks, &holder->open_locks);
+    return sublocks;
+}
+
 unsigned lock_other_holders(const struct lock *lock, unsigned sublock)
 {
     return count_others(lock, sublock, false);
@@ -433,27 +445,30 @@ static void release_unused(struct lock_cache *cache, uint64_t name, const struct
         send_release(cache, CHANGE_RELEASE_UNUSED, name, &surplus, keep);
 }
 
-/* The snapshot may lack our latest releases and open locks, and have grants that we never took. */
+/* The snapshot may lack our latest releases and open locks, and have grants that we never took. New
+ * open locks go first, since whoever gets a released lock may count on seeing them. */
 static void correct_table(struct lock_cache *cache)
 {
     static const struct lock unknown;
 
+    hash_for_each (lock, &cache->locks, struct lock, link) {
+        const struct table_holder *holder =
+            table_holder(table_find(&cache->table, lock_name(lock)), cache->epoch->self);
+        if (!lock_set_equal(holder ? &holder->open_locks : &unknown.open_locks, &lock->open_locks))
+            send_open_locks(cache, lock_name(lock), &lock->open_locks);
+    }
     hash_for_each (entry, &cache->table.locks, struct table_lock, link) {
         const struct table_holder *holder = table_holder(entry, cache->epoch->self);
         const struct lock *lock = find_lock(cache, entry->link.key);
         if (!holder)
             continue;
+        if (!lock && !lock_set_empty(&holder->open_locks))
+            send_open_locks(cache, entry->link.key, &unknown.open_locks);
         if (!lock)
             lock = &unknown;
-        if (!lock_set_equal(&holder->open_locks, &lock->open_locks))
-            send_open_locks(cache, entry->link.key, &lock->open_locks);
         release_unused(cache, entry->link.key, &holder->holding, &lock->held, LOCK_NONE);
         release_unused(cache, entry->link.key, &holder->holding, &lock->held, LOCK_SHARED);
     }
-    hash_for_each (lock, &cache->locks, struct lock, link)
-        if (!lock_set_empty(&lock->open_locks) &&
-            !table_holder(table_find(&cache->table, lock_name(lock)), cache->epoch->self))
-            send_open_locks(cache, lock_name(lock), &lock->open_locks);
 }
 
 static bool is_recorded(const struct lock *lock)

@@ -3,6 +3,8 @@
 
 #include <sys/sysmacros.h>
 
+#include "fs/direct.h"
+#include "fs/file/overwriters.h"
 #include "fs/file/page.h"
 #include "fs/file/resize.h"
 #include "fs/inode/acl.h"
@@ -21,6 +23,17 @@ static bool has_inline_data(const struct inode *inode)
 
     return !node_level(root) && index < node_count(root) &&
            key_type(node_key(root, index)) == KEY_INLINE;
+}
+
+/* Writes under the shared lock set no times, and may have happened at any time up to now. */
+static void describe_direct_writers(const struct inode *inode, struct fs_attr *attr)
+{
+    bool elsewhere = is_overwritten_elsewhere(inode->fs, inode->ino);
+
+    attr->has_direct_writer = has_direct_writer_elsewhere(inode->fs, inode->ino);
+    attr->fleeting = elsewhere || fs_owes_times(inode->fs, inode->ino);
+    if ((elsewhere && inode_times_agree(inode)) || (attr->fleeting && inode_is_untimed(inode)))
+        attr->st.st_mtim = attr->st.st_ctim = clock_wall(inode->fs->config.clock);
 }
 
 void inode_describe(const struct inode *inode, struct fs_attr *attr)
@@ -53,6 +66,8 @@ void inode_describe(const struct inode *inode, struct fs_attr *attr)
         .group_generation = record->seed,
         .contended = sublock_contended(record_lock(record), record->sublock),
     };
+    if (S_ISREG(mode))
+        describe_direct_writers(inode, attr);
     if (S_ISDIR(mode))
         attr->st.st_size = (off_t)MAX(blocks * BLOCK_BYTES, record->size);
     else if (S_ISCHR(mode) || S_ISBLK(mode))

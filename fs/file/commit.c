@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "fs/durable.h"
+#include "fs/file/flush.h"
 #include "fs/file/writeback.h"
 
 struct periodic_commit {
@@ -36,6 +37,7 @@ static void commit_is_due(struct timer *timer)
     struct periodic_commit *commit = container_of(timer, struct periodic_commit, timer);
 
     commit->ticket = writeback_all(commit->fs);
+    flush_start(commit->fs, flush_last_ticket(commit->fs));
     op_schedule(fs_store(commit->fs), &commit->op);
 }
 
@@ -72,7 +74,7 @@ struct fs_mark fs_mark_durable(struct fs *fs)
         commit->submitted = (struct fs_mark){submitted, last};
     if (commit->submitted.metadata <= durable)
         commit->durable_data = commit->submitted.data;
-    return (struct fs_mark){commit->durable_data, durable};
+    return (struct fs_mark){MIN(commit->durable_data, flush_horizon(fs)), durable};
 }
 
 void periodic_commit_init(struct fs *fs)

@@ -5,6 +5,8 @@
 #include "base/bits.h"
 #include "fs/file/errseq.h"
 #include "fs/file/read.h"
+#include "fs/file/readahead.h"
+#include "fs/inode/direct_file.h"
 
 /* Copies what the file has in the patch's place, which may be less than the patch. */
 static int read_block(struct inode *inode, const struct fs_patch *patch, unsigned flags,
@@ -34,6 +36,9 @@ int fs_patch_compare(struct txn *txn, struct fs_ref ref, uint32_t group_generati
     else
         TRY(inode_get_file(txn, ref, LOCK_SHARED, &inode));
     TRY(read_block(&inode, patch, FS_IO_NOATIME | FS_IO_DIRECT, current, &length));
+    if (is_overwritten_elsewhere(inode.fs, ref.ino)) /* a demotion may be waiting, so no lock */
+        drop_behind(inode.fs, ref.ino, patch->offset / BLOCK_BYTES,
+                    patch->offset / BLOCK_BYTES + 1);
     for (size_t i = 0; i < length; i++)
         if (patch->bytes[i] != current[i])
             bit_assign(patch->changed, i, true);

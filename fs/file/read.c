@@ -2,6 +2,7 @@
 #include "fs/file/read.h"
 
 #include "fs/file/readahead.h"
+#include "fs/file/transfer.h"
 
 static const char zeros[BLOCK_BYTES];
 
@@ -97,6 +98,7 @@ int file_read(struct inode *inode, struct fs_read *read)
 
     uint64_t end = read->offset + MIN(read->length, size - read->offset);
     uint64_t first_page = read->offset / BLOCK_BYTES, end_page = div_round_up(end, BLOCK_BYTES);
+    TRY(transfers_await_range(inode->tree.txn, inode->ino, read->offset, end));
     struct page_io *io = page_io_create(inode->fs);
     int err = add_missing(inode, io, first_page, end_page);
     if (!err && !(read->flags & FS_IO_DIRECT))
@@ -107,11 +109,22 @@ int file_read(struct inode *inode, struct fs_read *read)
     return read->flags & FS_IO_NOATIME ? 0 : inode_note_access(inode);
 }
 
+/* Only the exclusive lock stops other nodes' overwrites, and has the next demotion drop pages. */
+static int lock_for_caching(struct inode *inode)
+{
+    const struct record *record = inode->tree.root;
+
+    if (!is_overwritten_elsewhere(inode->fs, inode->ino))
+        return 0;
+    return lock_only(inode->tree.txn, record_lock(record), record->sublock, LOCK_EXCLUSIVE);
+}
+
 int fs_read(struct txn *txn, struct fs_ref ref, struct fs_read *read)
 {
     struct inode inode;
 
     read->segment_count = 0;
     TRY(inode_get_file(txn, ref, LOCK_SHARED, &inode));
+    TRY(lock_for_caching(&inode));
     return file_read(&inode, read);
 }

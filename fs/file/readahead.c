@@ -1,5 +1,7 @@
 #include "fs/file/readahead.h"
 
+#include "fs/inode/direct_file.h"
+
 /* In pages. Reading ahead starts small and doubles while the guess holds. */
 enum {
     FIRST_WINDOW = 32,
@@ -129,7 +131,8 @@ static const struct record *next_on_disk(struct inode *inode, uint64_t ino, uint
     struct extent extent;
 
     if (!record || !lock_set_has(lock_usable(record_lock(record), LOCK_SHARED), record->sublock) ||
-        !find_cached(store, record, 0, &extent) || extent.unwritten)
+        !find_cached(store, record, 0, &extent) || extent.unwritten ||
+        is_overwritten_elsewhere(inode->fs, ino))
         return NULL;
     return extent.start >= block && extent.start - block < STREAM_SLACK ? record : NULL;
 }
@@ -203,7 +206,8 @@ void read_ahead(struct inode *inode, struct page_io *io, uint64_t first, uint64_
 
 void read_ahead_pages(struct inode *inode, struct page_io *io, uint64_t first, uint64_t end)
 {
-    if (clock_now(inode->fs->config.clock) >= inode->fs->page_cache->cautious_until)
+    if (clock_now(inode->fs->config.clock) >= inode->fs->page_cache->cautious_until &&
+        !is_overwritten_elsewhere(inode->fs, inode->ino))
         add_pages(io, inode->tree.root, first, end);
 }
 

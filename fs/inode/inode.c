@@ -2,6 +2,7 @@
 
 #include "alloc/freelog.h"
 #include "alloc/window.h"
+#include "fs/inode/direct_file.h"
 #include "fs/quota/charge.h"
 
 /* For this long after changing an inode, a node that has lost it asks for it exclusively even
@@ -136,6 +137,7 @@ int inode_read(struct txn *txn, uint64_t ino, enum lock_mode mode, enum evidence
                struct inode *inode)
 {
     struct recent_write *recent = recent_write(fs_of(txn), ino);
+    bool changes = mode == LOCK_EXCLUSIVE;
     struct record *record;
 
     if (expects_to_write(txn, ino)) {
@@ -146,7 +148,7 @@ int inode_read(struct txn *txn, uint64_t ino, enum lock_mode mode, enum evidence
     }
     TRY(group_read_inode(txn, ino, mode, evidence, &record));
     inode_wrap(txn, record, inode);
-    return 0;
+    return changes ? direct_file_exclude(txn, ino) : 0;
 }
 
 int inode_read_held(struct txn *txn, uint64_t ino, uint32_t group_generation, struct inode *inode)
@@ -185,12 +187,29 @@ void inode_set_time(struct inode *inode, enum inode_time which, struct timespec 
     inode->disk->nanoseconds[which] = to_le32(time.tv_nsec);
 }
 
+bool inode_times_agree(const struct inode *inode)
+{
+    struct timespec mtime = inode_time(inode, TIME_MODIFY), ctime = inode_time(inode, TIME_CHANGE);
+
+    return mtime.tv_sec == ctime.tv_sec && mtime.tv_nsec == ctime.tv_nsec;
+}
+
+/* A change of the ctime alone would hide overwrites that have set no time yet. */
+static bool may_lack_mtime(const struct inode *inode)
+{
+    return S_ISREG(inode_mode(inode)) && inode_times_agree(inode) &&
+           (is_overwritten_elsewhere(inode->fs, inode->ino) ||
+            direct_file_owes_times(direct_file_find(inode->fs, inode->ino)));
+}
+
 int inode_touch(struct inode *inode, enum touch times)
 {
     struct clock *clock = inode->fs->config.clock;
     struct timespec now = clock_wall(clock);
 
     TRY(txn_modify(inode->tree.txn, inode->tree.root));
+    if (times == TOUCH_CHANGE && may_lack_mtime(inode))
+        times = TOUCH_CONTENT;
     for (unsigned which = 0; which < INODE_TIMES; which++)
         if (times & 1U << which)
             inode_set_time(inode, which, now);

@@ -14,6 +14,7 @@ struct inode {
 
 void inodes_init(struct fs *fs);
 
+/* An exclusive lock also waits until the file has no direct I/O in flight. */
 int inode_read(struct txn *txn, uint64_t ino, enum lock_mode mode, enum evidence evidence,
                struct inode *inode);
 
@@ -54,6 +55,9 @@ static inline struct timespec inode_time(const struct inode *inode, enum inode_t
     return (struct timespec){(int64_t)get64(inode->disk->seconds[which]),
                              get32(inode->disk->nanoseconds[which])};
 }
+
+/* Whether the mtime equals the ctime (see fs/inode/direct_file.h). */
+bool inode_times_agree(const struct inode *inode);
 
 /* ---- Changing. The void functions need an earlier inode_touch or txn_modify. */
 

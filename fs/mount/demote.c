@@ -3,7 +3,10 @@
 #include <stdlib.h>
 
 #include "alloc/bitmap.h"
+#include "fs/file/flush.h"
+#include "fs/file/overwriters.h"
 #include "fs/file/throttle.h"
+#include "fs/file/transfer.h"
 #include "fs/file/writeback.h"
 #include "fs/mount/hold.h"
 
@@ -19,13 +22,40 @@ struct demotion {
     struct lock_set sublocks;
     enum lock_mode keep;
 
-    struct fs_invalidation invalidation; /* its `inodes` is empty but for a group's lock */
+    /* These are empty but for a group's lock. */
+    struct lock_set inodes;
+    struct lock_set undrained;           /* inodes that may have older direct I/O in flight */
+    struct fs_invalidation invalidation; /* of the inodes that may no longer be cached */
     bool invalidating;
+    uint64_t flush_ticket;
 };
 
 static struct file *file_of(struct fs *fs, const struct demotion *demotion, unsigned sublock)
 {
     return file_find(fs, inode_number(demotion->invalidation.group, sublock));
+}
+
+static struct direct_file *direct_file_of(struct fs *fs, const struct demotion *demotion,
+                                          unsigned sublock)
+{
+    return direct_file_find(fs, inode_number(demotion->invalidation.group, sublock));
+}
+
+/* Each file is drained once, since a lock that stays shared lets new transfers begin. */
+static int drain_direct_io(struct txn *txn, struct demotion *demotion)
+{
+    struct fs *fs = fs_of(txn);
+
+    if (lock_kind(demotion->lock) == LOCK_MOUNT && demotion->keep == LOCK_NONE)
+        return transfers_await_shared(txn);
+    lock_set_for_each (sublock, &demotion->undrained) {
+        struct direct_file *file = direct_file_of(fs, demotion, sublock);
+        TRY(direct_file_drain(txn, file));
+        lock_set_remove(&demotion->undrained, sublock);
+        demotion->flush_ticket = MAX(demotion->flush_ticket, file ? file->flush_ticket : 0);
+    }
+    flush_start(fs, demotion->flush_ticket);
+    return 0;
 }
 
 static bool has_window(const struct fs *fs, const struct demotion *demotion)
@@ -40,7 +70,7 @@ static int write_back(struct txn *txn, const struct demotion *demotion)
     struct fs *fs = fs_of(txn);
 
     if (!has_window(fs, demotion))
-        return writeback_inodes(txn, demotion->invalidation.group, &demotion->invalidation.inodes);
+        return writeback_inodes(txn, demotion->invalidation.group, &demotion->inodes);
     if (fs->page_cache->unmapped_pages)
         return writeback_await(txn, writeback_all(fs));
 
@@ -69,8 +99,10 @@ static int run_demotion(struct op *op, struct txn *txn)
     if (lock_kind(demotion->lock) == LOCK_FREEZE)
         return hold_await_demotion(txn, demotion->keep);
     TRY(bitmap_await_release(txn, demotion->lock, &demotion->sublocks));
+    TRY(drain_direct_io(txn, demotion));
     TRY(write_back(txn, demotion));
     TRY(write_home(txn, demotion));
+    TRY(flush_await(txn, demotion->flush_ticket));
     return demotion->invalidating ? txn_yield(txn, &fs->demotions->waiters) : 0;
 }
 
@@ -82,11 +114,13 @@ static void release(struct op *op, int err)
 
     if (err)
         return; /* the mount has stopped */
+    lock_set_for_each (sublock, &demotion->invalidation.inodes) {
+        struct file *file = file_of(fs, demotion, sublock);
+        if (file)
+            file_discard(fs, file);
+    }
     if (demotion->keep == LOCK_NONE) {
-        lock_set_for_each (sublock, &demotion->invalidation.inodes) {
-            struct file *file = file_of(fs, demotion, sublock);
-            if (file)
-                file_discard(fs, file);
+        lock_set_for_each (sublock, &demotion->inodes) {
             if (fs->config.events->in_use(fs->config.context,
                                           inode_number(demotion->invalidation.group, sublock)))
                 lock_set_add(&open_locks, sublock);
@@ -108,6 +142,27 @@ static void was_invalidated(struct fs *fs, struct fs_invalidation *invalidation)
     store_wake(fs_store(fs), &fs->demotions->waiters);
 }
 
+static void list_inodes(struct fs *fs, struct demotion *demotion)
+{
+    uint64_t group = lock_number(demotion->lock);
+    struct lock_set uncached =
+        demotion->keep == LOCK_NONE ? demotion->sublocks : overwritten_elsewhere(fs, group);
+
+    demotion->inodes = demotion->sublocks;
+    lock_set_remove(&demotion->inodes, 0);
+    lock_set_intersect(&uncached, &demotion->inodes);
+    demotion->invalidation = (struct fs_invalidation){group, uncached, was_invalidated};
+    if (!fs->direct_files.count)
+        return;
+    lock_set_for_each (sublock, &demotion->inodes) {
+        struct direct_file *file = direct_file_of(fs, demotion, sublock);
+        if (file) {
+            lock_set_add(&demotion->undrained, sublock);
+            overwriters_note_demotion(file);
+        }
+    }
+}
+
 void demote_begin(void *context, struct lock *lock, const struct lock_set *sublocks,
                   enum lock_mode keep)
 {
@@ -119,14 +174,12 @@ void demote_begin(void *context, struct lock *lock, const struct lock_set *sublo
     demotion->lock = lock;
     demotion->sublocks = *sublocks;
     demotion->keep = keep;
-    if (lock_kind(lock) == LOCK_GROUP) {
-        *invalidation = (struct fs_invalidation){lock_number(lock), *sublocks, was_invalidated};
-        lock_set_remove(&invalidation->inodes, 0);
-    }
+    if (lock_kind(lock) == LOCK_GROUP)
+        list_inodes(fs, demotion);
     list_append(&fs->demotions->all, &demotion->link);
     op_schedule(fs_store(fs), &demotion->op);
 
-    if (keep == LOCK_NONE && !lock_set_empty(&invalidation->inodes) && fs->phase != FS_ENDED) {
+    if (!lock_set_empty(&invalidation->inodes) && fs->phase != FS_ENDED) {
         demotion->invalidating = true;
         fs->config.events->invalidate(fs->config.context, invalidation);
     }

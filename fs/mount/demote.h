@@ -1,5 +1,6 @@
-/* Demoting sub-locks that another node wants: have the front end drop its copies, write back
- * their data, wait for a checkpoint, drop our own copies, and tell the lock manager.
+/* Demoting sub-locks that another node wants: have the front end drop its copies, let direct I/O
+ * end, write back their data, wait for a checkpoint, drop our own copies, and tell the lock
+ * manager.
  *
  * None of this asks for a lock or for space, so it cannot take part in a deadlock. If a step
  * fails, the mount stops and keeps the lock until it has been fenced and replayed.

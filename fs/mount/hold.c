@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "dlm/waits.h"
+#include "fs/file/overwriters.h"
 #include "fs/file/writeback.h"
 #include "fs/mount/unmount.h"
 #include "store/task.h"
@@ -36,9 +37,11 @@ static int write_back_front(struct task *task, struct txn *txn)
 {
     struct fs *fs = fs_of(txn);
 
+    fs->hold->front_deadline = clock_now(fs->config.clock) + FRONT_TIMEOUT;
+    if (fs->phase == FS_MOUNTED)
+        overwriters_record_all(fs);
     if (fs->phase != FS_MOUNTED || !fs->config.events->freezing)
         return task_next(task, empty_journal);
-    fs->hold->front_deadline = clock_now(fs->config.clock) + FRONT_TIMEOUT;
     writeback_all(fs);
     timer_start(fs->config.clock, &fs->hold->tell_front, 0);
     return task_after_call(task, await_front);
@@ -71,6 +74,8 @@ static int empty_journal(struct task *task, struct txn *txn)
 {
     struct fs *fs = fs_of(txn);
 
+    if (overwriters_are_recording(fs) && clock_now(fs->config.clock) < fs->hold->front_deadline)
+        return task_after_pause(task, POLL, empty_journal);
     txn->store->holds_changes = true;
     TRY(writeback_await(txn, writeback_all(fs)));
     TRY(journal_await_checkpointed(txn, journal_last_change(txn->store)));

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "dlm/members.h"
 #include "dlm/parking.h"
+#include "fs/file/transfer.h"
 #include "fs/file/writeback.h"
 #include "fs/mount/evict.h"
 #include "fs/mount/grace.h"
@@ -66,6 +67,7 @@ static int empty_journal(struct task *task, struct txn *txn)
     struct fs *fs = fs_of(txn);
     uint64_t now = clock_now(fs->config.clock);
 
+    TRY(transfers_await_durable(txn));
     TRY(writeback_await(txn, writeback_all(fs)));
     TRY(journal_await_checkpointed(txn, journal_last_change(txn->store)));
     if (recovery_is_calling(fs))

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "dlm/parking.h"
+#include "fs/file/overwriters.h"
 #include "fs/mount/foreign.h"
 #include "fs/mount/heartbeat.h"
 #include "fs/park.h"
@@ -49,6 +50,7 @@ int reclaim_open_files(struct task *task, task_step *next)
 
     for (size_t i = 0; i < predecessor->inode_count; i++) {
         uint64_t ino = predecessor->inodes[i];
+        overwriters_inherit(fs, ino);
         if (fs->config.events->in_use(fs->config.context, ino))
             open_lock_publish(dlm_lock(dlm_of(fs), lock_name_of(LOCK_GROUP, inode_group(ino))),
                               inode_index(ino));

@@ -8,6 +8,8 @@
 #include "alloc/window.h"
 #include "dlm/members.h"
 #include "fs/dir/orphan.h"
+#include "fs/file/overwriters.h"
+#include "fs/file/transfer.h"
 #include "fs/file/writeback.h"
 #include "fs/mount/demote.h"
 #include "fs/mount/grace.h"
@@ -37,6 +39,8 @@ static int finish_background_work(struct txn *txn)
 {
     if (!list_empty(&fs_of(txn)->admin_tasks)) /* a discard must not outlast the slot */
         return txn_yield(txn, &fs_of(txn)->admin_waiters);
+    TRY(transfers_await_durable(txn));
+    TRY(overwriters_await_idle(txn));
     TRY(space_search_await_idle(txn));
     TRY(quotas_await_idle(txn));
     TRY(reaper_await_idle(txn));

@@ -3,6 +3,7 @@
  * the next may come before that, so faults overlap each other and the recovery from them. */
 #include "fs/file/page.h"
 #include "fs/mount/recovery.h"
+#include "tests/sim/direct.h"
 #include "tests/sim/world.h"
 
 #define AMBUSH_PATIENCE (4 * SECOND)
@@ -158,6 +159,7 @@ static void cut_power(struct world *world)
 
     world->tally->power_cuts++;
     sim_disk_power_cut(cluster->disk);
+    direct_note_power_cut();
     for (unsigned i = 0; i < world->host_count; i++)
         host_kill(&world->hosts[i]);
     if (one_in(world, 8)) {

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "fs/state.h"
+#include "tests/sim/direct.h"
 #include "tests/sim/limits.h"
 #include "tests/sim/locking.h"
 #include "tests/sim/mappings.h"
@@ -48,6 +49,7 @@ static void mounted(void *context)
         client_rouse(&host->clients[i]);
     }
     mappings_start(host);
+    direct_start(host);
     locking_resume(host);
 }
 
@@ -152,6 +154,7 @@ static void invalidate(void *context, struct fs_invalidation *request)
         (struct invalidation){.timer.fire = finish_invalidating, .host = host, .request = request};
     list_append(&host->invalidations, &invalidation->link);
     mappings_revoke(host, request);
+    direct_invalidate(host, request);
     if (one_in(host->world, 4))
         timer_start(&host->node->clock.clock, &invalidation->timer,
                     draw_scaled(host->world, 10 * MILLISECOND, 8));
@@ -226,7 +229,7 @@ static void unmount_once_idle(struct host *host)
 
     for (unsigned i = 0; i < host->world->temper.clients; i++)
         busy |= op_under_way(&host->clients[i].op);
-    if (busy || !mappings_let_go(host)) {
+    if (busy || !direct_let_go(host) || !mappings_let_go(host)) {
         host_attend(host, 100 * MILLISECOND);
         return;
     }
@@ -252,6 +255,7 @@ static void end_mount(struct host *host)
     host->state = HOST_DOWN;
     host->life->running &= host->node->parked;
     host->allocations_left = 0;
+    direct_end(host);
     sim_prepare_successor(host->node);
     mappings_end(host);
     host->dead = host->wronged = host->has_refused_data = false;

@@ -7,6 +7,7 @@
 #include "alloc/policy.h"
 #include "base/log.h"
 #include "store/store.h"
+#include "tests/sim/direct.h"
 #include "tests/sim/locking.h"
 #include "tests/sim/maintenance.h"
 #include "tests/sim/mappings.h"
@@ -199,6 +200,7 @@ static void begin(struct world *world, uint64_t seed)
     draw_temper(world);
     report_on(&world->cluster->time);
     mappings_begin(world);
+    direct_begin(world, seed);
     if (world->temper.tight)
         add_ballast(world);
     log_set_sink(check_log);
@@ -292,7 +294,8 @@ static void end(struct world *world)
         host_unmount(&world->hosts[i]);
     await_hosts(world, is_down, "unmount");
     maintenance_check_superblock(world);
-    check_volume(world, inodes + world->temper.tight + mappings_are_enabled());
+    check_volume(world,
+                 inodes + world->temper.tight + mappings_are_enabled() + direct_is_enabled());
 }
 
 void simulate(uint64_t seed, struct tally *tally)

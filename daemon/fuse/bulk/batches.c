@@ -369,7 +369,7 @@ void on_batch(struct request *request)
 {
     if (!has_good_size(request))
         request_fail(request, -EINVAL);
-    else if (backlog_is_full(&request->requests->backlogs, request->header.uid))
+    else if (backlog_is_full(&request->requests->backlogs, request->header.uid, 0))
         request_fail(request, -ENOMEM);
     else
         start_or_queue(request);

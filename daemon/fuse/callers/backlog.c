@@ -23,13 +23,13 @@ static struct backlog *obtain_backlog(struct backlogs *backlogs, uint32_t accoun
     return backlog;
 }
 
-bool backlog_is_full(struct backlogs *backlogs, uid_t user)
+bool backlog_is_full(struct backlogs *backlogs, uid_t user, size_t allowance)
 {
     const struct backlog *backlog = user && backlogs->by_account.count
                                         ? backlog_of(backlogs, account_of(backlogs->accounts, user))
                                         : NULL;
 
-    return backlog && backlog->bytes >= LARGEST_BACKLOG;
+    return backlog && backlog->bytes >= LARGEST_BACKLOG + allowance;
 }
 
 void backlog_charge(struct backlogs *backlogs, struct backlog_charge *charge, uid_t user,

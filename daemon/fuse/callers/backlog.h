@@ -25,8 +25,9 @@ struct backlog_charge {
     size_t bytes;
 };
 
-/* Whether the user may start no more requests. */
-bool backlog_is_full(struct backlogs *backlogs, uid_t user);
+/* Whether the user may start no more requests, if it may have `allowance` bytes beyond the limit.
+ */
+bool backlog_is_full(struct backlogs *backlogs, uid_t user, size_t allowance);
 
 /* Replaces the charge. One of 0 bytes ends it. */
 void backlog_charge(struct backlogs *backlogs, struct backlog_charge *charge, uid_t user,

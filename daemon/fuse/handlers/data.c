@@ -22,8 +22,15 @@ static void begin_transfer(struct request *request, enum transfer_kind kind, uin
 
 static int run_read(struct request *request, struct txn *txn)
 {
-    if (request->transfer.pages)
+    struct fs_direct *direct = &request->io.direct;
+
+    if (request->transfer.pages) {
         TRY(transfer_await_writes(&request->transfer, txn));
+    } else {
+        TRY(fs_direct_read(txn, request->ref, &request->io.read, direct));
+        if (!direct->declined)
+            return 0;
+    }
     return fs_read(txn, request->ref, &request->io.read);
 }
 
@@ -46,6 +53,8 @@ void on_read(struct request *request)
     request_use_handle(request, arguments->fh);
     if (!(arguments->read_flags & FUSE_READ_LOCKOWNER))
         begin_transfer(request, TRANSFER_READ, arguments->offset, arguments->size);
+    else
+        request->io.direct.buffer = request_scratch(request, MIN(arguments->size, FS_MAX_IO));
     request->io.read = (struct fs_read){
         .offset = arguments->offset,
         .length = arguments->size,
@@ -81,7 +90,10 @@ static void send_written(struct request *request)
 /* The kernel follows a write through its pages with an FSYNC of its own. */
 static void sync_write(struct request *request)
 {
-    if (write_arguments(request)->flags & O_DSYNC && !is_from_pages(request))
+    unsigned flags = write_arguments(request)->flags;
+
+    request->sync.data_only = (flags & O_SYNC) != O_SYNC && !request->requests->sync;
+    if (flags & O_DSYNC && !is_from_pages(request))
         request_sync(request, request->handle, send_written);
     else
         send_written(request);
@@ -123,6 +135,8 @@ static void write_failed(struct request *request, int err)
     if (err == -EPERM && request->io.write.flags & FS_IO_WRITEBACK)
         open_file_invalidate(
             request->handle->file); /* its pages show what the file's flags forbid */
+    if (request->io.direct.submitted)
+        open_file_invalidate(request->handle->file); /* any part may have been written */
     if (request->transfer.cancelled)
         save_writeback(request);
     else if (request->io.write.written && !request->kcache->env.failed)
@@ -131,8 +145,22 @@ static void write_failed(struct request *request, int err)
         request_fail(request, err);
 }
 
+static bool is_direct(const struct request *request)
+{
+    return request->io.write.flags & FS_IO_DIRECT && !is_from_pages(request);
+}
+
 static int run_write(struct request *request, struct txn *txn)
 {
+    struct fs_direct *direct = &request->io.direct;
+
+    if (is_direct(request)) {
+        int result = fs_direct_write(txn, request->ref, &request->io.write, direct);
+        if (direct->submitted)
+            request_note_change(request);
+        if (!direct->declined)
+            return result;
+    }
     return fs_write(txn, request->ref, &request->io.write);
 }
 
@@ -194,6 +222,8 @@ void on_write(struct request *request)
         .caller = request_caller(request, false),
         .errors.cursor = handle->sync ? &handle->sync_cursor : &handle->write_cursor,
     };
+    if (is_direct(request))
+        handle_note_direct_write(handle);
     if (is_from_pages(request)) {
         bool writeback = request->io.write.flags & FS_IO_WRITEBACK;
         if (writeback && (file->has_outdated_pages || !request->kcache->env.fs))

@@ -4,6 +4,7 @@
  * holds up the first one's RELEASE. So the owner of a flock is our handle's number instead.
  */
 #include <fcntl.h>
+#include <stdlib.h>
 
 #include "daemon/fuse/handlers/handlers.h"
 #include "daemon/fuse/locks/unlocks.h"
@@ -62,13 +63,60 @@ static void flush(struct lock_call *call)
         lock_call_answer(call, 0);
 }
 
+struct time_update {
+    struct op op;
+    struct lock_call *call;
+};
+
+static int run_time_update(struct op *op, struct txn *txn)
+{
+    const struct lock_call *call = container_of(op, struct time_update, op)->call;
+
+    return fs_record_times(txn, call->handle->file->vnode->ino);
+}
+
+static void time_update_done(struct op *op, int err)
+{
+    struct time_update *update = container_of(op, struct time_update, op);
+    struct lock_call *call = update->call;
+
+    free(update);
+    call->op = NULL;
+    signal_poll_stop(&call->poll);
+    flush(call);
+}
+
+static void abandon_time_update(struct signal_poll *poll)
+{
+    fs_cancel(container_of(poll, struct lock_call, poll)->op);
+}
+
+/* Once the writer's close has returned, the file's times stay as they are. */
+static void flush_with_times(struct lock_call *call)
+{
+    const struct kcache_env *env = &call->calls->requests->kcache->env;
+
+    if (!call->handle->writes_directly || !volume_is_usable(env) ||
+        !fs_owes_times(env->fs, call->handle->file->vnode->ino)) {
+        flush(call);
+        return;
+    }
+
+    struct time_update *update = xalloc(sizeof(*update));
+    *update = (struct time_update){{.run = run_time_update, .done = time_update_done}, call};
+    call->op = &update->op;
+    lock_call_poll(call, true, abandon_time_update);
+    fs_submit(env->fs, call->op);
+}
+
 void on_flush(struct handlers *handlers, const struct fuse_in_header *header)
 {
     const struct fuse_flush_in *arguments = wire_arguments(header);
     struct handle *handle = handle_find(&handlers->requests.handles, arguments->fh);
 
     close_after_merge(
-        create_unlock(handlers, header, handle, FILELOCK_RANGE, arguments->lock_owner), flush);
+        create_unlock(handlers, header, handle, FILELOCK_RANGE, arguments->lock_owner),
+        flush_with_times);
 }
 
 static void close_handle(struct handlers *handlers, struct handle *handle)

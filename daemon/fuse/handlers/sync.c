@@ -13,7 +13,8 @@ static bool is_fsync(const struct request *request)
 
 static int run_sync(struct request *request, struct txn *txn)
 {
-    TRY(fs_sync(txn, request->sync.ref, &request->sync.progress));
+    TRY((request->sync.data_only ? fs_sync_data : fs_sync)(txn, request->sync.ref,
+                                                           &request->sync.progress));
     return is_fsync(request) ? changes_take_error(&request->requests->changes, request->ref) : 0;
 }
 
@@ -116,6 +117,7 @@ void on_fsync(struct request *request)
         request->sync.progress.errors.cursor = &handle->sync_cursor;
         request_submit(request, run_getattr, sync_all_for_root);
     } else {
+        request->sync.data_only = arguments->fsync_flags & FUSE_FSYNC_FDATASYNC;
         request_sync(request, handle, request_succeed);
     }
 }

@@ -39,6 +39,8 @@ struct lock_call {
     /* unlocks.c */
     struct waiter waiter;
     void (*next)(struct lock_call *call);
+
+    struct op *op; /* that a close is waiting for */
 };
 
 void lock_calls_init(struct lock_calls *calls, struct requests *requests);

@@ -3,19 +3,28 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
+#include "control/fuse_flags.h"
 #include "daemon/kcache/notify.h"
 #include "daemon/kcache/sizes.h"
+#include "fs/direct.h"
 
-static bool should_bypass_cache(const struct handle *handle, unsigned flags,
-                                const struct fs_attr *attr)
+static bool should_bypass_cache(const struct handles *handles, const struct handle *handle,
+                                unsigned flags, const struct fs_attr *attr)
 {
     if (!S_ISREG(attr->st.st_mode))
         return false;
     /* The kernel would cut an append up at page boundaries, and cache it at a stale offset. */
     if (flags & O_APPEND && handle->access != O_RDONLY)
         return true;
+    /* Only writes that bypass can run side by side, and cached pages would have each direct write
+     * wait for a drop or a handover. But older kernels cannot map such a descriptor shared. */
+    if (flags & O_DIRECT || attr->has_direct_writer || handle->file->direct_writers) {
+        if (handle->access == O_WRONLY ||
+            handles->saved->header->front.fuse_flags & FUSE_DIRECT_IO_ALLOW_MMAP)
+            return true;
+    }
     /* Bypassing saves requests, unless each write has to drop what a reader has cached. It is not
-     * for readers, whose asynchronous reads would trust the cached size without a GETATTR. */
+     * for other readers, whose asynchronous reads would trust the cached size without a GETATTR. */
     return handle->access == O_WRONLY && (attr->contended || !handle->file->readers);
 }
 
@@ -36,7 +45,7 @@ struct fuse_open_out handle_open(struct handles *handles, struct vnode *vnode, u
     handle->access = (int)flags & O_ACCMODE;
     handle->file = open_file_add(handles->files, vnode, handle->access, attr);
     handle->marks_access = handle->access != O_WRONLY && !(flags & O_NOATIME);
-    handle->direct = should_bypass_cache(handle, flags, attr);
+    handle->direct = should_bypass_cache(handles, handle, flags, attr);
     handle->sync = flags & O_DSYNC;
     handle->sync_cursor = handle->write_cursor = fs_error_cursor(handles->files->env->fs);
 
@@ -54,6 +63,7 @@ struct fuse_open_out handle_open(struct handles *handles, struct vnode *vnode, u
     return (struct fuse_open_out){
         .fh = handle_number(handle),
         .open_flags = (handle->direct ? FOPEN_DIRECT_IO : 0) |
+                      (handle->direct && flags & O_DIRECT ? FOPEN_PARALLEL_DIRECT_WRITES : 0) |
                       (open_file_keeps_pages(handle->file) ? FOPEN_KEEP_CACHE : 0),
     };
 }
@@ -66,8 +76,18 @@ struct handle *handle_find(const struct handles *handles, uint64_t number)
     return handle;
 }
 
+void handle_note_direct_write(struct handle *handle)
+{
+    handle->file->direct_writers += !handle->writes_directly;
+    handle->writes_directly = true;
+}
+
 void handle_close(struct handles *handles, struct handle *handle)
 {
+    const struct kcache_env *env = handles->files->env;
+
+    if (handle->writes_directly && !--handle->file->direct_writers && volume_is_usable(env))
+        fs_direct_close(env->fs, handle->file->vnode->ino);
     hash_remove(&handles->by_number, &handle->link);
     handle->file->lost_handles -= handle_is_lost(handle);
     saved_remove(&handles->saved->tables[SAVED_HANDLES], handle->saved);

@@ -23,6 +23,7 @@ struct handle {
     int access;            /* O_RDONLY, O_WRONLY or O_RDWR */
     bool marks_access;     /* its reads update the access time */
     bool direct;           /* its reads and writes bypass the page cache */
+    bool writes_directly;  /* it has made a write with O_DIRECT */
     bool sync;             /* it was opened with O_SYNC or O_DSYNC */
     uint64_t horizon;      /* of a directory's listing */
 
@@ -42,6 +43,9 @@ struct fuse_open_out handle_open(struct handles *handles, struct vnode *vnode, u
 struct handle *handle_find(const struct handles *handles, uint64_t number);
 
 void handle_close(struct handles *handles, struct handle *handle);
+
+/* A write with O_DIRECT is being made through the handle. */
+void handle_note_direct_write(struct handle *handle);
 
 /* The handle has lost writes or file locks, and gives EIO from now on. */
 void handle_lose(struct handle *handle);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/fuse/request/permissions.h"
+#include "daemon/fuse/request/reply_batch.h"
 #include "daemon/fuse/request/steps.h"
 
 /* A read that bypasses the page cache lands in the caller's memory, and the kernel locks each of
@@ -20,22 +21,6 @@ static bool reply_may_block(const struct request *request)
 static int fd_of(const struct request *request)
 {
     return request->kcache->env.fd;
-}
-
-static void send_reply(struct job *job)
-{
-    const struct request *request = container_of(job, struct request, reply.job);
-
-    if (request->reply.err)
-        wire_reply_error(fd_of(request), request->header.unique, request->reply.err);
-    else
-        wire_reply(fd_of(request), request->header.unique, request->reply.data,
-                   request->reply.size);
-}
-
-static void reply_sent(struct job *job)
-{
-    request_end(container_of(job, struct request, reply.job));
 }
 
 /* ---- The mount options sync and dirsync. For writes, the kernel itself asks for a sync.
@@ -70,7 +55,7 @@ static int run_commit(struct request *request, struct txn *txn)
 
 static void send_committed(struct request *request)
 {
-    send_reply(&request->reply.job);
+    reply_send(request);
     request_end(request);
 }
 
@@ -100,11 +85,10 @@ void request_reply(struct request *request, const void *data, size_t size)
         return;
     }
     if (reply_may_block(request)) {
-        request->reply.job = (struct job){.run = send_reply, .done = reply_sent};
-        workers_submit(request->requests->reply_workers, &request->reply.job);
+        reply_send_by_worker(request);
         return;
     }
-    send_reply(&request->reply.job);
+    reply_send(request);
     request_end(request);
 }
 
@@ -138,6 +122,8 @@ char *request_gather(struct request *request)
     const struct fs_read *read = &request->io.read;
     char *data = request_scratch(request, request_bytes_read(request)), *end = data;
 
+    if (read->segment_count && read->segments[0].iov_base == data) /* a direct read */
+        return data;
     for (unsigned i = 0; i < read->segment_count; i++)
         end = mempcpy(end, read->segments[i].iov_base, read->segments[i].iov_len);
     return data;

@@ -14,7 +14,7 @@ enum {
 
     /* A reply that waits for a worker takes up one of the background requests, which the write-back
      * that the workers are blocked on needs too. So there are workers to spare. */
-    MOST_REPLY_WORKERS = 8 * MOST_BACKGROUND_REQUESTS,
+    MOST_REPLY_WORKERS = 2 * MOST_BACKGROUND_REQUESTS,
 };
 
 static_assert(offsetof(struct request, flags) <= SAVED_REQUEST_ROOM &&

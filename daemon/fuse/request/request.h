@@ -14,6 +14,7 @@
 #include "daemon/fuse/front.h"
 #include "daemon/fuse/request/changes.h"
 #include "daemon/fuse/wire/wire.h"
+#include "fs/direct.h"
 #include "fs/fileattr.h"
 #include "fs/share.h"
 
@@ -27,8 +28,9 @@ struct requests {
     struct signal_poller poller;
     struct nfsd_threads nfsd_threads;
     struct workers *reply_workers;
-    int refusal;        /* if not 0, the negative errno that every request gets */
-    bool sync, dirsync; /* the mount options; `sync` implies `dirsync` */
+    struct reply_batch *reply_batch; /* of this turn of the loop */
+    int refusal;                     /* if not 0, the negative errno that every request gets */
+    bool sync, dirsync;              /* the mount options; `sync` implies `dirsync` */
 
     bool draining;            /* new requests are held, as they are while the volume is away */
     struct list held;         /* their waiters, oldest first */
@@ -68,13 +70,13 @@ struct request {
     struct {
         struct fs_ref ref;
         struct fs_sync progress;
+        bool data_only;
         uint64_t serial; /* of the latest change when it began */
         request_step *then;
         struct vnode **files; /* from files_list */
         size_t awaited_files;
     } sync;
     struct {
-        struct job job;
         int err;
         const void *data;
         size_t size;
@@ -97,6 +99,7 @@ struct request {
         struct {
             struct fs_read read;
             struct fs_write write;
+            struct fs_direct direct;
             struct handle *destination; /* of a copy */
             struct fs_share share;
             uint64_t copied, shared; /* the first includes the second */

@@ -157,6 +157,12 @@ void requests_fail_held(struct requests *requests, unsigned flags)
 
 /* ---- Operations */
 
+void request_note_change(struct request *request)
+{
+    request->flags |= MESSAGE_CHANGED;
+    request->changing = true;
+}
+
 static int run_operation(struct op *op, struct txn *txn)
 {
     struct request *request = container_of(op, struct request, op);
@@ -165,10 +171,8 @@ static int run_operation(struct op *op, struct txn *txn)
     if (!request->leaseless && request->header.opcode != FUSE_STATFS) /* which take no lock */
         TRY(vnode_confirm(request->kcache, txn, request->vnode));
     int result = request->run(request, txn);
-    if ((!result || result == OP_MORE) && txn->bytes && txn->kind == TXN_ORDINARY) {
-        request->flags |= MESSAGE_CHANGED;
-        request->changing = true;
-    }
+    if ((!result || result == OP_MORE) && txn->bytes && txn->kind == TXN_ORDINARY)
+        request_note_change(request);
     if (!result && txn->bytes && txn->kind != TXN_PASSIVE)
         directory_changed(&request->kcache->aliases, request->vnode);
     return result;
@@ -250,13 +254,24 @@ static void start_step(struct request *request)
     }
 }
 
+/* One thread can fill the kernel's queue with asynchronous writes, and expects no ENOMEM for it. */
+static size_t backlog_allowance(const struct request *request)
+{
+    uint32_t opcode = request->header.opcode;
+    unsigned flags = opcode == FUSE_READ    ? request->io.read.flags
+                     : opcode == FUSE_WRITE ? request->io.write.flags
+                                            : 0;
+
+    return flags & FS_IO_DIRECT || opcode == FUSE_FSYNC ? MOST_BACKGROUND_REQUESTS * FS_MAX_IO : 0;
+}
+
 void request_try(struct request *request, request_run *run, request_step *next,
                  request_failed *failed)
 {
     struct requests *requests = request->requests;
 
     if (!request->run && !requests->refusal &&
-        backlog_is_full(&requests->backlogs, request->header.uid)) {
+        backlog_is_full(&requests->backlogs, request->header.uid, backlog_allowance(request))) {
         request_fail(request, -ENOMEM);
         return;
     }

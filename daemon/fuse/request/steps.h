@@ -30,3 +30,6 @@ void requests_fail_held(struct requests *requests, unsigned flags);
 
 /* Cancels each operation that is waiting. */
 void requests_cancel(struct requests *requests);
+
+/* For a run that has changed the volume other than through its transaction. */
+void request_note_change(struct request *request);

@@ -47,11 +47,11 @@ static void they_share_one_backlog(void)
     dprintf(fd, "ann:100000:65536\n");
     snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
     for (uid_t i = 0; i < ARRAY_SIZE(charges); i++) {
-        CHECK(!backlog_is_full(&backlogs, 100000 + i));
+        CHECK(!backlog_is_full(&backlogs, 100000 + i, 0));
         backlog_charge(&backlogs, &charges[i], 100000 + i, LARGEST_BACKLOG / ARRAY_SIZE(charges));
     }
-    CHECK(backlog_is_full(&backlogs, 165535));
-    CHECK(!backlog_is_full(&backlogs, 165536) && !backlog_is_full(&backlogs, 0));
+    CHECK(backlog_is_full(&backlogs, 165535, 0));
+    CHECK(!backlog_is_full(&backlogs, 165536, 0) && !backlog_is_full(&backlogs, 0, 0));
 
     /* A charge is taken off the account that it went to, whatever the file says by then. */
     subuid_map_clear(&accounts.map);
