@@ -361,6 +361,24 @@ static int add_long_run(struct txn *txn, uint64_t least, struct run *run)
     return window_add(txn, bitmap, *run);
 }
 
+int window_find_at(struct txn *txn, uint64_t start, uint64_t most, struct run *run)
+{
+    struct allocator *alloc = allocator_of(txn);
+    struct bitmap_search search = {1, REACH_NEAR, alloc->mechanisms & ALLOC_RESERVE};
+    struct window window;
+    struct record *bitmap;
+
+    TRY(load(txn, alloc->slot, &window));
+    *run = run_from(&window, start, 1);
+    bool has_it = run->blocks && run->start == start;
+    if (!has_it)
+        TRY(bitmap_find(txn, start, search, &bitmap, run));
+    if (run->start != start)
+        return -ENOSPC;
+    run->blocks = MIN(run->blocks, most);
+    return has_it ? 0 : window_add(txn, bitmap, *run);
+}
+
 int window_find_run(struct txn *txn, uint64_t goal, uint64_t blocks, struct run *run)
 {
     struct window window;

@@ -40,6 +40,9 @@ int window_find(struct txn *txn, uint64_t least, uint64_t most, struct run *run)
  * global bitmap if the window has no such run. */
 int window_find_run(struct txn *txn, uint64_t goal, uint64_t blocks, struct run *run);
 
+/* The same for the free run that begins at `start`, however short it is. */
+int window_find_at(struct txn *txn, uint64_t start, uint64_t most, struct run *run);
+
 /* Moves a free run of a global bitmap into the window, or fails with -ENOSPC and no change. */
 int window_add(struct txn *txn, struct record *bitmap, struct run run);
 

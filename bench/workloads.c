@@ -91,7 +91,11 @@ static const struct phase churn[] = {
 static const struct phase new_tree[] = {
     {"new tar", "extract" SHARED("new"), .only_node = 1},
     MEASURE("new", "new"),
-    {"verify", "verify" SHARED("new"), .only_node = 2, .untimed = true},
+    {"verify", "verify" SHARED("new") "; remove" SHARED("new"), .only_node = 2, .untimed = true},
+    {"defrag", "defragment \"$DIR\"", .only_node = 1},
+    {"later tar", "extract" SHARED("new"), .only_node = 1},
+    MEASURE("later", "new"),
+    {"verify", "verify" SHARED("first") "; verify" SHARED("new"), .only_node = 2, .untimed = true},
     {0},
 };
 
@@ -104,6 +108,8 @@ static const struct phase old_and_new_trees[] = {
     MEASURE("aged", "first"),
     {"new tar", "extract" SHARED("new"), .only_node = 1},
     MEASURE("new", "new"),
+    {"defrag", "defragment" SHARED("first"), .only_node = 1},
+    MEASURE("later", "first"),
     {"verify", "verify" SHARED("first") "; verify" SHARED("new"), .only_node = 2, .untimed = true},
     {0},
 };

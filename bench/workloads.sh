@@ -173,6 +173,11 @@ thin_out() {
     report files "$count"
 }
 
+defragment() {
+    report files 0
+    [ -z "$SHOAL" ] || shoalctl defrag "$1" >/dev/null
+}
+
 # choose_changes SEED PERCENT: about that many of the tree's files, in runs of neighbours.
 choose_changes() {
     tar -tf "$TARBALL" | awk -v seed="$1" -v percent="$2" '

@@ -141,7 +141,7 @@ void fs_destroy(struct fs *fs)
     write_failures_destroy(fs);
     writeback_destroy(fs);
     free(fs->throttle);
-    free(fs->readahead);
+    readahead_destroy(fs);
     page_cache_destroy(fs);
     free(fs->recent_writes);
     space_search_destroy(&fs->alloc);

@@ -65,3 +65,24 @@ struct fs_scrubbing {
 /* Verifies the disk's copy of every record that exists throughout, but for those that a damaged
  * one leads to. Damage is no error. */
 void fs_scrub(struct fs *fs, struct fs_scrubbing *scrubbing);
+
+struct fs_defragmenting {
+    struct fs_request request;
+    uint64_t ino;  /* of a file or a tree. The root stands for the volume, with its free space. */
+    uint64_t rate; /* the most bytes to move in a second; 0 for no limit */
+    bool dry_run;  /* `runs_after` and `moved_bytes` are estimates, and nothing is changed */
+
+    /* Results; they start at 0. A run is as much data as adjoins on the disk, taking the files in
+     * the order of a listing. */
+    uint64_t files, bytes, runs_before, runs_after, moved_bytes;
+    uint64_t shared_bytes;   /* that stay where they are, because a clone has them too */
+    uint64_t unplaced_bytes; /* that would have been moved if there had been long free runs */
+    uint64_t damaged;        /* inodes that are damaged, and extents that cannot be read */
+
+    /* For the volume only: the free bytes that lie in runs of under 1 MiB. */
+    bool whole_volume;
+    uint64_t scattered_before, scattered_after;
+};
+
+/* Moves file data so that it reads back with few commands. No inode's content or times change. */
+void fs_defragment(struct fs *fs, struct fs_defragmenting *defragmenting);

@@ -395,6 +395,16 @@ features. *--disable* _FEATURES_ turns off those that allow it.
 
 Tells a thin-provisioned disk which blocks are free, in runs of at least _SIZE_.
 
+## defrag [--dry-run] [--rate SIZE] PATH
+
+Joins a file's short extents, or does that for a tree and puts its small files
+in the order of a listing. Given the volume's root, it also gathers free space
+into long runs. It changes no content, time or inode number, and leaves the
+blocks of clones shared. It can be stopped at any point. See _defrag.md_.
+
+*--dry-run* only says what it would gain. *--rate* moves at most _SIZE_ in a
+second. The exit status is 4 if it had to pass over damage.
+
 ## scrub DIR
 
 Reads all metadata from the disk and verifies it. It repairs nothing.

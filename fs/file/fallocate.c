@@ -1,5 +1,5 @@
-/* fallocate(). Zeroing a range is punching it (punch.h) and then preallocating it. Each step starts
- * with the file written back, so that its extents tell the whole truth. */
+/* fallocate(). Zeroing a range is making its blocks unwritten and then preallocating its holes.
+ * Each step starts with the file written back, so that its extents tell the whole truth. */
 #include <fcntl.h>
 
 #include "alloc/window.h"
@@ -11,7 +11,7 @@
 
 enum stage {
     ZERO_EDGES,
-    FREE_MIDDLE,
+    CLEAR_MIDDLE,
     ANCHOR_REST,
     ALLOCATE,
     GROW,
@@ -55,15 +55,23 @@ static int allocate(struct inode *inode, uint64_t *next, uint64_t end)
     return 0;
 }
 
-/* Blocks that are to be zeroed stay where they are if they are unwritten already. */
-static int free_some(struct inode *inode, struct fs_fallocate *request, uint64_t end)
+/* Does a step of making the blocks from `*next` up to `end` read as zeros, and advances `*next`.
+ * They stay where they are, so that the file stays in one piece, unless a clone has them too. */
+static int zero_blocks(struct inode *inode, uint64_t *next, uint64_t end)
 {
+    struct file *file = file_find(inode->fs, inode->ino);
     struct extent extent;
 
-    TRY(extent_find(inode, request->next_block, &extent));
-    if (request->mode & FALLOC_FL_PUNCH_HOLE || !extent.unwritten)
-        return punch_blocks(inode, &request->next_block, end);
-    request->next_block = extent_end(extent);
+    TRY(extent_find(inode, *next, &extent));
+    uint64_t from = MAX(*next, extent.index), to = MIN(extent_end(extent), end);
+    if (extent.shared)
+        return punch_blocks(inode, next, to);
+    if (from < to && !extent.unwritten) {
+        TRY(extent_mark_unwritten(inode, extent, from, to));
+        if (file)
+            file_drop_pages(inode->fs, file, from, to);
+    }
+    *next = to;
     return 0;
 }
 
@@ -76,17 +84,18 @@ static int begin_stage(struct fs_fallocate *request, enum stage stage, uint64_t 
 
 static int run_stage(struct inode *inode, struct fs_fallocate *request)
 {
-    uint64_t from = request->offset, to = from + request->length;
+    uint64_t from = request->offset, to = from + request->length, first;
 
     switch ((enum stage)request->stage) {
     case ZERO_EDGES:
         if (!(request->mode & ~FALLOC_FL_KEEP_SIZE))
             return begin_stage(request, ALLOCATE, from / BLOCK_BYTES);
         TRY(punch_edges(inode, from, to));
-        return begin_stage(request, FREE_MIDDLE, div_round_up(from, BLOCK_BYTES));
-    case FREE_MIDDLE:
+        return begin_stage(request, CLEAR_MIDDLE, div_round_up(from, BLOCK_BYTES));
+    case CLEAR_MIDDLE:
         if (request->next_block < to / BLOCK_BYTES) {
-            TRY(free_some(inode, request, to / BLOCK_BYTES));
+            TRY((request->mode & FALLOC_FL_PUNCH_HOLE ? punch_blocks : zero_blocks)(
+                inode, &request->next_block, to / BLOCK_BYTES));
             return OP_MORE;
         }
         return begin_stage(request, ANCHOR_REST, 0);
@@ -94,7 +103,8 @@ static int run_stage(struct inode *inode, struct fs_fallocate *request)
         TRY(punch_finish(inode, to / BLOCK_BYTES));
         if (request->mode & FALLOC_FL_PUNCH_HOLE)
             return 0;
-        return begin_stage(request, ALLOCATE, sparse_zeroing_start(inode, from, to));
+        TRY(sparse_zeroing_start(inode, from, to, &first));
+        return begin_stage(request, ALLOCATE, first);
     case ALLOCATE:
         if (request->next_block < div_round_up(to, BLOCK_BYTES)) {
             TRY(allocate(inode, &request->next_block, div_round_up(to, BLOCK_BYTES)));

@@ -1,10 +1,11 @@
 /* Guessing what will be read next: more of a large file, or the small files that follow this
- * one in its group and on the disk. */
+ * one on the disk. */
 #pragma once
 
 #include "fs/file/page.h"
 
 void readahead_init(struct fs *fs);
+void readahead_destroy(struct fs *fs);
 
 /* Called for each read of the pages from `first` up to `end`, before its I/O batch is submitted.
  * Adds to the I/O batch, or submits batches of its own. Uses only what is cached and held. */

@@ -74,12 +74,18 @@ static int is_being_filled(const struct small_write *write, bool *filled)
     return 0;
 }
 
-static bool has_room(const struct inode *inode)
+/* Near the end of the volume or of a quota, what is left is kept for the blocks that are written.
+ */
+static int find_room(struct inode *inode, bool *room)
 {
     const struct allocator *alloc = &inode->fs->alloc;
+    uint64_t wanted = 2 * unit_blocks(inode), allowed = 0;
 
-    return allocator_free_blocks(alloc) >
-           MIN(alloc->store.geometry.blocks / LOW_SPACE_SHARE, MOST_LOW_SPACE);
+    if (allocator_free_blocks(alloc) >
+        MIN(alloc->store.geometry.blocks / LOW_SPACE_SHARE, MOST_LOW_SPACE))
+        TRY(inode_allow_blocks(inode, 0, wanted, &allowed));
+    *room = allowed == wanted;
+    return 0;
 }
 
 /* The part of the hole that lies in the unit and in the file. `goal` would continue the extent
@@ -135,12 +141,12 @@ static int preallocate(const struct small_write *write, struct extent next)
     struct inode *inode = write->inode;
     struct range hole;
     struct run run;
-    uint64_t goal, allowed;
-    bool filled;
+    uint64_t goal;
+    bool filled, room;
 
     /* A file that is written in ascending order, as by cp or tar, lies in order anyway. */
     bool ascends = !next.blocks && is_last_dirty(inode, write->blocks.first);
-    if ((ascends && !write->direct) || is_dirty(inode, write->blocks.first) || !has_room(inode))
+    if ((ascends && !write->direct) || is_dirty(inode, write->blocks.first))
         return 0;
     TRY(is_being_filled(write, &filled));
     if (!filled)
@@ -153,17 +159,15 @@ static int preallocate(const struct small_write *write, struct extent next)
         (hole.first == write->blocks.first && hole.end <= write->blocks.end))
         return 0;
 
-    /* Near a limit, what is left is kept for the blocks that are written. */
-    TRY(inode_allow_blocks(inode, 0, 2 * length_of(write->unit), &allowed));
-    if (allowed < 2 * length_of(write->unit))
+    TRY(find_room(inode, &room));
+    if (!room)
         return 0;
 
     int err = window_find_run(inode->tree.txn, goal, length_of(hole), &run);
     if (err)
         return err == -ENOSPC ? 0 : err;
 
-    /* The reservations of dirty pages go by the extents that they found, so those pages go first.
-     */
+    /* Dirty pages go first, since their reservations go by the extents that they found. */
     TRY(file_write_back(inode));
     TRY(extent_preallocate(inode, hole.first, run));
     return OP_MORE;
@@ -238,10 +242,13 @@ int sparse_prepare_write(struct inode *inode, const struct fs_write *write)
     return extent.unwritten && is_worth_zeroing_for(&small) ? zero_unit(&small) : 0;
 }
 
-uint64_t sparse_zeroing_start(const struct inode *inode, uint64_t from, uint64_t to)
+int sparse_zeroing_start(struct inode *inode, uint64_t from, uint64_t to, uint64_t *first)
 {
     uint64_t unit = unit_blocks(inode), file_end = div_round_up(inode_size(inode), BLOCK_BYTES);
-    bool is_near = file_end >= unit / 4 && to / BLOCK_BYTES < file_end + unit;
+    bool room = false;
 
-    return is_near && has_room(inode) ? MIN(file_end, from / BLOCK_BYTES) : from / BLOCK_BYTES;
+    if (file_end >= unit / 4 && file_end < from / BLOCK_BYTES && to / BLOCK_BYTES < file_end + unit)
+        TRY(find_room(inode, &room));
+    *first = room ? file_end : from / BLOCK_BYTES;
+    return 0;
 }

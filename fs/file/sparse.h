@@ -19,4 +19,4 @@ int sparse_prepare_write(struct inode *inode, const struct fs_write *write);
 
 /* The block from which to preallocate for a zeroed range of bytes. That includes a short gap after
  * the file's end, since the ranges by which a qcow2 image grows overtake each other. */
-uint64_t sparse_zeroing_start(const struct inode *inode, uint64_t from, uint64_t to);
+int sparse_zeroing_start(struct inode *inode, uint64_t from, uint64_t to, uint64_t *first);

@@ -8,7 +8,7 @@
 #include "daemon/control/channels/channels.h"
 #include "daemon/control/commands/handlers.h"
 #include "tests/fuzz/input.h"
-#include "tests/support/sim_cluster.h"
+#include "tests/support/sim_scatter.h"
 #include "tests/support/unit.h"
 
 #define PATIENCE (600 * SECOND)
@@ -84,6 +84,7 @@ static void set_up(void)
     loop.clock.ops = &ops;
     CHECK(!control_socket_start("fuzz", &calls));
     formatted = sim_cluster_create(&(struct sim_cluster_options){.seed = 1, .nodes = 2});
+    sim_add_scattered_file(formatted->nodes); /* for defrag to move */
 }
 
 static void mount_volume(void)

@@ -15,6 +15,7 @@ enum job_kind {
     JOB_LABEL,
     JOB_TRIM,
     JOB_SCRUB,
+    JOB_DEFRAG,
     JOB_KINDS,
 };
 
@@ -23,8 +24,8 @@ enum {
     MOST_NEW_SLOTS = 4,
 };
 
-static const char *const job_names[JOB_KINDS] = {"grow", "add a slot", "set the label", "trim",
-                                                 "scrub"};
+static const char *const job_names[JOB_KINDS] = {"grow", "add a slot", "set the label",
+                                                 "trim", "scrub",      "defragment"};
 
 /* One node's request. */
 struct job {
@@ -33,6 +34,7 @@ struct job {
         struct fs_tuning tuning;
         struct fs_trimming trimming;
         struct fs_scrubbing scrubbing;
+        struct fs_defragmenting defragmenting;
     };
     struct host *host;
     struct timer timer;
@@ -134,10 +136,13 @@ static bool may_fail_with(const struct job *job, int err)
         return job->kind <= JOB_LABEL;
     case -EAGAIN: /* a mount speaks only lock protocol 1 */
         return job->kind == JOB_LABEL && tuning->enable;
+    case -ESTALE: /* the inode has gone */
+        return job->kind == JOB_DEFRAG;
     case -ENOSPC:
         return job->kind == JOB_ADD_SLOT;
     case -EINVAL: /* another node has gone further meanwhile */
-        return (job->kind == JOB_GROW && tuning->bytes < state.disk_bytes) ||
+        return job->kind == JOB_DEFRAG /* or the inode has no data */ ||
+               (job->kind == JOB_GROW && tuning->bytes < state.disk_bytes) ||
                (job->kind == JOB_ADD_SLOT && tuning->slots < state.slots);
     default:
         return false;
@@ -175,6 +180,11 @@ static void on_done(struct fs_request *request, int err)
         judge_scrub(job);
     if (job->kind == JOB_TRIM)
         REQUIRE(!job->trimming.damaged_bitmaps, "maintenance: a trim finds a damaged bitmap");
+    if (job->kind == JOB_DEFRAG) {
+        trace("node %u: has moved %" PRIu64 " bytes", host->node->id,
+              job->defragmenting.moved_bytes);
+        REQUIRE(!job->defragmenting.damaged, "maintenance: a defragmentation finds damage");
+    }
 }
 
 /* An unmount cancels the request, as does an administrator now and then. */
@@ -182,7 +192,8 @@ static bool go_on(struct fs_request *request, const char *step, uint64_t done, u
 {
     struct job *job = job_of(request);
 
-    job->cancelled |= job->host->state != HOST_UP || one_in(job->host->world, 200);
+    job->cancelled |= job->host->state != HOST_UP ||
+                      one_in(job->host->world, job->kind == JOB_DEFRAG ? 2000 : 200);
     return !job->cancelled;
 }
 
@@ -218,6 +229,16 @@ static void plan_tuning(struct job *job)
     }
 }
 
+/* The model has nothing to learn from it: every file must go on reading as it did. */
+static void plan_defragmenting(struct job *job)
+{
+    struct world *world = job->host->world;
+    const struct object *top = world->model.objects[1 + draw(world, job->objects - 1)];
+
+    job->defragmenting.ino = one_in(world, 4) ? top->ref.ino : fs_root(job->host->node->fs).ino;
+    job->defragmenting.rate = one_in(world, 4) ? MIB : 0;
+}
+
 static void start_job(struct timer *timer)
 {
     struct job *job = container_of(timer, struct job, timer);
@@ -240,6 +261,9 @@ static void start_job(struct timer *timer)
     } else if (job->kind == JOB_SCRUB) {
         job->scrubbing.found = on_damage;
         fs_scrub(host->node->fs, &job->scrubbing);
+    } else if (job->kind == JOB_DEFRAG) {
+        plan_defragmenting(job);
+        fs_defragment(host->node->fs, &job->defragmenting);
     } else {
         plan_tuning(job);
         fs_tune(host->node->fs, &job->tuning);

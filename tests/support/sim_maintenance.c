@@ -40,6 +40,12 @@ void sim_start_scrub(struct sim_node *node, struct sim_request *request)
     fs_scrub(node->fs, &request->scrubbing);
 }
 
+void sim_start_defrag(struct sim_node *node, struct sim_request *request)
+{
+    request->request.done = ended;
+    fs_defragment(node->fs, &request->defragmenting);
+}
+
 int sim_await(struct sim_node *node, struct sim_request *request)
 {
     CHECK(sim_time_await(&node->cluster->time, &request->finished, PATIENCE));

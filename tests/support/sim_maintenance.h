@@ -11,6 +11,7 @@ struct sim_request {
         struct fs_tuning tuning;
         struct fs_trimming trimming;
         struct fs_scrubbing scrubbing;
+        struct fs_defragmenting defragmenting;
     };
     bool finished;
     int result;
@@ -18,7 +19,7 @@ struct sim_request {
 };
 
 typedef void sim_starter(struct sim_node *node, struct sim_request *request);
-sim_starter sim_start_tune, sim_start_trim, sim_start_scrub;
+sim_starter sim_start_tune, sim_start_trim, sim_start_scrub, sim_start_defrag;
 
 /* Runs the simulation until the request has ended, and returns its result. */
 int sim_await(struct sim_node *node, struct sim_request *request);

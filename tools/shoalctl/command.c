@@ -32,8 +32,7 @@ static const char *directory_of(const struct invocation *invocation)
     const char *names = invocation->command->operands, *name = strstr(names, "DIR");
     unsigned index = 0;
 
-    assert(name);
-    while (names < name)
+    while (name && names < name)
         index += *names++ == ' ';
     return invocation->operands[index];
 }

@@ -46,8 +46,8 @@ const char *option_value(const struct invocation *invocation, const char *name);
 int print_answer(const struct invocation *invocation, json_t *answer,
                  void (*print)(json_t *answer));
 
-/* Asks the daemon of the operand called DIR, showing call_progress on a terminal. `arguments` is
- * consumed, and may be NULL. */
+/* Asks the daemon of the operand called DIR, or else of the first, showing call_progress on a
+ * terminal. `arguments` is consumed, and may be NULL. */
 int ask_daemon(const struct invocation *invocation, json_t *arguments, json_t **answer);
 
 /* ask_daemon and then print_answer, which is all that most commands do. */

@@ -8,6 +8,7 @@ static const struct handler {
     bool public;   /* any user may call it: without arguments, for an answer of under 64 KiB */
     bool any_time; /* also while the volume is being mounted or unmounted, and after it failed */
 } handlers[] = {
+    {"defrag", .start = handle_defrag},
     {"evict", .start = handle_evict},
     {"fence", .start = handle_fence, .any_time = true},
     {"freeze", .start = handle_freeze},

@@ -6,9 +6,9 @@
 
 typedef void call_handler(struct call *call);
 
-call_handler handle_evict, handle_fence, handle_freeze, handle_locks, handle_quota, handle_quotas,
-    handle_remount, handle_restart, handle_scrub, handle_stats, handle_status, handle_thaw,
-    handle_top, handle_trim, handle_tune;
+call_handler handle_defrag, handle_evict, handle_fence, handle_freeze, handle_locks, handle_quota,
+    handle_quotas, handle_remount, handle_restart, handle_scrub, handle_stats, handle_status,
+    handle_thaw, handle_top, handle_trim, handle_tune;
 
 /* Starts a call for the client, which fails at once if the command may not run now. */
 void handlers_dispatch(struct calls *calls, struct call_client *client, const char *command,

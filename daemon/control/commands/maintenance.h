@@ -11,6 +11,7 @@ struct maintenance {
         struct fs_tuning tuning;
         struct fs_trimming trimming;
         struct fs_scrubbing scrubbing;
+        struct fs_defragmenting defragmenting;
         struct fs_freezing freezing;
         struct fs_thawing thawing;
         struct fs_quota_change quota;

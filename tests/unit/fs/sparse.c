@@ -160,6 +160,7 @@ static void grow_like_qcow2(bool whole)
 static void so_do_those_of_a_growing_qcow2(void)
 {
     grow_like_qcow2(true);
+    grow_like_qcow2(false);
 }
 
 static void most_first_direct_writes_need_no_commit(void)
