@@ -77,7 +77,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct sim_cluster *copy = fuzz_copy(original);
     struct record_id id = area_id(0, get64(copy->config.super.slot_start[0]), AREA_JOURNAL);
     struct log log = {.geometry = &original->specimen.geometry};
-    bool repair = input_below(&input, 4) == 3;
+    unsigned use = input_below(&input, 4);
 
     read_log(&log, copy->disk, &id);
     for (unsigned patches = 1 + input_below(&input, MOST_PATCHES); patches; patches--) {
@@ -89,6 +89,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     sim_disk_poke(copy->disk, log.address, log.bytes, LIVE_BYTES);
     free(log.bytes);
-    fuzz_use(copy, repair);
+    if (use == 2)
+        fuzz_use_snapshot(copy);
+    else
+        fuzz_use(copy, use == 3);
     return 0;
 }

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "format/superblock.h"
-#include "tests/support/sim_call.h"
+#include "tests/support/sim_backup.h"
 #include "tests/support/unit.h"
 #include "volume/recognise.h"
 
@@ -150,5 +150,16 @@ void fuzz_use(struct sim_cluster *copy, bool repair)
         repair_and_check(copy);
     else
         mount_and_use(copy);
+    sim_cluster_destroy(copy);
+}
+
+void fuzz_use_snapshot(struct sim_cluster *copy)
+{
+    struct sim_snapshot snapshot;
+    unsigned visits = 0;
+
+    if (!sim_snapshot_mount(&snapshot, copy->nodes, FS_MIN_CACHE_BYTES))
+        use_directory(copy->nodes, fs_root(copy->nodes->fs), &visits);
+    CHECK_EQUAL(sim_snapshot_end(&snapshot), 0);
     sim_cluster_destroy(copy);
 }

@@ -27,3 +27,6 @@ void fuzz_record(struct input *input, struct sim_cluster *copy, const struct ori
 
 /* Has it repaired, or else mounts it and does everything to it. Destroys it. */
 void fuzz_use(struct sim_cluster *copy, bool repair);
+
+/* Likewise with a snapshot mount, which must write nothing. */
+void fuzz_use_snapshot(struct sim_cluster *copy);

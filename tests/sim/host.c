@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "fs/state.h"
+#include "tests/sim/backup.h"
 #include "tests/sim/direct.h"
 #include "tests/sim/limits.h"
 #include "tests/sim/locking.h"
@@ -172,6 +173,7 @@ static void write_landed(void *context, uint64_t offset)
     struct disk_slot_entry entry;
     struct disk_journal journal;
 
+    backup_note_write(world, offset);
     if (slot >= get32(super->slot_count))
         return;
     sim_disk_peek(world->cluster->disk, slot_entry_id(slot).address, &entry, sizeof(entry));

@@ -7,6 +7,7 @@
 #include "alloc/policy.h"
 #include "base/log.h"
 #include "store/store.h"
+#include "tests/sim/backup.h"
 #include "tests/sim/direct.h"
 #include "tests/sim/locking.h"
 #include "tests/sim/maintenance.h"
@@ -67,6 +68,11 @@ static void check_log(int level, const char *line)
         REQUIRE(!strstr(line, alarms[i]), "node %u logs: %s", host ? host->node->id : 0, line);
 }
 
+void watch_log(void)
+{
+    log_set_sink(check_log);
+}
+
 /* ---- Running */
 
 static void step(struct world *world)
@@ -83,6 +89,7 @@ static void step(struct world *world)
     REQUIRE(++world->tally->steps - steps_then < STEPS_IN_AN_INSTANT, "progress: a node spins");
     walks_check(world);
     faults_after_step(world);
+    backup_after_step(world);
     locking_after_step(world);
     maintenance_after_step(world);
 }
@@ -203,12 +210,13 @@ static void begin(struct world *world, uint64_t seed)
     direct_begin(world, seed);
     if (world->temper.tight)
         add_ballast(world);
-    log_set_sink(check_log);
+    watch_log();
     sim_clock_init(&world->clock, &world->cluster->time);
     model_init(&world->model, one_in(world, 8) ? MOST_NAMES : 4 + draw_scaled(world, 64, 4),
                (struct fs_ref){get64(world->cluster->config.super.root), 0});
     workload_init(world);
     hosts_init(world);
+    backup_begin(world);
     locking_begin(world);
     maintenance_begin(world);
     world->wanted = world->working = true;
@@ -263,6 +271,7 @@ static void recover_from_faults(struct world *world)
     await_hosts(world, is_sound, "get back to work");
     world->working = false;
     await_hosts(world, is_sound_and_idle, "finish its calls");
+    await_hosts(world, backup_is_idle, "finish freezing or thawing");
     await_hosts(world, maintenance_is_idle, "finish its maintenance");
     await_hosts(world, locking_is_settled, "get a file lock that is free");
     locking_close_all(world);
