@@ -19,6 +19,7 @@
 #include "fs/file/writeback.h"
 
 #define LONGEST_PAUSE (100 * MILLISECOND)
+#define LEAST_RATE (64 * KIB) /* so that any request ends */
 
 enum {
     VISITS_PER_STEP = 256,
@@ -350,7 +351,7 @@ static int move(struct task *task, struct txn *txn)
     defrag->unsettled |= bytes > 0;
     if (defrag->job->rate)
         defrag->due = MAX(defrag->due + LONGEST_PAUSE, now) - LONGEST_PAUSE +
-                      bytes * SECOND / defrag->job->rate;
+                      bytes * SECOND / MAX(defrag->job->rate, LEAST_RATE);
     return OP_MORE;
 }
 

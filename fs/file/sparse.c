@@ -75,17 +75,19 @@ static int is_being_filled(const struct small_write *write, bool *filled)
 }
 
 /* Near the end of the volume or of a quota, what is left is kept for the blocks that are written.
- */
+ * Asking for at least one block renews this node's allowance, which may be low far from the limit. */
 static int find_room(struct inode *inode, bool *room)
 {
     const struct allocator *alloc = &inode->fs->alloc;
-    uint64_t wanted = 2 * unit_blocks(inode), allowed = 0;
+    uint64_t wanted = 2 * unit_blocks(inode), allowed;
 
-    if (allocator_free_blocks(alloc) >
-        MIN(alloc->store.geometry.blocks / LOW_SPACE_SHARE, MOST_LOW_SPACE))
-        TRY(inode_allow_blocks(inode, 0, wanted, &allowed));
-    *room = allowed == wanted;
-    return 0;
+    *room = allocator_free_blocks(alloc) >
+            MIN(alloc->store.geometry.blocks / LOW_SPACE_SHARE, MOST_LOW_SPACE);
+    if (!*room)
+        return 0;
+    int err = inode_allow_blocks(inode, 1, wanted, &allowed);
+    *room = !err && allowed == wanted;
+    return err == -EDQUOT ? 0 : err;
 }
 
 /* The part of the hole that lies in the unit and in the file. `goal` would continue the extent

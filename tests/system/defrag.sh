@@ -46,7 +46,8 @@ assert_equal "$(runs mnt/tree)" "$(jq .runs_before <<<"$plan")"
 result=$(defrag --json --rate 8m mnt/tree)
 assert_equal "$(jq .moved_bytes <<<"$result")" "$(jq .moved_bytes <<<"$plan")"
 assert_at_most "$(runs mnt/tree)" 3 "runs afterwards"
-defrag mnt
+assert_match "$(within 120 script --quiet --return --command 'shoalctl defrag mnt' /dev/null)" \
+    'free space: [0-9.]+%.*runs on the disk'
 unmount mnt
 mount_image image mnt noatime
 assert_equal "$(describe)" "$before"

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "tests/support/sim_quota.h"
 #include "tests/support/sim_tree.h"
 #include "tests/support/unit.h"
 
@@ -25,7 +26,7 @@ static struct image *image_on(uint64_t disk_bytes, unsigned flags)
 {
     struct image *image = xalloc(sizeof(*image));
 
-    image->cluster = sim_cluster_create(&(struct sim_cluster_options){.disk_bytes = disk_bytes});
+    image->cluster = sim_cluster_create(&(struct sim_cluster_options){.disk_bytes = disk_bytes, .mkfs.features = FEATURE_QUOTA | FEATURE_INODE_FLAGS});
     image->node = image->cluster->nodes;
     image->random = (struct random){unit_seed()};
     image->flags = flags;
@@ -266,6 +267,27 @@ static void the_last_free_blocks_go_to_data(void)
     finish(image);
 }
 
+static void a_quota_costs_no_order_and_its_last_blocks_go_to_data(void)
+{
+    struct image *image = image_on(GIB, FS_IO_DIRECT);
+    struct sim_node *node = image->node;
+    struct fs_ref top = sim_mkdir(node, fs_root(node->fs), "top");
+    uint64_t written = 0;
+
+    sim_limit_tree(node, top, (IMAGE_BYTES + 6 * MIB) / BLOCK_BYTES, 0);
+    image->ref = sim_create(node, top, "image");
+    sim_truncate(node, image->ref, IMAGE_BYTES);
+    write_at_random(image, ARRAY_SIZE(image->values) / 4, ARRAY_SIZE(image->values));
+    check_reads_back_quickly(image);
+
+    image->ref = sim_create(node, top, "second");
+    sim_truncate(node, image->ref, GIB);
+    while (!try_write(image, written * (MIB_BLOCKS + 1), 1))
+        written++;
+    CHECK(written >= MIB_BLOCKS);
+    finish(image);
+}
+
 /* Each chunk leaves a scrap in the window, which has only so many local bitmaps. */
 static void units_are_found_in_chunk_after_chunk(void)
 {
@@ -283,4 +305,4 @@ UNIT_MAIN(TEST(random_direct_writes_leave_large_pieces),
           TEST(so_do_those_of_a_growing_qcow2), TEST(most_first_direct_writes_need_no_commit),
           TEST(a_direct_write_survives_its_node_among_stale_blocks),
           TEST(preallocated_blocks_still_are_holes), TEST(ordinary_sparse_files_stay_small),
-          TEST(the_last_free_blocks_go_to_data), TEST(units_are_found_in_chunk_after_chunk))
+          TEST(the_last_free_blocks_go_to_data), TEST(a_quota_costs_no_order_and_its_last_blocks_go_to_data), TEST(units_are_found_in_chunk_after_chunk))
