@@ -75,7 +75,8 @@ static int is_being_filled(const struct small_write *write, bool *filled)
 }
 
 /* Near the end of the volume or of a quota, what is left is kept for the blocks that are written.
- * Asking for at least one block renews this node's allowance, which may be low far from the limit. */
+ * Asking for at least one block renews this node's allowance, which may be low far from the limit.
+ */
 static int find_room(struct inode *inode, bool *room)
 {
     const struct allocator *alloc = &inode->fs->alloc;

@@ -275,7 +275,8 @@ static void an_immutable_file_over_its_quota_is_moved_too(void)
 
     scatter(&subject, 0, SUBJECT_BLOCKS);
     CHECK_EQUAL(sim_tune(subject.node, features), 0);
-    CHECK_EQUAL(call_run(subject.node, &(struct call){CALL_SETATTR, subject.ref, .change = owner}), 0);
+    CHECK_EQUAL(call_run(subject.node, &(struct call){CALL_SETATTR, subject.ref, .change = owner}),
+                0);
     sim_limit(subject.node, QUOTA_USER, owner.uid, SUBJECT_BLOCKS / 2, 0);
     CHECK_EQUAL(sim_set_flags(subject.node, subject.ref, INODE_IMMUTABLE, 0), 0);
     CHECK(defragment_file(&subject).runs_after <= 2);
@@ -362,7 +363,8 @@ UNIT_MAIN(TEST(a_tree_of_replaced_files_reads_back_like_a_fresh_one),
           TEST(a_churned_volume_takes_a_new_tree_like_a_fresh_one),
           TEST(holes_preallocation_and_times_stay_as_they_are),
           TEST(a_clone_keeps_sharing_its_blocks),
-          TEST(an_immutable_file_over_its_quota_is_moved_too), TEST(it_keeps_to_its_rate_beside_writers_on_both_nodes),
+          TEST(an_immutable_file_over_its_quota_is_moved_too),
+          TEST(it_keeps_to_its_rate_beside_writers_on_both_nodes),
           TEST(a_disk_that_refuses_data_loses_none),
           TEST(a_full_volume_leaves_the_file_where_it_is),
           TEST(it_survives_a_crash_at_each_command))

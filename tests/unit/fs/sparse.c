@@ -26,7 +26,8 @@ static struct image *image_on(uint64_t disk_bytes, unsigned flags)
 {
     struct image *image = xalloc(sizeof(*image));
 
-    image->cluster = sim_cluster_create(&(struct sim_cluster_options){.disk_bytes = disk_bytes, .mkfs.features = FEATURE_QUOTA | FEATURE_INODE_FLAGS});
+    image->cluster = sim_cluster_create(&(struct sim_cluster_options){
+        .disk_bytes = disk_bytes, .mkfs.features = FEATURE_QUOTA | FEATURE_INODE_FLAGS});
     image->node = image->cluster->nodes;
     image->random = (struct random){unit_seed()};
     image->flags = flags;
@@ -305,4 +306,6 @@ UNIT_MAIN(TEST(random_direct_writes_leave_large_pieces),
           TEST(so_do_those_of_a_growing_qcow2), TEST(most_first_direct_writes_need_no_commit),
           TEST(a_direct_write_survives_its_node_among_stale_blocks),
           TEST(preallocated_blocks_still_are_holes), TEST(ordinary_sparse_files_stay_small),
-          TEST(the_last_free_blocks_go_to_data), TEST(a_quota_costs_no_order_and_its_last_blocks_go_to_data), TEST(units_are_found_in_chunk_after_chunk))
+          TEST(the_last_free_blocks_go_to_data),
+          TEST(a_quota_costs_no_order_and_its_last_blocks_go_to_data),
+          TEST(units_are_found_in_chunk_after_chunk))
