@@ -31,6 +31,13 @@ struct layout_block {
 /* Writes the file back first. Only a regular file has extents. */
 #define LAYOUT_GET_EXTENTS _IOWR(0xe7, 1, struct layout_extents)
 
+struct layout_sharing {
+    uint64_t next, blocks; /* given as 0; `blocks` are those that other files refer to as well */
+};
+
+/* Likewise, for a regular file. */
+#define LAYOUT_COUNT_SHARED _IOWR(0xe7, 19, struct layout_sharing)
+
 /* For root with CAP_SYS_ADMIN: a block as this node has it cached, or else as the disk has it.
  * Takes no lock. */
 #define LAYOUT_PEEK _IOWR(0xe7, 2, struct layout_block)

@@ -221,3 +221,13 @@ void locker_restart(struct locker *locker);
 
 /* The operation is over. */
 void locker_finish(struct locker *locker);
+
+/* Pins a usable sub-lock against younger writers than `owner`, however often that restarts. `pins`
+ * is a locker of its own, which never asks for anything. locker_finish ends its pins. */
+void locker_pin(struct locker *pins, struct locker *owner, struct lock *lock, unsigned sublock);
+
+/* A locker that has never waited is the youngest. */
+static inline bool locker_is_older(const struct locker *locker, const struct locker *other)
+{
+    return locker->age && locker->age < other->age;
+}

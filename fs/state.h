@@ -31,6 +31,7 @@ struct fs {
     struct recent_write *recent_writes;
     struct quotas *quotas;
     struct hash direct_files;
+    struct list quiescences;
 
     struct page_cache *page_cache;
     struct readahead *readahead;

@@ -121,6 +121,13 @@ static void check_entries(struct check *check)
 
 /* ---- Orphans */
 
+/* The top of a tree that is being built or freed keeps its links, and is its own parent. */
+static bool is_detached(const struct check *check, uint64_t ino, const struct summary *summary)
+{
+    return check->geometry.features & FEATURE_REFLINK && summary->type == DT_DIR &&
+           summary->nlink && summary->parent == ino;
+}
+
 static const char *orphan_objection(const struct check *check, uint64_t ino)
 {
     const struct summary *summary = summary_of(check, ino);
@@ -129,8 +136,9 @@ static const char *orphan_objection(const struct check *check, uint64_t ino)
         return "does not exist";
     if (summary->orphan)
         return "is listed by another slot too";
-    return summary->names || summary->nlink || ino == get64(check->super->root) ? "has links"
-                                                                                : NULL;
+    if (summary->names || ino == get64(check->super->root))
+        return "has links";
+    return summary->nlink && !is_detached(check, ino, summary) ? "has links" : NULL;
 }
 
 static void check_orphans(struct check *check)
@@ -204,7 +212,7 @@ static void check_links(struct check *check, uint64_t ino, struct summary *summa
 
     if (!summary->names && !summary->orphan && !(directory && ino == get64(check->super->root)))
         check_unnamed(check, ino, summary);
-    if (summary->orphan)
+    if (summary->orphan && !summary->nlink)
         return;
     if (directory && !summary->lost)
         check_parent(check, ino, summary);

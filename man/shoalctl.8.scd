@@ -272,7 +272,8 @@ For a dead mount it prints *shoal\_up* 0, and fails. Any user may run it.
 
 Shows how the tree at _PATH_, or the whole tree, lies on the disk. It counts the
 inode groups of each directory and the extents of each file, and lists the ten
-worst of both, or all with *--all*. *--svg* draws a map of the disk instead. Any
+worst of both, or all with *--all*. It also shows how much of the data is
+shared with other files. *--svg* draws a map of the disk instead. Any
 user may run it on what they can read; on a mount, only root also sees the slots
 and the free space. _layout.md_ has the JSON keys.
 
@@ -331,7 +332,27 @@ has no *--json*.
 ## copy SOURCE DESTINATION
 
 Copies a file or a tree as *cp -a* does. If _DESTINATION_ is a directory, the
-copy goes into it.
+copy goes into it. Within a volume that has *reflink*, a file of more than 64 KiB
+shares its data with its copy.
+
+## clone [--consistent [--max-pause SECONDS]] SOURCE DESTINATION
+
+Makes a file or a tree that shares its data with _SOURCE_, on a volume that has
+*reflink*. The clone has the attributes that *cp -a* would give it. If
+_DESTINATION_ is a directory, the clone goes into it. Nothing is ever replaced.
+
+Each file is cloned as it was at one instant, for which its writers on any node
+wait less than a second at a time. The clone appears whole or not at all, and is
+durable when the command returns. Any user may clone what they could copy.
+
+*--consistent*
+	Takes the whole tree at one instant. Its writers wait meanwhile.
+
+*--max-pause* _SECONDS_
+	Lets them wait no longer. If one then changes something, the clone fails.
+	For root the default is 300 and the most is 3600. For others both are 10.
+
+With *--json* it prints *path*, *entries*, *bytes* and *pause\_seconds*.
 
 ## list [--null] [--changed-since TIME] DIR
 
@@ -359,10 +380,13 @@ of a file if it starts with a slash or a dot.
 *atime*, *mtime*, *ctime*
 	Each has *seconds* and *nanoseconds*.
 
-## du DIR
+## du [--shared] DIR
 
 Prints the KiB that _DIR_ takes up, and counts a file with several names once.
-With *--json* it prints *path*, *bytes*, *apparent\_bytes* and *inodes*.
+*--shared* adds two columns: how much of that is exclusive, and how much is
+shared with other files, in _DIR_ or elsewhere. On a terminal, what is shared is
+shown anyway. With *--json* it prints *path*, *bytes*, *apparent\_bytes*,
+*exclusive\_bytes*, *shared\_bytes* and *inodes*.
 
 ## remove PATH...
 

@@ -180,3 +180,23 @@ int tree_next(struct tree_cursor *cursor, struct item *item)
     cursor->path[cursor->depth].index++;
     return settle(cursor, item);
 }
+
+void tree_prefetch_leaves(const struct tree_cursor *cursor, unsigned count)
+{
+    const struct record *root = cursor->tree->root;
+    struct store *store = cursor->tree->txn->store;
+
+    if (!cursor->depth)
+        return;
+
+    const struct tree_step *step = &cursor->path[cursor->depth - 1];
+    const struct node *parent = step_node(step);
+    for (unsigned i = step->index + 1; i < node_count(parent) && i <= step->index + count; i++) {
+        uint64_t block = node_child(parent, i);
+        if (cache_find(store, block * BLOCK_BYTES))
+            continue;
+        struct record_id id = node_id(block, record_owner(root), root->seed);
+        struct read_ahead ahead = siblings_of(store, parent, i, i + 1, block);
+        fetch_start(store, record_lock(root), root->sublock, &id, &ahead);
+    }
+}

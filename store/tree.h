@@ -58,6 +58,9 @@ int tree_scan(struct tree *tree, uint64_t from, uint64_t to, struct tree_cursor 
               struct item *item);
 int tree_next(struct tree_cursor *cursor, struct item *item);
 
+/* Starts to read so many of the leaves after the cursor's, as far as they have its parent. */
+void tree_prefetch_leaves(const struct tree_cursor *cursor, unsigned count);
+
 /* For a loop over items: -ENOENT is its ordinary end. */
 static inline int tree_end(int err)
 {

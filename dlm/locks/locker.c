@@ -121,6 +121,16 @@ void locker_park(struct locker *locker)
     locker->parked = true;
 }
 
+void locker_pin(struct locker *pins, struct locker *owner, struct lock *lock, unsigned sublock)
+{
+    bool usable = lock_acquire(pins, lock, sublock, LOCK_SHARED, NULL);
+
+    assert(usable);
+    pins->age = owner->age;
+    locker_park(pins);
+    owner->age = pins->age;
+}
+
 void locker_restart(struct locker *locker)
 {
     if (locker->parked && !list_empty(&locker->cache->wanted))

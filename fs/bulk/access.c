@@ -29,7 +29,7 @@ static int compare_groups(const void *a, const void *b)
     return (*(const gid_t *)a > *(const gid_t *)b) - (*(const gid_t *)a < *(const gid_t *)b);
 }
 
-static bool is_in_group(const struct bulk_caller *caller, gid_t group)
+bool access_is_in_group(const struct bulk_caller *caller, gid_t group)
 {
     return caller->gid == group ||
            (caller->group_count &&
@@ -94,7 +94,7 @@ static bool acl_grants(const struct acl_list *acl, size_t count, const struct bu
         if (tag == ACL_USER && get32(entry->id) == caller->uid)
             return grants && mask_grants;
         if ((tag == ACL_GROUP_OBJ || tag == ACL_GROUP) &&
-            is_in_group(caller, tag == ACL_GROUP ? get32(entry->id) : st->st_gid)) {
+            access_is_in_group(caller, tag == ACL_GROUP ? get32(entry->id) : st->st_gid)) {
             if (grants)
                 return mask_grants;
             in_some_group = true;
@@ -135,7 +135,7 @@ int access_check(struct txn *txn, const struct bulk_caller *caller, const struct
         int result = check_acl(txn, caller, attr, wanted);
         if (result != -ENODATA)
             return result;
-        granted = is_in_group(caller, st->st_gid) ? st->st_mode >> GROUP_SHIFT : st->st_mode;
+        granted = access_is_in_group(caller, st->st_gid) ? st->st_mode >> GROUP_SHIFT : st->st_mode;
     }
     return wanted & ~granted ? -EACCES : 0;
 }
@@ -203,7 +203,7 @@ int access_check_attributes(struct txn *txn, const struct bulk_caller *caller,
         return -EPERM;
     if (chowns && !access_is_capable(caller, CAP_CHOWN) &&
         (st->st_uid != caller->uid || owner != caller->uid ||
-         (group != st->st_gid && !is_in_group(caller, group))))
+         (group != st->st_gid && !access_is_in_group(caller, group))))
         return -EPERM;
 
     /* The kernel would drop set-group-ID, with the mode or with an ACL. */
@@ -211,7 +211,7 @@ int access_check_attributes(struct txn *txn, const struct bulk_caller *caller,
          : entry->xattr_bytes ? st->st_mode
                               : 0) &
             S_ISGID &&
-        !is_in_group(caller, group) && !access_is_capable(caller, CAP_FSETID))
+        !access_is_in_group(caller, group) && !access_is_capable(caller, CAP_FSETID))
         return -EPERM;
     bulk_for_each_xattr (xattr, entry)
         TRY(check_xattr(txn, caller, attr, xattr));

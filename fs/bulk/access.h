@@ -12,6 +12,7 @@ static inline struct fs_ref attr_ref(const struct fs_attr *attr)
 }
 
 bool access_is_capable(const struct bulk_caller *caller, unsigned capability);
+bool access_is_in_group(const struct bulk_caller *caller, gid_t group);
 bool access_has_owners_rights(const struct bulk_caller *caller, uid_t owner);
 
 /* `wanted` is made of R_OK, W_OK and, for a directory, X_OK. */

@@ -19,6 +19,7 @@ enum {
     BULK_MAX_DEPTH = 64,           /* components of a path */
     BULK_MAX_XATTRS = 64,          /* of an entry, and their bytes: */
     BULK_MAX_XATTR_BYTES = 32 << 10,
+    BULK_SMALL_BYTES = 64 << 10, /* a batch copies so much in the time that sharing would take */
 };
 
 enum bulk_kind {
@@ -53,8 +54,10 @@ enum bulk_flag {
 enum bulk_walk_flag {
     BULK_WITH_TARGETS = 1 << 0, /* of symlinks, as data */
     BULK_WITH_ACLS = 1 << 1,
-    BULK_WITH_XATTRS = 1 << 2, /* all that listxattr shows but the ACLs */
-    BULK_WITH_DATA = 1 << 3,   /* of regular files; a file with holes is declined */
+    BULK_WITH_XATTRS = 1 << 2,  /* all that listxattr shows but the ACLs */
+    BULK_WITH_DATA = 1 << 3,    /* of regular files; a file with holes is declined */
+    BULK_SMALL_DATA = 1 << 4,   /* and so is one of more than BULK_SMALL_BYTES */
+    BULK_WITH_SHARING = 1 << 5, /* a regular file's `shared_bytes` */
 };
 
 struct bulk_time {
@@ -78,7 +81,10 @@ struct bulk_entry {
 
     /* Changes ignore the rest, so a client may keep there what it likes. */
     struct bulk_time ctime;
-    uint64_t ino, size, blocks, rdev;
+    uint64_t ino, size, blocks;
+    union {
+        uint64_t rdev, shared_bytes;
+    };
     uint32_t nlink;
     int32_t error; /* of BULK_DATA and BULK_END: the errno that cut the file or the listing short */
 };

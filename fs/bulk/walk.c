@@ -12,6 +12,7 @@
 #include "fs/bulk/access.h"
 #include "fs/file/readahead.h"
 #include "fs/inode/acl.h"
+#include "fs/shared_space.h"
 #include "store/store.h"
 
 #define READ_STEP_BYTES (256 * KIB)
@@ -347,9 +348,14 @@ static int add_content(struct txn *txn, struct walk *walk, const struct fs_attr 
         return check_listable(txn, walk, attr, walk->cursor->depth + 1, entry->path_bytes - 1);
     if (S_ISLNK(entry->mode) && batch->walk_flags & BULK_WITH_TARGETS)
         return add_target(txn, attr, entry);
+    if (S_ISREG(entry->mode) && entry->blocks && batch->walk_flags & BULK_WITH_SHARING) {
+        TRY(fs_count_shared_briefly(txn, attr_ref(attr), &entry->shared_bytes));
+        entry->shared_bytes *= BLOCK_BYTES;
+    }
     if (!S_ISREG(entry->mode) || !(batch->walk_flags & BULK_WITH_DATA))
         return 0;
     if (entry->blocks * S_BLKSIZE < entry->size ||
+        (batch->walk_flags & BULK_SMALL_DATA && entry->size > BULK_SMALL_BYTES) ||
         batch->events->is_open(batch->context, entry->ino))
         return -EOPNOTSUPP;
     return add_bytes(txn, walk, attr, 0, entry->size, entry);

@@ -359,6 +359,18 @@ int directory_find(struct inode *directory, const char *name, struct dir_entry *
     return err;
 }
 
+int directory_next(struct inode *directory, struct dir_entry *entry, char name[MAX_NAME_BYTES + 1])
+{
+    struct item item;
+
+    TRY(tree_first(&directory->tree, make_key(KEY_ENTRY, entry->cookie) + 1,
+                   make_key(KEY_ENTRY, KEY_NUMBER_MAX), &item));
+    const struct disk_entry *stored = item.value;
+    *entry = (struct dir_entry){key_number(item.key), get64(stored->ino), stored->type};
+    *(char *)mempcpy(name, stored->name, item.length - sizeof(*stored)) = '\0';
+    return 0;
+}
+
 int directory_child(struct inode *directory, const struct dir_entry *entry, enum lock_mode mode,
                     struct inode *child)
 {

@@ -19,6 +19,9 @@ int directory_get(struct txn *txn, struct fs_ref ref, enum lock_mode mode, struc
 
 int directory_find(struct inode *directory, const char *name, struct dir_entry *entry);
 
+/* Moves on to the next entry, from one that starts out zero. -ENOENT after the last. */
+int directory_next(struct inode *directory, struct dir_entry *entry, char name[MAX_NAME_BYTES + 1]);
+
 /* Reads the inode that an entry names. */
 int directory_child(struct inode *directory, const struct dir_entry *entry, enum lock_mode mode,
                     struct inode *child);

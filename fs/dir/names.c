@@ -4,6 +4,7 @@
 #include <sys/sysmacros.h>
 
 #include "alloc/place.h"
+#include "fs/dir/detached.h"
 #include "fs/dir/directory.h"
 #include "fs/dir/orphan.h"
 #include "fs/dir/project.h"
@@ -132,11 +133,11 @@ int fs_create_unnamed(struct txn *txn, struct fs_ref dir, const struct fs_new *n
     struct inode directory, child;
     uint64_t orphan;
 
-    if (!S_ISREG(new->mode))
+    if (!S_ISREG(new->mode) && !S_ISDIR(new->mode))
         return -EINVAL;
     TRY(directory_get(txn, dir, LOCK_EXCLUSIVE, &directory));
     TRY(make_child(&directory, new, &child));
-    TRY(drop_link(&child, &orphan));
+    TRY(S_ISDIR(new->mode) ? directory_detach(&child) : drop_link(&child, &orphan));
     inode_describe(&child, attr);
     return 0;
 }
@@ -175,7 +176,11 @@ int fs_link_unnamed(struct txn *txn, struct fs_ref ref, struct fs_name name, str
     struct inode directory, child;
 
     TRY(get_vacancy(txn, name, &directory));
-    TRY(inode_get_file(txn, ref, LOCK_EXCLUSIVE, &child));
+    TRY(inode_get(txn, ref, LOCK_EXCLUSIVE, &child));
+    if (directory_is_detached(&child))
+        return directory_attach(&directory, name.name, &child);
+    if (!S_ISREG(inode_mode(&child)))
+        return S_ISDIR(inode_mode(&child)) ? -EISDIR : -EINVAL;
     TRY(file_write_back(&child));
     TRY(orphan_remove(txn, child.ino));
     return add_link(&directory, name.name, &child, attr);

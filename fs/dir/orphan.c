@@ -4,6 +4,7 @@
 
 #include "alloc/search.h"
 #include "alloc/suballoc.h"
+#include "fs/dir/detached.h"
 #include "fs/file/page.h"
 #include "fs/quota/allowance.h"
 #include "fs/quota/charge.h"
@@ -36,6 +37,7 @@ struct reaper {
     struct timer timer;
     bool in_batch, closed;
     struct list waiters; /* for it to be idle */
+    struct list uses;
 
     /* By slot: the lists to go through, the lists with an orphan that another node has open, and
      * the lists with an orphan whose reaping needed a block when there was none. */
@@ -51,9 +53,17 @@ static bool is_review(uint64_t ino)
     return !inode_index(ino);
 }
 
+bool orphan_is_wanted(const struct fs *fs, uint64_t ino)
+{
+    list_for_each (use, &fs->reaper->uses, struct orphan_use, link)
+        if (use->ino == ino)
+            return true;
+    return fs->config.events->in_use(fs->config.context, ino);
+}
+
 static bool is_in_use(const struct fs *fs, uint64_t ino)
 {
-    return fs->phase == FS_MOUNTED && fs->config.events->in_use(fs->config.context, ino);
+    return fs->phase == FS_MOUNTED && orphan_is_wanted(fs, ino);
 }
 
 static void start_within(struct fs *fs, uint64_t delay)
@@ -132,6 +142,20 @@ void fs_unused(struct fs *fs, uint64_t ino)
         open_lock_drop(lock, inode_index(ino));
 }
 
+void orphan_use_begin(struct fs *fs, struct orphan_use *use, uint64_t ino)
+{
+    use->ino = ino;
+    list_append(&fs->reaper->uses, &use->link);
+}
+
+void orphan_use_end(struct fs *fs, struct orphan_use *use)
+{
+    if (!list_linked(&use->link))
+        return;
+    list_remove(&use->link);
+    fs_unused(fs, use->ino);
+}
+
 /* ---- Reaping one */
 
 /* Frees a step's worth of the inode's tree, from the end. OP_MORE if something is left. */
@@ -172,6 +196,8 @@ static int reap_inode(struct txn *txn, uint64_t ino, bool *review)
     if (open_lock_held_elsewhere(lock, inode_index(ino)))
         return -EAGAIN;
     TRY(inode_read(txn, ino, LOCK_EXCLUSIVE, KNOWN_TO_EXIST, &inode));
+    if (directory_is_detached(&inode))
+        return detached_dismantle(&inode);
     if (get32(inode.disk->nlink))
         return corrupt(inode.tree.root, "it is listed as an orphan but has links");
 
@@ -361,6 +387,7 @@ void reaper_init(struct fs *fs)
     reaper->fs = fs;
     list_init(&reaper->ready);
     list_init(&reaper->waiters);
+    list_init(&reaper->uses);
     reaper->reap = (struct op){.run = run_reap, .done = reap_ran, .background = true};
     reaper->sweep = (struct op){.run = run_sweep, .done = sweep_ran};
     reaper->timer.fire = work;

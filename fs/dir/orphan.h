@@ -17,6 +17,18 @@ void reaper_destroy(struct fs *fs);
 int orphan_add(struct txn *txn, uint64_t ino);
 int orphan_remove(struct txn *txn, uint64_t ino); /* from this slot's list */
 
+/* Keeps an orphan that the front end knows nothing of, such as a tree that is being built. */
+struct orphan_use {
+    struct list link;
+    uint64_t ino;
+};
+
+void orphan_use_begin(struct fs *fs, struct orphan_use *use, uint64_t ino);
+void orphan_use_end(struct fs *fs, struct orphan_use *use); /* takes one that has not begun */
+
+/* Whether the inode must outlive its last name, for this node's sake. */
+bool orphan_is_wanted(const struct fs *fs, uint64_t ino);
+
 /* Goes through a slot's orphans; of another's, also gives its window and free log back. */
 void reaper_sweep(struct fs *fs, unsigned slot);
 

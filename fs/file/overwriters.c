@@ -5,6 +5,7 @@
 #include "dlm/parking.h"
 #include "fs/direct.h"
 #include "fs/file/flush.h"
+#include "fs/inode/quiesce.h"
 
 #define REVIEW_INTERVAL SECOND
 
@@ -78,12 +79,13 @@ int overwrite_lock(struct txn *txn, struct direct_file *file, struct fs_ref ref,
         TRY(inode_get_file(txn, ref, LOCK_SHARED, inode));
         *exclusive = lock_set_has(lock_usable(lock, LOCK_EXCLUSIVE), sublock);
         if (!*exclusive && inode_times_agree(inode))
-            return 0;
+            return quiescences_admit(txn, ref.ino);
     }
 
     /* inode_get would wait for the other transfers if it were asked for the exclusive lock. */
     *exclusive = true;
     TRY(txn_lock(txn, lock, sublock, LOCK_EXCLUSIVE, NULL));
+    TRY(quiescences_admit(txn, ref.ino));
     return inode_get_file(txn, ref, LOCK_SHARED, inode);
 }
 

@@ -3,6 +3,7 @@
 #include "alloc/freelog.h"
 #include "alloc/window.h"
 #include "fs/inode/direct_file.h"
+#include "fs/inode/quiesce.h"
 #include "fs/quota/charge.h"
 
 /* For this long after changing an inode, a node that has lost it asks for it exclusively even
@@ -26,6 +27,7 @@ struct recent_write {
 void inodes_init(struct fs *fs)
 {
     fs->recent_writes = xalloc(RECENT_WRITES * sizeof(*fs->recent_writes));
+    list_init(&fs->quiescences);
 }
 
 static int count_blocks(struct inode *inode, int64_t blocks)
@@ -148,7 +150,10 @@ int inode_read(struct txn *txn, uint64_t ino, enum lock_mode mode, enum evidence
     }
     TRY(group_read_inode(txn, ino, mode, evidence, &record));
     inode_wrap(txn, record, inode);
-    return changes ? direct_file_exclude(txn, ino) : 0;
+    if (!changes)
+        return 0;
+    TRY(quiescences_admit(txn, ino));
+    return direct_file_exclude(txn, ino);
 }
 
 int inode_read_held(struct txn *txn, uint64_t ino, uint32_t group_generation, struct inode *inode)

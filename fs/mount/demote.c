@@ -3,11 +3,13 @@
 #include <stdlib.h>
 
 #include "alloc/bitmap.h"
+#include "fs/dir/orphan.h"
 #include "fs/file/flush.h"
 #include "fs/file/overwriters.h"
 #include "fs/file/throttle.h"
 #include "fs/file/transfer.h"
 #include "fs/file/writeback.h"
+#include "fs/inode/quiesce.h"
 #include "fs/mount/hold.h"
 
 struct demotions {
@@ -121,8 +123,7 @@ static void release(struct op *op, int err)
     }
     if (demotion->keep == LOCK_NONE) {
         lock_set_for_each (sublock, &demotion->inodes) {
-            if (fs->config.events->in_use(fs->config.context,
-                                          inode_number(demotion->invalidation.group, sublock)))
+            if (orphan_is_wanted(fs, inode_number(demotion->invalidation.group, sublock)))
                 lock_set_add(&open_locks, sublock);
         }
         cache_release(op->store, demotion->lock, &demotion->sublocks);
@@ -179,6 +180,8 @@ void demote_begin(void *context, struct lock *lock, const struct lock_set *sublo
     list_append(&fs->demotions->all, &demotion->link);
     op_schedule(fs_store(fs), &demotion->op);
 
+    if (keep == LOCK_NONE)
+        quiescences_break(fs, invalidation->group, &demotion->inodes);
     if (!lock_set_empty(&invalidation->inodes) && fs->phase != FS_ENDED) {
         demotion->invalidating = true;
         fs->config.events->invalidate(fs->config.context, invalidation);

@@ -2,7 +2,7 @@
 add_library(fuzz_volume STATIC volume.c)
 target_link_libraries(fuzz_volume PUBLIC test_support)
 add_library(fuzz_memory OBJECT memory.c)
-foreach(name superblock records journal locks control reservations batches saved_state freezes)
+foreach(name superblock records journal locks control reservations batches saved_state freezes clones)
     if(SHOAL_FUZZ)
         add_executable(fuzz_${name} ${name}.c $<TARGET_OBJECTS:fuzz_memory>)
         target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer

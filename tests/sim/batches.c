@@ -2,6 +2,8 @@
  * yields is compared with the model, and with a getattr that is judged in the same transaction. */
 #include <stdlib.h>
 
+#include "base/text.h"
+#include "tests/sim/clones.h"
 #include "tests/sim/direct.h"
 #include "tests/sim/mappings.h"
 #include "tests/sim/world.h"
@@ -233,7 +235,8 @@ static int judge_found(struct client *client, struct txn *txn, const struct bulk
 
     TRY(fs_getattr(txn, (struct fs_ref){.ino = entry->ino}, &attr));
     if (!attr.st.st_nlink || !strcmp(bulk_path(entry), BALLAST) ||
-        !strcmp(bulk_path(entry), MAPPED_FILE) || !strcmp(bulk_path(entry), DIRECT_FILE))
+        !strcmp(bulk_path(entry), MAPPED_FILE) || !strcmp(bulk_path(entry), DIRECT_FILE) ||
+        has_prefix(bulk_path(entry), CLONES_DIRECTORY))
         return 0;
 
     struct object *object = object_of(client, &attr);

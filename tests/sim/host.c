@@ -3,6 +3,7 @@
 
 #include "fs/state.h"
 #include "tests/sim/backup.h"
+#include "tests/sim/clones.h"
 #include "tests/sim/direct.h"
 #include "tests/sim/limits.h"
 #include "tests/sim/locking.h"
@@ -227,7 +228,7 @@ static void begin_mount(struct host *host)
 
 static void unmount_once_idle(struct host *host)
 {
-    bool busy = host->node->clock.frozen;
+    bool busy = host->node->clock.frozen || !clones_are_idle(host);
 
     for (unsigned i = 0; i < host->world->temper.clients; i++)
         busy |= op_under_way(&host->clients[i].op);

@@ -9,6 +9,7 @@
 
 #include "fs/file/page.h"
 #include "store/store.h"
+#include "tests/sim/clones.h"
 #include "tests/sim/direct.h"
 #include "tests/sim/mappings.h"
 #include "tests/sim/world.h"
@@ -375,7 +376,7 @@ static void judge_readdir(const struct step *step)
         const struct fs_dirent *entry = &listing->entries[i];
         struct place place = {directory, strtoul(entry->name, NULL, 10) % model->names};
         if (!strcmp(entry->name, BALLAST) || !strcmp(entry->name, MAPPED_FILE) ||
-            !strcmp(entry->name, DIRECT_FILE))
+            !strcmp(entry->name, DIRECT_FILE) || !strcmp(entry->name, CLONES_DIRECTORY))
             continue;
         struct object *child = named(step, place);
         AGREE(step,

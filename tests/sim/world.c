@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "store/store.h"
 #include "tests/sim/backup.h"
+#include "tests/sim/clones.h"
 #include "tests/sim/direct.h"
 #include "tests/sim/locking.h"
 #include "tests/sim/maintenance.h"
@@ -92,6 +93,7 @@ static void step(struct world *world)
     backup_after_step(world);
     locking_after_step(world);
     maintenance_after_step(world);
+    clones_after_step(world);
 }
 
 static const struct host *find_host(const struct world *world,
@@ -147,6 +149,7 @@ static void draw_cluster(struct world *world, uint64_t seed)
     options.mkfs.slots = options.nodes + draw(world, 3);
     options.mkfs.features |= one_in(world, 2) ? FEATURE_INODE_FLAGS : 0;
     options.mkfs.features |= seed % 16 ? 0 : FEATURE_NO_XATTR;
+    options.mkfs.features |= seed % 4 ? FEATURE_REFLINK : 0;
     options.sector_size = one_in(world, 8) ? BLOCK_BYTES : 512;
     options.mkfs.inode_size = one_in(world, 8) ? 1024 : 0;
     options.mkfs.inode_size = MAX(options.mkfs.inode_size, options.sector_size);
@@ -208,12 +211,14 @@ static void begin(struct world *world, uint64_t seed)
     report_on(&world->cluster->time);
     mappings_begin(world);
     direct_begin(world, seed);
+    clones_begin(world);
     if (world->temper.tight)
         add_ballast(world);
     watch_log();
     sim_clock_init(&world->clock, &world->cluster->time);
     model_init(&world->model, one_in(world, 8) ? MOST_NAMES : 4 + draw_scaled(world, 64, 4),
                (struct fs_ref){get64(world->cluster->config.super.root), 0});
+    model_root(&world->model)->links += clones_are_enabled();
     workload_init(world);
     hosts_init(world);
     backup_begin(world);
@@ -273,6 +278,7 @@ static void recover_from_faults(struct world *world)
     await_hosts(world, is_sound_and_idle, "finish its calls");
     await_hosts(world, backup_is_idle, "finish freezing or thawing");
     await_hosts(world, maintenance_is_idle, "finish its maintenance");
+    await_hosts(world, clones_are_idle, "finish its clones");
     await_hosts(world, locking_is_settled, "get a file lock that is free");
     locking_close_all(world);
     await_hosts(world, locking_is_over, "forget the file locks");
@@ -293,6 +299,7 @@ static void end(struct world *world)
 {
     recover_from_faults(world);
     uint64_t inodes = workload_audit(&world->hosts[draw(world, world->host_count)].clients[0]);
+    inodes += clones_audit(world);
     for (unsigned i = 0; i < world->host_count; i++)
         for (unsigned j = 0; j < world->temper.clients; j++)
             client_close(&world->hosts[i].clients[j]);

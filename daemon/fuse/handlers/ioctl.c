@@ -4,10 +4,13 @@
 #include <linux/fs.h>
 #include <string.h>
 
+#include "control/clone.h"
 #include "daemon/fuse/bulk/batches.h"
+#include "daemon/fuse/bulk/clones.h"
 #include "daemon/fuse/handlers/handlers.h"
 #include "daemon/fuse/handlers/ioctls.h"
 #include "daemon/fuse/request/permissions.h"
+#include "fs/shared_space.h"
 
 void ioctl_send_payload(struct request *request)
 {
@@ -36,6 +39,16 @@ static int run_get_extents(struct request *request, struct txn *txn)
     return 0;
 }
 
+static int run_count_shared(struct request *request, struct txn *txn)
+{
+    struct layout_sharing *answer = ioctl_payload(request);
+    struct fs_sharing sharing = {answer->next, answer->blocks};
+    int result = fs_count_shared(txn, request->ref, &sharing);
+
+    *answer = (struct layout_sharing){sharing.next, sharing.blocks};
+    return result;
+}
+
 static int run_peek(struct request *request, struct txn *txn)
 {
     struct layout_block *block = ioctl_payload(request);
@@ -47,9 +60,10 @@ void on_ioctl(struct request *request)
 {
     const struct fuse_ioctl_in *arguments = request_arguments(request);
     uint32_t command = arguments->cmd;
-    request_run *run = command == LAYOUT_GET_EXTENTS ? run_get_extents
-                       : command == LAYOUT_PEEK      ? run_peek
-                                                     : NULL;
+    request_run *run = command == LAYOUT_GET_EXTENTS    ? run_get_extents
+                       : command == LAYOUT_COUNT_SHARED ? run_count_shared
+                       : command == LAYOUT_PEEK         ? run_peek
+                                                        : NULL;
 
     if (command == FS_IOC_GETFLAGS || command == FS_IOC_FSGETXATTR)
         on_get_fileattr(request);
@@ -61,6 +75,8 @@ void on_ioctl(struct request *request)
         on_control_call(request);
     else if (command == CONTROL_SYNC_IOCTL)
         request_sync_all(request, ioctl_send_payload);
+    else if (command == CLONE_IOCTL)
+        on_clone(request);
     else if (request_is_batch(request))
         on_batch(request);
     else if (command == LAYOUT_PEEK && !caller_is_administrator(request))

@@ -205,5 +205,6 @@ void requests_destroy(struct requests *requests)
         workers_destroy(requests->reply_workers);
     hash_destroy(&requests->handles.by_number);
     hash_destroy(&requests->backlogs.by_account);
+    turns_destroy(&requests->clone_turns);
     subuid_map_clear(&requests->accounts.map);
 }

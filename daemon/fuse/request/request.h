@@ -11,6 +11,7 @@
 #include "daemon/fuse/callers/nfsd.h"
 #include "daemon/fuse/callers/signal_poll.h"
 #include "daemon/fuse/callers/subuid.h"
+#include "daemon/fuse/callers/turns.h"
 #include "daemon/fuse/front.h"
 #include "daemon/fuse/request/changes.h"
 #include "daemon/fuse/wire/wire.h"
@@ -25,6 +26,7 @@ struct requests {
     struct changes changes;
     struct user_accounts accounts;
     struct backlogs backlogs;
+    struct turns clone_turns;
     struct signal_poller poller;
     struct nfsd_threads nfsd_threads;
     struct workers *reply_workers;
@@ -128,6 +130,7 @@ struct request {
         struct fs_fallocate fallocate;
         struct fs_fileattr fileattr;
         struct fitrim *fitrim;
+        struct clone_job *clone;
     };
 
     struct list link; /* among the active or the spares */

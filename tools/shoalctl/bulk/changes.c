@@ -204,6 +204,8 @@ static int write_at(int fd, const char *bytes, struct span span)
 
 static int write_contents(const struct step *step, struct contents *contents)
 {
+    if (contents->share)
+        contents->share(contents, step->fd);
     for (uint64_t size = step->change->size, end = 0;;) {
         struct span span;
         const void *bytes;

@@ -28,6 +28,10 @@ struct contents {
      * within the entry's size, and last until the next call. A failure has been reported. */
     int (*next)(struct contents *contents, struct span *span, const void **bytes);
 
+    /* Optional. Has the filesystem put in that file as much as it can, and leaves `next` the rest.
+     */
+    void (*share)(struct contents *contents, int fd);
+
     bool has_holes;
     const struct span *map; /* what lies between the holes; an archive does not tell */
     size_t map_count;
@@ -41,7 +45,8 @@ struct entry {
     const char *link;   /* if this is another name for an earlier entry, that one's path */
     struct xattrs xattrs;
     struct contents *contents;
-    bool is_unreadable; /* a directory whose entries will not follow */
+    uint64_t shared_bytes; /* with BULK_WITH_SHARING */
+    bool is_unreadable;    /* a directory whose entries will not follow */
 };
 
 /* A result other than 0 ends the walk, or the reading of the archive. */

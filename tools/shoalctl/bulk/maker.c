@@ -174,7 +174,8 @@ static bool queue_draft(struct maker *maker, const struct draft *draft)
 {
     struct bulk_entry head = draft->head;
 
-    if (draft->contents && (draft->contents->has_holes || head.size > BULK_MAX_BYTES))
+    if (draft->contents &&
+        (draft->contents->share || draft->contents->has_holes || head.size > BULK_MAX_BYTES))
         return false;
     if (draft->contents)
         head.data_bytes = head.size;

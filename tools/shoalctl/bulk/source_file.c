@@ -1,9 +1,11 @@
 #include "tools/shoalctl/bulk/source_file.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "control/ioctl.h"
 #include "tools/shoalctl/bulk/paths.h"
 #include "tools/shoalctl/bulk/tally.h"
 
@@ -47,6 +49,23 @@ void source_read_xattrs(const struct walk_plan *plan, int fd, struct entry *entr
     free(names);
 }
 
+void source_count_shared(struct source_file *source, int inode, struct entry *entry)
+{
+    struct layout_sharing sharing = {0};
+
+    if (!entry->status.st_blocks || entry->status.st_dev == source->plain_dev)
+        return;
+
+    int fd = open(descriptor_path(inode).text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0)
+        return;
+    if (!ioctl(fd, LAYOUT_COUNT_SHARED, &sharing))
+        entry->shared_bytes = sharing.blocks * BLOCK_BYTES;
+    else if (errno == ENOTTY)
+        source->plain_dev = entry->status.st_dev;
+    close(fd);
+}
+
 int source_check_end(const struct walk_plan *plan, const struct entry *entry,
                      const struct stat *now)
 {
@@ -88,6 +107,24 @@ static int read_next(struct contents *contents, struct span *span, const void **
     return 0;
 }
 
+/* Whatever stops this is met again, and reported, when the rest is read and written. */
+static void share(struct contents *contents, int fd)
+{
+    struct source_file *source = container_of(contents, struct source_file, contents);
+
+    while (source->map_index < contents->map_count) {
+        const struct span *extent = &source->map[source->map_index];
+        uint64_t end = extent->offset + extent->length;
+        off_t from = (off_t)MAX(source->offset, extent->offset), to = from;
+        ssize_t length = copy_file_range(source->fd, &from, fd, &to, end - from, 0);
+        if (length <= 0)
+            return;
+        tally_add(0, length);
+        source->offset = from;
+        source->map_index += source->offset == end;
+    }
+}
+
 static void add_extent(struct source_file *source, off_t start, off_t end)
 {
     size_t *count = &source->contents.map_count;
@@ -124,6 +161,9 @@ void source_attach(struct source_file *source, const struct walk_plan *plan, int
         .map_capacity = source->map_capacity,
         .buffer = source->buffer ? source->buffer : xalloc_io(BUFFER_BYTES),
     };
+    if (plan->flags & BULK_SMALL_DATA && size > BULK_SMALL_BYTES &&
+        entry->status.st_dev == plan->sharing_dev)
+        source->contents.share = share;
     if (entry->status.st_blocks * S_BLKSIZE < size)
         map_data(source, size);
     else if (size)

@@ -13,10 +13,15 @@ struct source_file {
     size_t map_capacity, map_index;
     uint64_t offset;
     char *buffer;
+
+    dev_t plain_dev; /* a filesystem that has been found not to be shoal */
 };
 
 /* Adds those that the plan asks for. The descriptor may have O_PATH. Reports a failure. */
 void source_read_xattrs(const struct walk_plan *plan, int fd, struct entry *entry);
+
+/* Sets `shared_bytes`, if the file is on shoal and may be read. The descriptor has O_PATH. */
+void source_count_shared(struct source_file *source, int inode, struct entry *entry);
 
 /* Gives the entry its contents. A source that starts out zero serves one file after another. */
 void source_attach(struct source_file *source, const struct walk_plan *plan, int fd,

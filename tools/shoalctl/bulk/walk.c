@@ -71,7 +71,7 @@ static struct stat status_of(const struct batch_walk *batch, const struct bulk_e
         .st_nlink = found->nlink,
         .st_uid = found->uid,
         .st_gid = found->gid,
-        .st_rdev = found->rdev,
+        .st_rdev = S_ISREG(found->mode) ? 0 : found->rdev,
         .st_size = (off_t)found->size,
         .st_blocks = (blkcnt_t)found->blocks,
         .st_atim = timespec_of(found->atime),
@@ -117,6 +117,7 @@ static int yield_found(struct batch_walk *batch, const struct bulk_entry *found)
         .status = status_of(batch, found),
         .target = S_ISLNK(found->mode) && found->data_bytes ? bulk_data(found) : NULL,
         .contents = S_ISREG(found->mode) ? &batch->contents : NULL,
+        .shared_bytes = S_ISREG(found->mode) ? found->shared_bytes : 0,
     };
 
     bulk_for_each_xattr (xattr, found)
@@ -241,6 +242,8 @@ static int visit_inode(struct walk *walk, struct descent *descent, int inode, st
     }
     if (plan->flags & (BULK_WITH_ACLS | BULK_WITH_XATTRS))
         source_read_xattrs(plan, inode, entry);
+    if (S_ISREG(entry->status.st_mode) && plan->flags & BULK_WITH_SHARING)
+        source_count_shared(&walk->source, inode, entry);
     if (has_data)
         source_attach(&walk->source, plan, fd, entry);
 

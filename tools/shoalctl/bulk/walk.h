@@ -13,6 +13,7 @@ struct walk_plan {
     const char *top; /* what messages call it */
 
     unsigned flags;    /* enum bulk_walk_flag */
+    dev_t sharing_dev; /* with BULK_SMALL_DATA, the large files there can be shared */
     bool wants_steady; /* a file that changes while it is read is a failure */
 
     entry_visitor *visit;

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "tools/shoalctl/bulk/destination.h"
 #include "tools/shoalctl/bulk/maker.h"
 #include "tools/shoalctl/bulk/paths.h"
 #include "tools/shoalctl/bulk/tally.h"
@@ -10,38 +11,12 @@
 
 struct copying {
     const char *source;
-    char *parent, *name; /* of the copy; no name means that it is the parent itself */
-    struct stat made;    /* the copy, once that exists */
+    struct destination place;
+    struct stat made; /* the copy, once that exists */
 
     struct maker *maker;
     struct path path;
 };
-
-/* As with cp, the copy goes into a destination that is a directory, and else takes its name. */
-static int choose_place(struct copying *copying, const struct stat *source, const char *destination)
-{
-    struct stat status;
-    int err = stat(destination, &status) ? -errno : 0;
-
-    if (!err && S_ISDIR(status.st_mode)) {
-        copying->parent = xstrdup(destination);
-        copying->name = operand_name(copying->source);
-        if (!strcmp(copying->name, ".") || !strcmp(copying->name, ".."))
-            *copying->name = '\0';
-        return 0;
-    }
-
-    size_t length = strlen(destination);
-    if (length && destination[length - 1] == '/' && !S_ISDIR(source->st_mode))
-        err = -ENOTDIR;
-    if (err && (err != -ENOENT || !length))
-        return fail(err, "%s: %s", destination, strerror(-err));
-    while (destination[length - 1] == '/')
-        length--;
-    copying->name = operand_name(destination);
-    copying->parent = xformat("%.*s", (int)(length - strlen(copying->name)), destination);
-    return 0;
-}
 
 static bool lies_in(const char *path, const struct stat *directory)
 {
@@ -63,8 +38,7 @@ static bool lies_in(const char *path, const struct stat *directory)
 
 static void identify_copy(struct copying *copying)
 {
-    char *path = xformat("%s%s%s", copying->parent, path_separator(copying->parent, copying->name),
-                         copying->name);
+    char *path = destination_path(&copying->place);
 
     maker_flush(copying->maker);
     if (stat(path, &copying->made))
@@ -82,7 +56,7 @@ static int copy_entry(const struct entry *found, void *context)
         tally_failure(copying->source, found->path, "stopping, since this is the copy itself");
         return -ELOOP;
     }
-    path_cut(&copying->path, strlen(copying->name));
+    path_cut(&copying->path, strlen(copying->place.name));
     if (*found->path)
         path_push(&copying->path, found->path, strlen(found->path));
     entry.path = copying->path.text;
@@ -94,23 +68,28 @@ static int copy_entry(const struct entry *found, void *context)
 
 static int copy(struct copying *copying, const char *destination)
 {
-    struct stat source;
+    struct stat source, parent;
 
     if (lstat(copying->source, &source))
         return fail(-errno, "%s: %m", copying->source);
-    TRY(choose_place(copying, &source, destination));
-    if (S_ISDIR(source.st_mode) && lies_in(copying->parent, &source))
+    TRY(destination_choose(&copying->place, copying->source, S_ISDIR(source.st_mode), destination));
+    if (S_ISDIR(source.st_mode) && lies_in(copying->place.parent, &source))
         return fail(-EINVAL, "cannot copy %s into itself", copying->source);
-    copying->maker = maker_open(copying->parent, LIKE_CP);
+    copying->maker = maker_open(copying->place.parent, LIKE_CP);
     if (!copying->maker)
         return -EIO;
-    path_push(&copying->path, copying->name, strlen(copying->name));
+    path_push(&copying->path, copying->place.name, strlen(copying->place.name));
+
+    bool can_share = !stat(*copying->place.parent ? copying->place.parent : ".", &parent) &&
+                     parent.st_dev == source.st_dev;
     tally_show("copying");
     walk_tree(&(struct walk_plan){
         .directory = AT_FDCWD,
         .name = copying->source,
         .top = copying->source,
-        .flags = BULK_WITH_TARGETS | BULK_WITH_ACLS | BULK_WITH_XATTRS | BULK_WITH_DATA,
+        .flags = BULK_WITH_TARGETS | BULK_WITH_ACLS | BULK_WITH_XATTRS | BULK_WITH_DATA |
+                 (can_share ? BULK_SMALL_DATA : 0),
+        .sharing_dev = source.st_dev,
         .visit = copy_entry,
         .context = copying,
     });
@@ -124,8 +103,7 @@ static int run(const struct invocation *invocation)
     int err = copy(&copying, invocation->operands[1]);
 
     free(copying.path.text);
-    free(copying.parent);
-    free(copying.name);
+    destination_free(&copying.place);
     return err ? err : tally_answer(invocation);
 }
 

@@ -34,6 +34,8 @@ static void print_tree(const json_t *tree)
 
     printf("%-22s %" PRIu64 " (%s)\n", "files", number_at(tree, "files"),
            size_at(tree, "bytes").text);
+    if (number_at(tree, "shared_bytes"))
+        printf("%-22s %s\n", "shared", size_at(tree, "shared_bytes").text);
     print_count(tree, "directories", "directories");
     if (number_at(tree, "skipped"))
         print_count(tree, "skipped", "skipped");

@@ -26,7 +26,7 @@ struct extents {
 
 /* An inode that is being looked at. */
 struct source_object {
-    uint64_t ino, bytes;
+    uint64_t ino, bytes, shared_bytes;
     unsigned char type;
     unsigned slot;
     struct entries entries;

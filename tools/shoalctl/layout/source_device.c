@@ -6,6 +6,7 @@
 
 #include "base/bits.h"
 #include "base/log.h"
+#include "format/run.h"
 #include "format/superblock.h"
 #include "tools/shoalctl/layout/source.h"
 #include "volume/offline.h"
@@ -22,6 +23,11 @@ struct device_source {
     struct offline_host host;
     char *spans;
     uint64_t span_ends[SPANS]; /* the address after each; 0 while it is empty */
+
+    /* The blocks of one chunk that have more than one reference. */
+    uint64_t shared_chunk;
+    bool knows_shared;
+    uint8_t shared[CHUNK_BLOCKS / 8];
 };
 
 static struct device_source *device_of(struct source *source)
@@ -47,16 +53,66 @@ static int read_bytes(struct source *source, uint64_t address, void *bytes, size
     return 0;
 }
 
-static void add_item(void *object, struct item item)
+static int read_shared(struct device_source *device, uint64_t chunk)
 {
+    union {
+        struct disk_bitmap bitmap;
+        struct disk_refcounts plane;
+    } block;
+    struct record_id id = bitmap_id(chunk);
+
+    if (device->knows_shared && device->shared_chunk == chunk)
+        return 0;
+    device->knows_shared = false;
+    memset(device->shared, 0, sizeof(device->shared));
+    TRY(source_record(&device->source, &id, &block));
+    uint64_t next = get64(block.bitmap.refcounts);
+    for (unsigned plane = 0; next && plane < MAX_REFCOUNT_PLANES; plane++) {
+        id = refcounts_id(next, chunk);
+        TRY(source_record(&device->source, &id, &block));
+        for (size_t i = 0; i < sizeof(device->shared); i++)
+            device->shared[i] |= block.plane.bits[i];
+        next = get64(block.plane.next);
+    }
+    device->shared_chunk = chunk;
+    device->knows_shared = true;
+    return 0;
+}
+
+static int count_shared(struct device_source *device, struct run run, struct source_object *file)
+{
+    for (struct run part = run; part.blocks; part = run_after(run, part)) {
+        part = run_in_first_chunk(part);
+        TRY(read_shared(device, part.start / CHUNK_BLOCKS));
+        for (uint64_t i = 0; i < part.blocks; i++)
+            file->shared_bytes +=
+                bit_test(device->shared, part.start % CHUNK_BLOCKS + i) * BLOCK_BYTES;
+    }
+    return 0;
+}
+
+struct loading {
+    struct device_source *device;
+    struct source_object *object;
+    int err;
+};
+
+static void add_item(void *context, struct item item)
+{
+    struct loading *loading = context;
+    struct source_object *object = loading->object;
+
     if (key_type(item.key) == KEY_ENTRY) {
         const struct disk_entry *entry = item.value;
         char *name = xformat("%.*s", (int)(item.length - sizeof(*entry)), entry->name);
         object_add_entry(object, (struct source_entry){name, get64(entry->ino), entry->type});
     } else if (key_type(item.key) == KEY_EXTENT) {
         const struct disk_extent *extent = item.value;
-        object_add_extent(object, (struct layout_extent){key_number(item.key), get64(extent->start),
-                                                         get32(extent->blocks)});
+        struct run run = {get64(extent->start), get32(extent->blocks)};
+        object_add_extent(object,
+                          (struct layout_extent){key_number(item.key), run.start, run.blocks});
+        if (get32(extent->flags) & EXTENT_SHARED && !loading->err)
+            loading->err = count_shared(loading->device, run, object);
     }
 }
 
@@ -76,7 +132,10 @@ static int load_inode(struct source *source, uint64_t ino, struct source_object 
     object->ino = ino;
     object->type = IFTODT(get32(inode->mode));
     object->bytes = object->type == DT_REG ? get64(inode->size) : 0;
-    return source_walk(source, record, id.seed, add_item, object);
+
+    struct loading loading = {device_of(source), object, 0};
+    TRY(source_walk(source, record, id.seed, add_item, &loading));
+    return loading.err;
 }
 
 static int load(struct source *source, const struct source_object *parent,

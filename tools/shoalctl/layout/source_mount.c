@@ -37,6 +37,13 @@ static int get_extents(struct source *source, struct source_object *object)
     } while (answer.count == LAYOUT_EXTENTS_AT_ONCE);
     object->slot = answer.slot;
     source->geometry.blocks = answer.volume_blocks;
+
+    /* An older daemon does not know the request, and shares nothing. */
+    struct layout_sharing sharing = {0};
+    if (object->extents.count && ioctl(object->fd, LAYOUT_COUNT_SHARED, &sharing) &&
+        errno != ENOTTY)
+        return -errno;
+    object->shared_bytes = sharing.blocks * BLOCK_BYTES;
     return 0;
 }
 

@@ -12,7 +12,8 @@ enum {
     DEEPEST = 512
 };
 
-/* A directory with its groups, inode runs and entries, or a file with its extents and bytes. */
+/* A directory with its groups, inode runs and entries, or a file with its extents, bytes and
+ * shared bytes. */
 struct ranked {
     char *path;
     uint64_t figures[3];
@@ -37,7 +38,7 @@ struct tree_survey {
 
     struct hash groups, directories;
     struct ranking scattered, fragmented;
-    uint64_t files, others, skipped, bytes;
+    uint64_t files, others, skipped, bytes, shared_bytes;
     uint64_t inode_runs, last_ino;
 };
 
@@ -102,8 +103,9 @@ static void measure_file(struct tree_survey *survey, const struct source_object 
                 file->extents.at[i].blocks);
     survey->files++;
     survey->bytes += file->bytes;
+    survey->shared_bytes += file->shared_bytes;
     rank(&survey->fragmented, survey->most,
-         (struct ranked){xstrdup(path), {file->extents.count, file->bytes}});
+         (struct ranked){xstrdup(path), {file->extents.count, file->bytes, file->shared_bytes}});
 }
 
 static void measure_directory(struct tree_survey *survey, const struct source_object *directory,
@@ -193,7 +195,7 @@ int survey_tree(struct source *source, const struct source_object *top, const ch
                 size_t most, struct map *map, json_t **tree)
 {
     static const char *const directory_keys[] = {"groups", "inode_runs", "entries", NULL};
-    static const char *const file_keys[] = {"extents", "bytes", NULL};
+    static const char *const file_keys[] = {"extents", "bytes", "shared_bytes", NULL};
     struct tree_survey survey = {.source = source, .map = map, .most = most};
 
     note_inode(&survey, top->ino);
@@ -203,6 +205,7 @@ int survey_tree(struct source *source, const struct source_object *top, const ch
                       integer(survey.others), "skipped", integer(survey.skipped), "bytes",
                       integer(survey.bytes), "groups", integer(survey.groups.count), "inode_runs",
                       integer(survey.inode_runs), "extents", integer(survey.fragmented.sum));
+    json_object_set_new(*tree, "shared_bytes", integer(survey.shared_bytes));
     json_object_set_new(*tree, "groups_per_directory",
                         publish(&survey.scattered, most, directory_keys));
     json_object_set_new(*tree, "extents_per_file", publish(&survey.fragmented, most, file_keys));
