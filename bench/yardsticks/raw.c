@@ -8,7 +8,7 @@
 #include "mkfs/mkfs.h"
 
 static const char usage[] =
-    "Usage: shoal-raw DEVICE write|read|random-write|random-read SPAN BYTES\n"
+    "Usage: shoal-raw DEVICE write|read|random-write|random-read|random-mixed SPAN BYTES\n"
     "Transfers BYTES within the first SPAN of a blank device, and prints the bytes per second.\n";
 
 static const struct pattern {
@@ -17,11 +17,13 @@ static const struct pattern {
     bool random;
     size_t length;
     unsigned depth;
+    bool also_reads; /* half of the time */
 } patterns[] = {
-    {"write", IO_WRITE, false, MIB, 8},
-    {"read", IO_READ, false, MIB, 8},
-    {"random-write", IO_WRITE, true, BLOCK_BYTES, 32},
-    {"random-read", IO_READ, true, BLOCK_BYTES, 32},
+    {"write", IO_WRITE, false, MIB, 8, false},
+    {"read", IO_READ, false, MIB, 8, false},
+    {"random-write", IO_WRITE, true, BLOCK_BYTES, 32, false},
+    {"random-read", IO_READ, true, BLOCK_BYTES, 32, false},
+    {"random-mixed", IO_WRITE, true, BLOCK_BYTES, 32, true},
 };
 
 struct load {
@@ -44,6 +46,8 @@ static void submit(struct raw_io *command)
     size_t length = load->pattern->length;
     uint64_t at = load->pattern->random ? clock_random(load->offline->clock) : load->submitted;
 
+    if (load->pattern->also_reads)
+        command->io.type = at % 2 ? IO_READ : IO_WRITE;
     command->io.offset = at / length % (load->span / length) * length;
     load->submitted += length;
     load->in_flight++;
