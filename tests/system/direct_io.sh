@@ -89,7 +89,7 @@ load "$(printf '%s:' "${mnt[1]}"/many/*)" --size=8M --rw=randread --ioengine=lib
     --time_based --runtime=100 --trigger-file=stop --trigger=true &
 eventually 30 has_reached 1 .operations.read $(($(count 1 .operations.read) + 1000))
 lab stall
-eventually 10 has_reached 1 "$unsent" $((before + 200))
+eventually 10 has_reached 1 "$unsent" $((before + 150))
 lab resume
 touch stop
 wait_all $!

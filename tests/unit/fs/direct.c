@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "alloc/locks.h"
 #include "fs/durable.h"
 #include "fs/freeze.h"
 #include "tests/support/sim_call.h"
@@ -410,21 +411,48 @@ static void a_truncation_on_any_node_waits_for_a_write_even_if_it_is_cancelled(v
     }
 }
 
-static void an_old_mount_waits_for_shared_writes_and_ends_them(void)
+static struct sim_node *begin_old_mount(void)
+{
+    cluster->config.protocol = DLM_PROTOCOL_1;
+    CHECK_EQUAL(sim_mount_begin(&cluster->nodes[2]), 0);
+    return &cluster->nodes[2];
+}
+
+static bool has_mount_lock(struct sim_node *node)
+{
+    struct dlm *dlm = fs_dlm(node->fs);
+    const struct lock *lock = dlm ? dlm_find_lock(dlm, lock_name_of(LOCK_MOUNT, 0)) : NULL;
+
+    return lock && lock_set_has(lock_held(lock, LOCK_EXCLUSIVE), 0);
+}
+
+static void an_old_mount_waits_for_shared_writes(void)
 {
     struct transfer transfer;
 
     start();
     share();
-    struct sim_node *old = &cluster->nodes[2];
-    cluster->config.protocol = DLM_PROTOCOL_1;
-    CHECK_EQUAL(sim_mount(old), 0);
-    for (int i = 0; i < 3; i++) {
+    stall(a, 1500 * MILLISECOND);
+    begin_write(&transfer, a, file, 0, 2);
+    struct sim_node *old = begin_old_mount();
+    for (; !transfer.direct.finished_by; pass(MILLISECOND))
+        CHECK(!has_mount_lock(old));
+    CHECK(sim_time_await(&cluster->time, &old->settled, PATIENCE));
+    CHECK_EQUAL(await(&transfer.call), 0);
+    sim_cluster_finish(cluster);
+}
+
+static void writes_beside_an_old_mount_take_turns(void)
+{
+    start();
+    share();
+    struct sim_node *old = begin_old_mount();
+    while (dlm_protocol(fs_dlm(a->fs)) != DLM_PROTOCOL_1)
+        CHECK(overwrites(a, 0, 2));
+    for (int i = 0; i < 20 || !old->settled; i++) {
         sim_stat(b, file);
         uint64_t before = revocations();
-        begin_write(&transfer, a, file, 0, 2);
-        CHECK_EQUAL(await(&transfer.call), 0);
-        CHECK(revocations() > before);
+        CHECK(overwrites(a, 0, 2) && revocations() > before);
     }
     sim_cluster_finish(cluster);
 }
@@ -551,7 +579,7 @@ UNIT_MAIN(TEST(writes_run_side_by_side_unless_they_overlap), TEST(files_take_tur
           TEST(nothing_is_cached_of_a_file_that_another_node_overwrites),
           TEST(a_neighbour_is_not_read_ahead_while_it_is_overwritten),
           TEST(a_truncation_on_any_node_waits_for_a_write_even_if_it_is_cancelled),
-          TEST(an_old_mount_waits_for_shared_writes_and_ends_them),
+          TEST(an_old_mount_waits_for_shared_writes), TEST(writes_beside_an_old_mount_take_turns),
           TEST(a_failed_write_fails_the_call_and_the_next_sync),
           TEST(a_freeze_waits_for_writes_holds_the_next_and_sets_the_times),
           TEST(a_clone_waits_for_writes_and_is_not_overwritten),
