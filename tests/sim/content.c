@@ -9,6 +9,7 @@ struct content_edit {
     uint64_t number;
     uint64_t offset, length, pattern;
     uint64_t size; /* of the file afterwards */
+    uint8_t *data; /* if set, stands for the pattern */
 };
 
 void pattern_fill(uint64_t pattern, uint64_t offset, void *buffer, size_t length)
@@ -74,7 +75,16 @@ void content_write(struct content *content, uint64_t offset, uint64_t length, ui
         content_resize(content, offset);
     bytes_set_size(bytes, MAX(bytes->size, offset + length));
     pattern_fill(pattern, offset, bytes->data + offset, length);
-    remember(content, (struct content_edit){0, offset, length, pattern, bytes->size});
+    remember(content, (struct content_edit){0, offset, length, pattern, bytes->size, NULL});
+}
+
+void content_put(struct content *content, uint64_t offset, uint64_t length, const uint8_t *data)
+{
+    uint8_t *copy = memcpy(xalloc_raw(length), data, length);
+
+    content_write(content, offset, length, 0);
+    memcpy(content->current.bytes.data + offset, copy, length);
+    content->edits[content->edit_count - 1].data = copy;
 }
 
 void content_may_zero(struct content *content, uint64_t offset, uint64_t length, uint64_t size)
@@ -116,6 +126,8 @@ void content_secure(struct content *content, const struct version *version)
     for (size_t i = 0; i < content->edit_count; i++)
         if (content->edits[i].number > version->number)
             content->edits[kept++] = content->edits[i];
+        else
+            free(content->edits[i].data);
     content->edit_count = kept;
 }
 
@@ -160,7 +172,10 @@ static size_t first_foreign_in_page(const struct content *content, uint64_t star
         uint64_t to = MIN(edit->offset + edit->length, start + length);
         if (from >= to)
             continue;
-        pattern_fill(edit->pattern, from, written, to - from);
+        if (edit->data)
+            memcpy(written, edit->data + (from - edit->offset), to - from);
+        else
+            pattern_fill(edit->pattern, from, written, to - from);
         mark_equal(explained + (from - start), page + (from - start), written, to - from);
     }
     return foreign ? (size_t)(foreign - explained) : length;
@@ -188,5 +203,7 @@ void content_destroy(struct content *content)
 {
     free(content->current.bytes.data);
     free(content->durable.bytes.data);
+    for (size_t i = 0; i < content->edit_count; i++)
+        free(content->edits[i].data);
     free(content->edits);
 }

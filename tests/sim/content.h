@@ -35,6 +35,7 @@ static inline uint64_t content_size(const struct content *content)
 }
 
 void content_write(struct content *content, uint64_t offset, uint64_t length, uint64_t pattern);
+void content_put(struct content *content, uint64_t offset, uint64_t length, const uint8_t *data);
 void content_resize(struct content *content, uint64_t size);
 
 /* Any part of the range may have become zeros, and the size may have become `size`. */

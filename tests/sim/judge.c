@@ -26,23 +26,15 @@ struct step {
 };
 
 static const char *const call_names[] = {
-    [CALL_GETATTR] = "getattr",
-    [CALL_SETATTR] = "setattr",
-    [CALL_READLINK] = "readlink",
-    [CALL_LOOKUP] = "lookup",
-    [CALL_CREATE] = "create",
-    [CALL_LINK] = "link",
-    [CALL_UNLINK] = "unlink",
-    [CALL_RMDIR] = "rmdir",
-    [CALL_RENAME] = "rename",
-    [CALL_READDIR] = "readdir",
-    [CALL_READ] = "read",
-    [CALL_WRITE] = "write",
-    [CALL_SYNC] = "fsync",
-    [CALL_FALLOCATE] = "fallocate",
-    [CALL_GETXATTR] = "getxattr",
-    [CALL_SETXATTR] = "setxattr",
-    [CALL_REMOVEXATTR] = "removexattr",
+    [CALL_GETATTR] = "getattr",     [CALL_SETATTR] = "setattr",
+    [CALL_READLINK] = "readlink",   [CALL_LOOKUP] = "lookup",
+    [CALL_CREATE] = "create",       [CALL_LINK] = "link",
+    [CALL_UNLINK] = "unlink",       [CALL_RMDIR] = "rmdir",
+    [CALL_RENAME] = "rename",       [CALL_READDIR] = "readdir",
+    [CALL_READ] = "read",           [CALL_WRITE] = "write",
+    [CALL_SYNC] = "fsync",          [CALL_FALLOCATE] = "fallocate",
+    [CALL_SHARE] = "share",         [CALL_GETXATTR] = "getxattr",
+    [CALL_SETXATTR] = "setxattr",   [CALL_REMOVEXATTR] = "removexattr",
     [CALL_SET_FILEATTR] = "chattr",
 };
 
@@ -76,7 +68,18 @@ static struct inode inode_of(const struct step *step)
     return inode;
 }
 
-/* Neither removing a name nor writing to blocks that the file has may lack space. */
+static bool is_shared_within(struct inode *inode, uint64_t offset, uint64_t length)
+{
+    struct extent extent = {.index = offset / BLOCK_BYTES};
+
+    while (!extent_find(inode, extent_end(extent), &extent) &&
+           extent.index * BLOCK_BYTES < offset + length)
+        if (extent.shared)
+            return true;
+    return false;
+}
+
+/* Neither removing a name nor writing to blocks that the file has to itself may lack space. */
 static bool may_lack_space(const struct step *step)
 {
     const struct call *call = step->call;
@@ -86,7 +89,9 @@ static bool may_lack_space(const struct step *step)
     uint64_t index = (call->write.offset + call->write.written) / BLOCK_BYTES;
     struct inode inode = inode_of(step);
     struct extent extent;
-    return !extent_find(&inode, index, &extent) && extent.index > index;
+    uint64_t from = MIN(call->write.offset, inode_size(&inode));
+    return (!extent_find(&inode, index, &extent) && extent.index > index) ||
+           is_shared_within(&inode, from, call->write.offset + call->write.length - from);
 }
 
 /* Returns whether the step has succeeded. */
@@ -585,6 +590,56 @@ static void judge_fallocate(const struct step *step)
     content_resize(content, new_size);
 }
 
+/* Whether the rest of the range has a reason not to be shared. */
+static int may_share(const struct step *step)
+{
+    const struct request *request = step->request;
+    const struct fs_share *share = &step->call->share;
+    uint64_t from = share->source_offset + request->written, to = share->offset + request->written;
+    uint64_t end =
+        MIN(share->source_offset + share->length, content_size(&request->source->content));
+
+    if (step->result == -EINVAL && request->source == request->object)
+        return step->result;
+    bool awkward =
+        from % BLOCK_BYTES || to % BLOCK_BYTES || end - from < BLOCK_BYTES || (!from && to);
+    return awkward && step->result == -EOPNOTSUPP ? -EOPNOTSUPP : 0;
+}
+
+static void judge_share(const struct step *step)
+{
+    const struct fs_share *share = &step->call->share;
+    struct request *request = step->request;
+    struct content *content = &request->object->content;
+    const struct bytes *source = &request->source->content.current.bytes;
+    uint64_t from = share->source_offset + request->written,
+             length = share->done - request->written;
+
+    if (step->result == -ESTALE && (reach(step, request->source) || reach(step, request->object)))
+        return;
+    if (!(step->txn->store->geometry.features & FEATURE_REFLINK))
+        expect(step, -EOPNOTSUPP);
+    if (step->result == -EAGAIN || !(step->txn->store->geometry.features & FEATURE_REFLINK))
+        return;
+    int expected = reach_to_change(step, request->object, PROTECTING_FLAGS);
+    if (!expect(step, expected ? expected : may_share(step)))
+        return;
+
+    struct inode inode = inode_of(step);
+    AGREE(step, !length || from + length <= source->size, "passes the end of inode %" PRIu64,
+          request->source->ref.ino);
+    if (length) {
+        model_change_content(&step->moment, request->object);
+        content_put(content, share->offset + request->written, length, source->data + from);
+    } else if (inode_size(&inode) != content_size(content)) {
+        model_change_content(&step->moment, request->object);
+        content_resize(content, round_up(content_size(content), BLOCK_BYTES));
+    }
+    request->written = share->done;
+    AGREE(step, !step->last || share->done == share->length || from + length >= source->size,
+          "stops short in inode %" PRIu64, request->source->ref.ino);
+}
+
 /* It covers what the object was like when it settled on a commit to wait for. */
 static void note_what_is_synced(const struct step *step)
 {
@@ -618,7 +673,8 @@ static bool concerns_data(const struct request *request)
     if (kind == CALL_FALLOCATE) /* not for a doubt of its own making */
         return !request->version || request->version != request->object->content.current.number ||
                request->object->changer == NULL;
-    return kind == CALL_READ || kind == CALL_WRITE || (kind == CALL_SYNC && !request->applied);
+    return kind == CALL_READ || kind == CALL_WRITE || kind == CALL_SHARE ||
+           (kind == CALL_SYNC && !request->applied);
 }
 
 /* Reads the whole file in the same transaction, to see what a crash has left of it. */
@@ -701,12 +757,25 @@ static void fill_write(const struct request *request, struct client *client)
                  write->length);
 }
 
+/* A source is not open, so one without a name counts as gone. */
+static int settle_source(const struct step *step, struct txn *txn, struct object *source)
+{
+    struct fs_attr attr;
+
+    TRY(fs_getattr(txn, source->ref, &attr));
+    if (may_be_gone(step, observe(step, source)))
+        return -ESTALE;
+    return source->content.doubtful ? settle_doubt(step, txn, source) : 0;
+}
+
 static int run_step(const struct step *step, struct txn *txn)
 {
     struct request *request = step->request;
 
     if (concerns_data(request) && model_doubts(step->moment.life, request->object))
         TRY(settle_doubt(step, txn, request->object));
+    if (request->call.kind == CALL_SHARE)
+        TRY(settle_source(step, txn, request->source));
     if (request->call.kind == CALL_WRITE)
         fill_write(request, step->client);
     return call_step(step->call, txn);
@@ -724,6 +793,7 @@ int judge_step(struct client *client, struct txn *txn)
         [CALL_SYNC] = judge_sync,         [CALL_FALLOCATE] = judge_fallocate,
         [CALL_GETXATTR] = judge_xattr,    [CALL_SETXATTR] = judge_xattr,
         [CALL_REMOVEXATTR] = judge_xattr, [CALL_SET_FILEATTR] = judge_set_flags,
+        [CALL_SHARE] = judge_share,
     };
     struct host *host = client->host;
     struct step step = {

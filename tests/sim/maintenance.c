@@ -225,7 +225,7 @@ static void plan_tuning(struct job *job)
         snprintf(job->label, sizeof(job->label), "%" PRIu64, ++state.last_label);
         tuning->label = job->label;
         tuning->expected_files = 1 + draw(world, 200);
-        tuning->enable = one_in(world, 2) ? FEATURE_INODE_FLAGS : 0;
+        tuning->enable = one_in(world, 2) ? FEATURE_REFLINK | FEATURE_INODE_FLAGS : 0;
     }
 }
 

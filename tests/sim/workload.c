@@ -328,6 +328,26 @@ static void allocate_or_punch(struct client *client)
     call->fallocate.length = some_length(world_of(client));
 }
 
+/* From any file of the directory, or from the open file itself: all of it, or a range. */
+static void share_data(struct client *client)
+{
+    struct world *world = world_of(client);
+    struct object *source = object_at(world, some_place(client, true));
+    struct call *call = about(client, CALL_SHARE, client->open_file);
+    uint64_t alignment = one_in(world, 16) ? 1 : BLOCK_BYTES;
+
+    if (!source || !S_ISREG(source->type))
+        source = client->open_file;
+    client->request.source = source;
+    call->source = source->ref;
+    call->share = (struct fs_share){.length = content_size(&source->content)};
+    if (source != client->open_file && one_in(world, 2))
+        return;
+    call->share.source_offset = draw(world, call->share.length + 1) / alignment * alignment;
+    call->share.offset = some_offset(client) / alignment * alignment;
+    call->share.length = round_up(some_length(world), alignment);
+}
+
 static const struct kind {
     void (*choose)(struct client *client);
     unsigned weight;
@@ -342,6 +362,7 @@ static const struct kind {
     {change_xattr, 2, true, false}, {write_data, 12, true, true},
     {resize_file, 2, true, true},   {allocate_or_punch, 2, true, true},
     {change_flags, 1, true, false}, {open_by_handle, 1, false, false},
+    {share_data, 5, true, true},
 };
 
 void workload_choose(struct client *client)

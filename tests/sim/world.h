@@ -68,6 +68,7 @@ enum {
 struct request {
     struct call call;
     struct object *object; /* that `call.ref` names */
+    struct object *source; /* of a share */
     struct place {
         struct object *directory;
         unsigned name;
