@@ -122,12 +122,13 @@ static void was_shared(struct request *request)
     finish_copy(request);
 }
 
+/* Damaged reference counts must not keep a file from being copied. */
 static void share_failed(struct request *request, int err)
 {
     uint64_t offset = request->io.share.offset + request->io.share.done;
 
     count_shared(request);
-    if (err == -EOPNOTSUPP || err == -EAGAIN || err == -EMLINK)
+    if (err == -EOPNOTSUPP || err == -EAGAIN || err == -EMLINK || err == -EUCLEAN)
         read_piece(request, offset % BLOCK_BYTES ? BLOCK_BYTES - offset % BLOCK_BYTES : FS_MAX_IO);
     else
         copy_failed(request, err);

@@ -374,6 +374,26 @@ static void an_unreadable_neighbour_does_not_stop_a_write(void)
     sim_cluster_finish(cluster);
 }
 
+static void damaged_counts_lose_no_data(void)
+{
+    struct disk_bitmap bitmap = {0};
+
+    begin();
+    struct fs_ref source = make("source", MIB, 'a'), clone = sim_share_file(node, source, "clone");
+    CHECK_EQUAL(sim_unmount(node), 0);
+    for (uint64_t chunk = 0; !get64(bitmap.refcounts); chunk++)
+        sim_disk_peek(cluster->disk, bitmap_id(chunk).address, &bitmap, sizeof(bitmap));
+    sim_disk_poke(cluster->disk, get64(bitmap.refcounts) * BLOCK, memset(buffer, 0, BLOCK), BLOCK);
+
+    CHECK_EQUAL(sim_mount(node), 0);
+    put(clone, 0, BLOCK, 'b');
+    discard("clone");
+    free_blocks();
+    CHECK_EQUAL(try_put(make("filler", 0, 0), 0, GIB, 'c'), -ENOSPC);
+    CHECK(holds(source, 0, MIB, 'a'));
+    sim_cluster_destroy(cluster);
+}
+
 static int relocate(struct txn *txn, void *ref)
 {
     struct inode inode;
@@ -404,5 +424,5 @@ UNIT_MAIN(TEST(blocks_count_once_and_go_with_their_last_file), TEST(every_change
           TEST(scattered_blocks_are_shared_copied_and_freed),
           TEST(ten_gigabytes_are_shared_cheaply_in_any_order),
           TEST(a_dead_slot_gives_up_its_references), TEST(a_failed_copy_leaves_the_shared_bytes),
-          TEST(an_unreadable_neighbour_does_not_stop_a_write),
+          TEST(an_unreadable_neighbour_does_not_stop_a_write), TEST(damaged_counts_lose_no_data),
           TEST(a_failed_relocation_goes_unnoticed))
