@@ -42,7 +42,7 @@ step "a snapshot, and a full copy of it"
 run_block take_snapshot
 run_block '-o snapshot'
 diff -r "$volume" "$view"
-run_block 'shoalctl pack'
+run_block 'shoalctl pack "$view"'
 
 step "an incremental copy"
 echo more >>"$volume/kept/changed"
@@ -72,6 +72,13 @@ mkdir "$target"
 run_block 'shoalctl unpack'
 assert_equal "$(describe "$target")" "$(describe "$volume")"
 diff -r --exclude restored "$volume" "$target"
+
+step "a copy by way of a clone"
+cp -a "$volume/kept" "$volume/data"
+run_block 'shoalctl clone'
+assert_absent "$volume/data.backup"
+tar -C "$volume/data" --compare -f "$store/data.tar"
+assert_match "$(tar -tf "$store/data.tar")" arrived/deep/file
 
 step "the copy becomes a volume of its own"
 run_block new-uuid

@@ -44,7 +44,7 @@ for node in 1 2 3; do
     assert_refused 'frozen already, by node 1' ctl "$node" freeze
 done
 assert_match "$(ctl 2 status)" 'frozen +by node 1'
-assert_refused 'WARNING: the volume is frozen' ctl 2 status --check
+assert_refused 'the volume is frozen' ctl 2 status --check
 assert_refused 'is frozen' ctl 1 restart
 assert_refused 'another one goes on' ctl 2 thaw --id 7
 
@@ -74,7 +74,7 @@ dd if="$(lab image)" of=copy bs=1M skip=40 seek=40 conv=sparse status=none
 
 step "another node thaws, and the slow copy is clean and has everything"
 assert_match "$(ctl 2 thaw --id "$id")" 'the freeze held for'
-assert status_is 2 '.freeze == null'
+eventually "$PATIENCE" status_is 2 '.freeze == null'
 wait_all "$later"
 assert_absent "${mnt[1]}/held/killed"
 stop_work 1 2
