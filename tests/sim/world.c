@@ -279,6 +279,9 @@ static void recover_from_faults(struct world *world)
     await_hosts(world, backup_is_idle, "finish freezing or thawing");
     await_hosts(world, maintenance_is_idle, "finish its maintenance");
     await_hosts(world, clones_are_idle, "finish its clones");
+
+    /* The last fault may have struck so late that its mount has only now noticed. */
+    await_hosts(world, is_sound_and_idle, "come back from the last fault");
     await_hosts(world, locking_is_settled, "get a file lock that is free");
     locking_close_all(world);
     await_hosts(world, locking_is_over, "forget the file locks");
