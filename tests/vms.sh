@@ -32,7 +32,7 @@ start_qemu() {
     local disk file drives=()
     for disk in "${disks[@]}"; do
         file=${disk%%,*}
-        drives+=(-device "virtio-blk-pci,drive=disk${#drives[@]},queue-size=64"
+        drives+=(-device "virtio-blk-pci,drive=disk${#drives[@]}"
             -drive "if=none,id=disk${#drives[@]},format=${file##*.},file=${mnt[$1]}/$disk")
         drives[-1]+=,discard=unmap,werror=report
     done

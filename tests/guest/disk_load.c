@@ -7,15 +7,13 @@
  * after the next flush. After an error it has QEMU exit with status 3. */
 #include <linux/virtio_blk.h>
 #include <linux/virtio_pci.h>
-
-#define VIRTIO_RING_NO_LEGACY
 #include <linux/virtio_ring.h>
 
 #include "tests/support/vm_load.h"
 
 enum {
     MAX_DISKS = 4,
-    QUEUE_SIZE = 64, /* as tests/vms.sh sets it */
+    QUEUE_BYTES = 32768, /* for the longest queue that QEMU offers */
     BLOCK_SECTORS = LOAD_BLOCK_WORDS * 4 / 512,
     ROUNDS_BETWEEN_FLUSHES = 4,
     TICKS_A_SECOND = 200,
@@ -30,17 +28,11 @@ enum {
     PORT_PCI_DATA = 0xcfc,
 };
 
-/* It begins with a queue, laid out as legacy virtio has it. */
 static struct disk {
-    _Alignas(4096) struct vring_desc descriptors[QUEUE_SIZE];
-    struct {
-        uint16_t flags, index, ring[QUEUE_SIZE];
-    } available;
-    _Alignas(4096) volatile struct {
-        uint16_t flags, index;
-        struct vring_used_elem ring[QUEUE_SIZE];
-    } used;
-
+    _Alignas(4096) char queue_memory[QUEUE_BYTES];
+    uint32_t data[LOAD_DEPTH][LOAD_BLOCK_WORDS];
+    uint32_t stamps[LOAD_BLOCKS];
+    struct vring queue;
     uint16_t port;
     struct command {
         struct virtio_blk_outhdr header;
@@ -48,8 +40,6 @@ static struct disk {
         struct load_request request;
         uint8_t status;
     } commands[LOAD_DEPTH];
-    _Alignas(4096) uint32_t data[LOAD_DEPTH][LOAD_BLOCK_WORDS];
-    uint32_t stamps[LOAD_BLOCKS];
 } disks[MAX_DISKS], *disks_end = disks;
 
 /* ---- The machine */
@@ -137,12 +127,16 @@ static void find_disks(void)
             continue;
         struct disk *disk = disks_end++;
         disk->port = pci_register(slot, 0x10) & ~3;
-        disk->available.flags = VRING_AVAIL_F_NO_INTERRUPT;
         OUT(uint8_t, disk->port + VIRTIO_PCI_STATUS, 0);
         OUT(uint8_t, disk->port + VIRTIO_PCI_STATUS, found);
         OUT(uint32_t, disk->port + VIRTIO_PCI_GUEST_FEATURES,
             1 << VIRTIO_BLK_F_FLUSH | 1 << VIRTIO_BLK_F_WRITE_ZEROES);
-        OUT(uint32_t, disk->port + VIRTIO_PCI_QUEUE_PFN, (uintptr_t)disk / 4096);
+
+        uint16_t length;
+        IN(disk->port + VIRTIO_PCI_QUEUE_NUM, length);
+        vring_init(&disk->queue, length, disk->queue_memory, VIRTIO_PCI_VRING_ALIGN);
+        disk->queue.avail->flags = VRING_AVAIL_F_NO_INTERRUPT;
+        OUT(uint32_t, disk->port + VIRTIO_PCI_QUEUE_PFN, (uintptr_t)disk->queue_memory / 4096);
         OUT(uint8_t, disk->port + VIRTIO_PCI_STATUS, found | VIRTIO_CONFIG_S_DRIVER_OK);
     }
 }
@@ -152,7 +146,8 @@ static void submit(struct disk *disk, uint32_t index, uint32_t type, void *data,
 {
     struct command *command = &disk->commands[index];
     uint16_t head = 3 * index, direction = type == VIRTIO_BLK_T_IN ? VRING_DESC_F_WRITE : 0;
-    struct vring_desc *chain = &disk->descriptors[head];
+    struct vring_desc *chain = &disk->queue.desc[head];
+    struct vring_avail *available = disk->queue.avail;
 
     command->header.type = type;
     command->status = VIRTIO_BLK_S_IOERR;
@@ -161,8 +156,8 @@ static void submit(struct disk *disk, uint32_t index, uint32_t type, void *data,
     chain[1] =
         (struct vring_desc){(uintptr_t)data, length, VRING_DESC_F_NEXT | direction, head + 2};
     chain[2] = (struct vring_desc){(uintptr_t)&command->status, 1, VRING_DESC_F_WRITE, 0};
-    disk->available.ring[disk->available.index % QUEUE_SIZE] = head;
-    __atomic_store_n(&disk->available.index, disk->available.index + 1, __ATOMIC_RELEASE);
+    available->ring[available->idx % disk->queue.num] = head;
+    __atomic_store_n(&available->idx, available->idx + 1, __ATOMIC_RELEASE);
 }
 
 static void submit_request(struct disk *disk, uint32_t round, uint32_t index)
@@ -192,9 +187,8 @@ static void complete(uint32_t count)
     for (struct disk *disk = disks; disk < disks_end; disk++)
         OUT(uint16_t, disk->port + VIRTIO_PCI_QUEUE_NOTIFY, 0);
     for (struct disk *disk = disks; disk < disks_end; disk++) {
-        while (disk->used.index != disk->available.index)
+        while (__atomic_load_n(&disk->queue.used->idx, __ATOMIC_ACQUIRE) != disk->queue.avail->idx)
             await_tick();
-        __atomic_thread_fence(__ATOMIC_ACQUIRE);
         for (struct command *command = disk->commands; command < disk->commands + count;
              command++) {
             if (command->status != VIRTIO_BLK_S_OK)
