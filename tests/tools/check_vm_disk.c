@@ -1,5 +1,6 @@
 /* check_vm_disk IMAGE FIRST [LAST]: each block of a raw image is as the load of vm_load.h left it
- * after FIRST rounds, or after any later round up to LAST. */
+ * after FIRST rounds, or after any later round up to LAST.
+ * check_vm_disk IMAGE: prints how many rounds came before that of the image's newest write. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -25,12 +26,24 @@ static void read_stamps(const char *path)
     fclose(image);
 }
 
+static uint32_t newest_round(void)
+{
+    uint32_t newest = 1;
+    for (uint32_t block = 0; block < LOAD_BLOCKS; block++)
+        newest = MAX(newest, found[block]);
+    return (newest - 1) / LOAD_DEPTH;
+}
+
 int main(int argc, char **argv)
 {
-    EXPECT(argc == 3 || argc == 4);
-    uint32_t first = strtoul(argv[2], NULL, 10), last = strtoul(argv[argc - 1], NULL, 10);
-
+    EXPECT(argc >= 2 && argc <= 4);
     read_stamps(argv[1]);
+    if (argc == 2) {
+        printf("%u\n", newest_round());
+        return 0;
+    }
+
+    uint32_t first = strtoul(argv[2], NULL, 10), last = strtoul(argv[argc - 1], NULL, 10);
     load_skip(stamps, first);
     for (uint32_t block = 0; block < LOAD_BLOCKS; block++)
         explained[block] = found[block] == stamps[block];
