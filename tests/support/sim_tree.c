@@ -83,6 +83,20 @@ size_t sim_list_tree(struct sim_node *node, struct fs_ref dir)
     return sim_read_tree(node, dir, NULL);
 }
 
+static void remove_a_third(struct sim_node *node, struct fs_ref dir, const struct fs_dirent *entry,
+                           void *context)
+{
+    if (entry->type == DT_DIR)
+        sim_list(node, ref_of(&entry->attr), remove_a_third, context);
+    else if (random_one_in(context, 3))
+        CHECK_EQUAL(sim_unlink(node, dir, entry->name), 0);
+}
+
+void sim_remove_a_third(struct sim_node *node, struct fs_ref dir, struct random *random)
+{
+    sim_list(node, dir, remove_a_third, random);
+}
+
 struct io_counts phase_begin(struct sim_node *node)
 {
     if (node->fs)

@@ -20,6 +20,9 @@ struct fs_ref sim_extract(struct sim_node *node, const char *name, unsigned file
 size_t sim_list_tree(struct sim_node *node, struct fs_ref dir);
 size_t sim_read_tree(struct sim_node *node, struct fs_ref dir, uint64_t *bytes);
 
+/* Of a tree's files, at random. */
+void sim_remove_a_third(struct sim_node *node, struct fs_ref dir, struct random *random);
+
 /* A phase starts from a fresh mount and ends with an unmount. Its cost leaves out the mount's. */
 struct io_counts phase_begin(struct sim_node *node);
 struct io_counts phase_end(struct sim_node *node, struct io_counts begun);

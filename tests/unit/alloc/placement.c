@@ -1,6 +1,4 @@
 /* Where things land, judged by the commands that it takes to write, list, read and remove them. */
-#include <dirent.h>
-
 #include "fs/inode/extent.h"
 #include "tests/support/sim_tree.h"
 #include "tests/support/unit.h"
@@ -62,15 +60,6 @@ static void later_rounds_cost_what_the_first_did(void)
     sim_cluster_finish(cluster);
 }
 
-static void remove_a_third(struct sim_node *node, struct fs_ref dir, const struct fs_dirent *entry,
-                           void *context)
-{
-    if (entry->type == DT_DIR)
-        sim_list(node, ref_of(&entry->attr), remove_a_third, context);
-    else if (random_one_in(context, 3))
-        CHECK_EQUAL(sim_unlink(node, dir, entry->name), 0);
-}
-
 static void a_new_tree_on_an_aged_volume_lists_like_one_on_a_fresh(void)
 {
     struct sim_cluster *cluster = cluster_of(3, GIB);
@@ -85,7 +74,7 @@ static void a_new_tree_on_an_aged_volume_lists_like_one_on_a_fresh(void)
     for (unsigned round = 0; round < 4; round++) {
         while (sim_free_blocks(first) > capacity / 10)
             sim_extract(&cluster->nodes[random_below(&random, 3)], numbered(trees++).name, 1500);
-        sim_list(&cluster->nodes[round % 3], fs_root(first->fs), remove_a_third, &random);
+        sim_remove_a_third(&cluster->nodes[round % 3], fs_root(first->fs), &random);
     }
     CHECK(2 * io_commands(run_cycle(first, TREE_FILES).ls) <= 3 * io_commands(fresh.ls));
     sim_cluster_finish(cluster);

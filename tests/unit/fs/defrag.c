@@ -89,15 +89,6 @@ static void a_tree_of_replaced_files_reads_back_like_a_fresh_one(void)
     sim_cluster_finish(cluster);
 }
 
-static void remove_a_third(struct sim_node *node, struct fs_ref dir, const struct fs_dirent *entry,
-                           void *context)
-{
-    if (entry->type == DT_DIR)
-        sim_list(node, ref_of(&entry->attr), remove_a_third, context);
-    else if (random_one_in(context, 3))
-        CHECK_EQUAL(sim_unlink(node, dir, entry->name), 0);
-}
-
 static uint64_t reads_for_a_new_tree(struct sim_node *node, unsigned files)
 {
     struct fs_ref top = sim_extract(node, "new", files);
@@ -120,7 +111,7 @@ static void a_churned_volume_takes_a_new_tree_like_a_fresh_one(void)
 
     for (unsigned round = 0; round < 4; round++) {
         if (round)
-            sim_list(&cluster->nodes[round % 3], fs_root(node->fs), remove_a_third, &random);
+            sim_remove_a_third(&cluster->nodes[round % 3], fs_root(node->fs), &random);
         while (sim_free_blocks(node) > capacity / 7)
             sim_extract(&cluster->nodes[random_below(&random, 3)], numbered(trees++).name, 1000);
     }
