@@ -130,7 +130,10 @@ static int plan_quota(struct inode *inode, struct edit *edit)
     }
     if (!unmapped)
         return 0;
-    TRY(inode_allow_blocks(inode, MIN(holes, 1), holes, &allowed));
+    int err = inode_allow_blocks(inode, MIN(holes, 1), holes, &allowed);
+    if (err == -EDQUOT && !fills_hole(edit, 0))
+        err = inode_allow_blocks(inode, 0, 0, &allowed);
+    TRY(err);
     for (uint64_t i = 0; i < count && allowed < holes; i++) {
         if (fills_hole(edit, i) && !allowed--) {
             edit->length = (first_index(edit) + i) * BLOCK_BYTES - edit->offset;

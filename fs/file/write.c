@@ -98,6 +98,8 @@ int fs_write(struct txn *txn, struct fs_ref ref, struct fs_write *write)
     if (write->written == write->length)
         return direct ? await_disk(&inode, ref, write) : 0;
     TRY(inode_refuse(&inode, write->flags & FS_IO_APPEND ? INODE_IMMUTABLE : PROTECTING_FLAGS));
+    if (write->flags & FS_IO_WRITEBACK) /* nothing tells who has stored to the mapping */
+        txn->op->unprivileged = get32(inode.disk->uid) != 0;
     TRY(file_finish_truncate(&inode));
     TRY(sparse_prepare_write(&inode, write));
     TRY(throttle_write(&inode));

@@ -1,10 +1,14 @@
 /* READ and WRITE. One that bypasses the page cache is known by its naming a lock owner. */
 #include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
 
+#include "base/log.h"
 #include "daemon/fuse/handlers/handlers.h"
 #include "daemon/fuse/request/permissions.h"
 #include "daemon/kcache/notify.h"
 #include "daemon/kcache/sizes.h"
+#include "fs/merge.h"
 
 /* How long READs are held up for a write that is itself waiting for a drop. The drop may need a
  * write-back, which the kernel does not send while waiting READs fill its queue. */
@@ -130,8 +134,19 @@ static void save_writeback(struct request *request)
     send_written(request);
 }
 
+/* The kernel would take a short answer to a write-back for a whole one. */
+static void refuse_writeback(struct request *request, int err)
+{
+    request->io.write.written = 0;
+    if (err == -EDQUOT && fs_patch_lost(request->kcache->env.fs, request->ref, err))
+        log_error("cannot write what was stored to a mapping of inode %" PRIu64 ": %s",
+                  request->ref.ino, strerror(-err));
+}
+
 static void write_failed(struct request *request, int err)
 {
+    if (request->io.write.flags & FS_IO_WRITEBACK && !request->transfer.cancelled)
+        refuse_writeback(request, err);
     if (err == -EPERM && request->io.write.flags & FS_IO_WRITEBACK)
         open_file_invalidate(
             request->handle->file); /* its pages show what the file's flags forbid */

@@ -248,6 +248,7 @@ static void start_step(struct request *request)
             .run = run_operation,
             .done = operation_done,
             .leaseless = request->leaseless,
+            .unprivileged = request->header.uid != 0,
         };
         if (fs_submit(request->kcache->env.fs, &request->op))
             begin_waiting(request, abandon_operation);

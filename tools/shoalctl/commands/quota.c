@@ -147,7 +147,7 @@ static int complete(const char *path, const json_t *only, json_t *quotas)
             json_object_set_new(quota, "name", json_text(owner_name(kind, number_at(quota, "id"))));
     }
     TRY(place_identify(path, &place));
-    mounts_visit("/proc/self", place.dev, add_paths, quotas);
+    mounts_visit("self", place.dev, add_paths, quotas);
     return 0;
 }
 
