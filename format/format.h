@@ -532,6 +532,7 @@ enum quota_resource {
 };
 
 #define MAX_QUOTA (UINT64_C(1) << 50)
+#define MAX_TREE_NESTING 128
 #define NO_CEILING (UINT64_C(1) << 63)
 
 /* Every slot has the same copy of this. */
@@ -539,7 +540,10 @@ struct disk_limit {
     le64 most[QUOTA_RESOURCES]; /* 0 for no limit, or up to MAX_QUOTA */
     le64 top;                   /* of a project with a limit: the directory that heads its tree */
     le32 counting;              /* 1 until the files that were there before have been counted */
-    le32 reserved;
+
+    /* Of a project: the project of the tree around it, or 0. That project is charged whatever this
+     * one is. The field outlasts the limit, as the project may. */
+    le32 outer;
 };
 
 struct disk_quota {

@@ -19,6 +19,13 @@ static inline bool limit_is_set(const struct disk_limit *limit)
     return get64(limit->most[QUOTA_BLOCKS]) || get64(limit->most[QUOTA_INODES]);
 }
 
+/* Moves `*id` on to the project around it. False if there is none. */
+static inline bool limit_step_out(const struct disk_limit *limit, uint64_t *id)
+{
+    *id = quota_id(QUOTA_PROJECT, get32(limit->outer));
+    return get32(limit->outer);
+}
+
 /* The item of a slot that has charged nothing and has no allowance. */
 static inline struct disk_quota blank_quota(struct disk_limit limit)
 {

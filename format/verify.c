@@ -137,6 +137,8 @@ static const char *verify_quota(const struct geometry *geometry, struct item ite
     REQUIRE(blocks <= MAX_QUOTA && inodes <= MAX_QUOTA, "quota has an impossible limit");
     REQUIRE(has_top ? is_inode_number(geometry, get64(limit->top)) : !get64(limit->top),
             "quota has an impossible directory");
+    REQUIRE(!get32(limit->outer) || quota_kind(key_number(item.key)) == QUOTA_PROJECT,
+            "quota has an impossible outer project");
     REQUIRE(get32(limit->counting) <= (blocks || inodes), "quota has an impossible state");
     return NULL;
 }

@@ -15,6 +15,7 @@ struct fs_quota {
 
     /* Of a tree. */
     uint64_t top;
+    uint32_t outer; /* the project of the tree around it, or 0 */
     uid_t owner;
     const char *path; /* from the volume's root; NULL if it is too long */
 };

@@ -87,6 +87,29 @@ void load_quotas(struct check *check, unsigned slot, const void *state)
         note(check, "slot %u was counting files for a quota, which the next mount finishes", slot);
 }
 
+static void add_inode(struct check *check, uint64_t id, const struct disk_inode *inode)
+{
+    for (unsigned depth = 1;; depth++) {
+        struct disk_quota *found = &tally_of(check, id)->found;
+        add64(&found->used[QUOTA_BLOCKS], (int64_t)get64(inode->blocks));
+        add64(&found->used[QUOTA_INODES], 1);
+        add64(&found->orphans, !get32(inode->nlink));
+        if (depth == MAX_TREE_NESTING && get32(found->limit.outer)) {
+            problem(check, "the tree of " ID_FORMAT " lies within itself", ID_ARGUMENTS(id));
+            found->limit.outer = to_le32(0);
+        }
+        if (!limit_step_out(&found->limit, &id))
+            return;
+    }
+}
+
+/* Whether every slot needs an item for the id. */
+static bool is_shared(const struct disk_quota *found)
+{
+    return limit_is_set(&found->limit) ||
+           (get32(found->limit.outer) && get64(found->used[QUOTA_INODES]));
+}
+
 void tally_inode(struct check *check, struct object *object)
 {
     struct disk_inode *inode = object->inode;
@@ -97,12 +120,8 @@ void tally_inode(struct check *check, struct object *object)
         inode->flags = to_le32(get32(inode->flags) | INODE_COUNTED);
         object->dirty = true;
     }
-    for (unsigned i = quota_ids(inode, ids); i--;) {
-        struct disk_quota *found = &tally_of(check, ids[i])->found;
-        add64(&found->used[QUOTA_BLOCKS], (int64_t)get64(inode->blocks));
-        add64(&found->used[QUOTA_INODES], 1);
-        add64(&found->orphans, !get32(inode->nlink));
-    }
+    for (unsigned i = quota_ids(inode, ids); i--;)
+        add_inode(check, ids[i], inode);
 }
 
 static void compare(struct check *check, uint64_t id, const char *what, le64 recorded, le64 found)
@@ -134,7 +153,7 @@ void check_quotas(struct check *check)
         compare(check, id, "blocks", recorded->used[QUOTA_BLOCKS], found->used[QUOTA_BLOCKS]);
         compare(check, id, "inodes", recorded->used[QUOTA_INODES], found->used[QUOTA_INODES]);
         compare(check, id, "deleted inodes", recorded->orphans, found->orphans);
-        if (limit_is_set(&found->limit))
+        if (is_shared(found))
             check_limit(check, tally);
     }
 }
@@ -150,8 +169,7 @@ static void refill_id(struct check *check, const struct tally *tally)
         flat_append(&check->slots[0].quotas, key, found, sizeof(*found));
     if (get32(found->limit.counting) && !tally->being_counted)
         flat_append(&check->slots[0].quotas, make_key(KEY_COUNTING, tally->by_id.key), "", 0);
-    for (unsigned slot = 1; slot < check->geometry.slot_count && limit_is_set(&found->limit);
-         slot++)
+    for (unsigned slot = 1; slot < check->geometry.slot_count && is_shared(found); slot++)
         flat_append(&check->slots[slot].quotas, key, &blank, sizeof(blank));
 }
 

@@ -13,6 +13,10 @@
 
 #define POLL (20 * MILLISECOND)
 
+enum {
+    MOST_NESTED = MAX_TREE_NESTING / 4
+};
+
 struct changer {
     struct admin_task admin;
     struct fs_quota_change *change;
@@ -71,7 +75,7 @@ static struct disk_limit changed_limit(const struct fs_quota_change *change,
     for (unsigned resource = 0; resource < QUOTA_RESOURCES; resource++)
         if (change->most[resource] != FS_QUOTA_UNCHANGED)
             limit.most[resource] = to_le64(MIN(change->most[resource], MAX_QUOTA));
-    return limit_is_set(&limit) ? limit : (struct disk_limit){0};
+    return limit_is_set(&limit) ? limit : (struct disk_limit){.outer = limit.outer};
 }
 
 static int identify(struct task *task, struct txn *txn)
@@ -120,32 +124,62 @@ static int list_count(struct txn *txn, uint64_t id)
     return tree_put(&own, make_key(KEY_COUNTING, id), NULL, 0);
 }
 
-/* The files return to the project of the directory above. */
-static int dissolve_tree(struct inode *top)
+/* The root has no directory above it, and takes itself for one that passes nothing on. */
+static int projects_above(const struct inode *top, uint32_t *inherited, uint32_t *outer)
 {
     uint64_t above = get64(top->disk->directory.parent);
     struct inode parent;
 
     TRY(inode_read(top->tree.txn, above, LOCK_SHARED, KNOWN_TO_EXIST, &parent));
-    return project_assign(top, above == top->ino ? 0 : project_inherited(&parent),
-                          REGARDLESS_OF_LIMITS);
+    *inherited = above == top->ino ? 0 : project_inherited(&parent);
+    *outer = above == top->ino ? 0 : project_outer_for(&parent);
+    return 0;
+}
+
+static int check_nesting(struct changer *changer, struct txn *txn, struct disk_limit limit)
+{
+    uint64_t id;
+
+    for (unsigned depth = 1; limit_step_out(&limit, &id); depth++) {
+        if (depth == MOST_NESTED)
+            return admin_fail(&changer->admin.task, -EMLINK, "at most %d limited trees can nest",
+                              MOST_NESTED);
+        TRY(quota_limit(txn, id, &limit));
+    }
+    return 0;
+}
+
+static int found_tree(struct changer *changer, struct inode *top, struct disk_limit *limit)
+{
+    struct txn *txn = top->tree.txn;
+    struct disk_quota quota;
+    struct tree own;
+
+    limit->top = to_le64(top->ino);
+    limit->counting = to_le32(get64(top->disk->size) != 0);
+    TRY(check_nesting(changer, txn, *limit));
+    TRY(quota_own_tree(txn, &own));
+    TRY(quota_get_or_add(&own, id_of(changer), &quota));
+    quota.limit = *limit; /* so that the top's charge reaches the trees around it */
+    TRY(quota_put(&own, id_of(changer), &quota));
+    return project_assign(top, changer->change->number, REGARDLESS_OF_LIMITS);
 }
 
 /* -EAGAIN if another request has changed the directory since it was identified. */
 static int change_tree(struct changer *changer, struct txn *txn, struct disk_limit *limit)
 {
-    uint32_t project = changer->change->number;
+    uint32_t project = changer->change->number, inherited, outer;
     struct inode top;
     bool is_top;
 
     TRY(get_top(changer, txn, &top, &is_top));
     if (is_top ? get32(top.disk->project) != project : get64(limit->top) || !limit_is_set(limit))
         return -EAGAIN;
+    TRY(projects_above(&top, &inherited, &outer));
     if (is_top)
-        return limit_is_set(limit) ? 0 : dissolve_tree(&top);
-    limit->top = to_le64(top.ino);
-    limit->counting = to_le32(get64(top.disk->size) != 0);
-    return project_assign(&top, project, REGARDLESS_OF_LIMITS);
+        return limit_is_set(limit) ? 0 : project_assign(&top, inherited, REGARDLESS_OF_LIMITS);
+    limit->outer = to_le32(outer);
+    return found_tree(changer, &top, limit);
 }
 
 static int change_limit(struct task *task, struct txn *txn)

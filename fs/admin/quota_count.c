@@ -56,21 +56,44 @@ int quota_apply_limit(struct txn *txn, uint64_t id, struct disk_limit limit)
 
 /* ---- Spreading a project through a tree. What is damaged has been logged, and is passed over. */
 
+/* Moves an inner tree's usage from the projects that were around it to those that are. */
+static int enclose(struct txn *txn, uint64_t id, struct disk_limit limit, uint32_t outer)
+{
+    struct quota_usage sum;
+    uint64_t around;
+
+    TRY(quota_sum(txn, id, LOCK_EXCLUSIVE, &sum));
+    if (limit_step_out(&limit, &around))
+        TRY(quota_charge_id(txn, around,
+                            (struct quota_usage){{-sum.used[QUOTA_BLOCKS], -sum.used[QUOTA_INODES]},
+                                                 -sum.orphans}));
+    limit.outer = to_le32(outer);
+    if (limit_step_out(&limit, &around))
+        TRY(quota_charge_id(txn, around, sum));
+    return quota_apply_limit(txn, id, limit);
+}
+
+/* -EAGAIN if the entry needs a transaction of its own. */
 static int spread_to(struct inode *directory, struct item item)
 {
     const struct disk_entry *stored = item.value;
     struct dir_entry entry = {key_number(item.key), get64(stored->ino), stored->type};
-    uint32_t project = project_inherited(directory);
+    struct txn *txn = directory->tree.txn;
+    struct disk_limit limit;
     struct inode child;
-    bool is_top;
 
     int err = directory_child(directory, &entry, LOCK_EXCLUSIVE, &child);
     if (err)
         return err == -EUCLEAN ? 0 : err;
-    TRY(project_is_top(&child, &is_top));
-    if (is_top || get32(child.disk->project) == project)
+    uint32_t project = get32(child.disk->project), outer = project_outer_for(directory);
+    if (project == project_inherited(directory))
         return 0;
-    return project_assign(&child, project, REGARDLESS_OF_LIMITS);
+    TRY(project_limit(&child, &limit));
+    if (get64(limit.top) != child.ino)
+        return project_assign(&child, project_inherited(directory), REGARDLESS_OF_LIMITS);
+    if (get32(limit.outer) == outer)
+        return 0;
+    return txn->bytes ? -EAGAIN : enclose(txn, quota_id(QUOTA_PROJECT, project), limit, outer);
 }
 
 static int spread(struct tree *own, struct item work)
@@ -87,7 +110,10 @@ static int spread(struct tree *own, struct item work)
                          make_key(KEY_ENTRY, KEY_NUMBER_MAX - 1), &item);
         if (err)
             break;
-        TRY(spread_to(&directory, item));
+        int result = spread_to(&directory, item);
+        if (result == -EAGAIN)
+            break;
+        TRY(result);
         progress.cookie = to_le64(key_number(item.key) + 1);
     }
     if (err == -ENOENT || err == -ESTALE || err == -ENOTDIR || err == -EUCLEAN)

@@ -53,6 +53,7 @@ static int describe(struct txn *txn, struct item item, struct fs_quota *quota)
         .most = {get64(limit->most[QUOTA_BLOCKS]), get64(limit->most[QUOTA_INODES])},
         .counting = get32(limit->counting),
         .top = get64(limit->top),
+        .outer = get32(limit->outer),
     };
     if (!quota->top)
         return limit_is_set(limit) ? 0 : -ENOENT;

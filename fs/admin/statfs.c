@@ -77,10 +77,38 @@ static uint64_t left_under(uint64_t most, int64_t used)
     return most - MIN(most, (uint64_t)MAX(used, 0));
 }
 
+/* The innermost limit on each resource gives the size, and every limit bounds the available blocks.
+ */
+static int show_limit(struct txn *txn, uint64_t id, const struct disk_limit *limit,
+                      bool shown[QUOTA_RESOURCES], struct statvfs *out)
+{
+    uint64_t blocks = get64(limit->most[QUOTA_BLOCKS]), inodes = get64(limit->most[QUOTA_INODES]);
+    struct quota_usage sum;
+    uint64_t delayed;
+
+    TRY(quota_sum(txn, id, LOCK_SHARED, &sum));
+    TRY(delayed_blocks(txn, id, 0, &delayed));
+    uint64_t blocks_left = left_under(blocks, sum.used[QUOTA_BLOCKS] + (int64_t)delayed);
+    uint64_t inodes_left = left_under(inodes, sum.used[QUOTA_INODES]);
+    if (blocks && !shown[QUOTA_BLOCKS]) {
+        out->f_blocks = blocks;
+        out->f_bfree = blocks_left;
+    }
+    if (blocks)
+        out->f_bavail = MIN(out->f_bavail, blocks_left);
+    if (inodes && !shown[QUOTA_INODES]) {
+        out->f_files = inodes;
+        out->f_ffree = out->f_favail = inodes_left;
+    }
+    shown[QUOTA_BLOCKS] |= blocks != 0;
+    shown[QUOTA_INODES] |= inodes != 0;
+    return 0;
+}
+
 int fs_statfs_at(struct txn *txn, struct fs_ref ref, uint64_t *progress, struct statvfs *out)
 {
+    bool shown[QUOTA_RESOURCES] = {false};
     struct disk_limit limit;
-    struct quota_usage sum;
     struct inode inode;
 
     TRY(fs_statfs(txn, progress, out));
@@ -90,21 +118,14 @@ int fs_statfs_at(struct txn *txn, struct fs_ref ref, uint64_t *progress, struct 
     if (err)
         return MAX(err, 0); /* an inode that is gone or damaged still has a volume */
     TRY(project_limit(&inode, &limit));
-    if (!limit_is_set(&limit))
-        return 0;
 
     uint64_t id = quota_id(QUOTA_PROJECT, get32(inode.disk->project));
-    uint64_t blocks = get64(limit.most[QUOTA_BLOCKS]), inodes = get64(limit.most[QUOTA_INODES]);
-    TRY(quota_sum(txn, id, LOCK_SHARED, &sum));
-    if (blocks) {
-        out->f_blocks = blocks;
-        out->f_bfree =
-            left_under(blocks, sum.used[QUOTA_BLOCKS] + (int64_t)delayed_blocks(fs_of(txn), id, 0));
-        out->f_bavail = MIN(out->f_bavail, out->f_bfree);
-    }
-    if (inodes) {
-        out->f_files = inodes;
-        out->f_ffree = out->f_favail = left_under(inodes, sum.used[QUOTA_INODES]);
+    for (unsigned depth = 0; depth < MAX_TREE_NESTING; depth++) {
+        if (limit_is_set(&limit))
+            TRY(show_limit(txn, id, &limit, shown, out));
+        if (!limit_step_out(&limit, &id))
+            break;
+        TRY(quota_limit(txn, id, &limit));
     }
     return 0;
 }

@@ -7,6 +7,11 @@ static bool is_tree_project(uint32_t project)
     return project - FIRST_TREE_PROJECT < TREE_PROJECTS;
 }
 
+uint32_t project_outer_for(const struct inode *directory)
+{
+    return is_tree_project(project_inherited(directory)) ? project_inherited(directory) : 0;
+}
+
 int project_limit(struct inode *inode, struct disk_limit *limit)
 {
     uint32_t project = get32(inode->disk->project);
@@ -102,7 +107,8 @@ static int stays_in_tree(struct inode *source, struct inode *child, struct enclo
 int project_admit(struct inode *source, struct inode *directory, struct inode *child)
 {
     uint32_t project = get32(child->disk->project), wanted = project_inherited(directory);
-    bool is_top, stays;
+    struct disk_limit limit;
+    bool stays;
     struct enclosing to = {0};
 
     if (project == wanted)
@@ -112,15 +118,15 @@ int project_admit(struct inode *source, struct inode *directory, struct inode *c
     if (!quotas_enabled(child->tree.txn) ||
         (!to.project && !is_tree_project(project) && !is_tree_project(wanted)))
         return wanted ? -EXDEV : 0; /* the projects are an administrator's own */
-    TRY(project_is_top(child, &is_top));
-    if (is_top)
-        return 0;
-
     TRY(stays_in_tree(source, child, to, &stays));
     bool is_directory = S_ISDIR(inode_mode(child));
     bool has_other_names = !is_directory && get32(child->disk->nlink) > (source ? 1 : 0);
     if (!stays && (is_directory || has_other_names))
         return -EXDEV;
+
+    TRY(project_limit(child, &limit));
+    if (get64(limit.top) == child->ino && is_directory)
+        return get32(limit.outer) == project_outer_for(directory) ? 0 : spread_later(directory);
 
     /* Moving one name of a file must not take the file out of the tree that has another. */
     if (has_other_names && !(to.project && wanted == to.project))

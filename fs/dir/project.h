@@ -5,6 +5,8 @@
  * - it is a file that had another name, outside the tree, when the limit was set; or
  * - a slot's quota tree has a KEY_SPREAD item for the directory.
  *
+ * The limit of an inner tree likewise names the project of its top's directory as `outer`.
+ *
  * So a tree gets its project one directory at a time, while programs move files within it. A move
  * keeps the rule by giving the inode the project of its new directory.
  */
@@ -22,6 +24,9 @@ static inline uint32_t project_inherited(const struct inode *directory)
 {
     return inode_has_flag(directory, INODE_PROJECT_INHERIT) ? get32(directory->disk->project) : 0;
 }
+
+/* What the limit of a tree whose top is in that directory should have as `outer`. */
+uint32_t project_outer_for(const struct inode *directory);
 
 /* Of the tree whose project the inode has; zero if there is none. */
 int project_limit(struct inode *inode, struct disk_limit *limit);

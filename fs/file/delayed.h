@@ -3,5 +3,5 @@
 
 #include "fs/state.h"
 
-uint64_t delayed_blocks(struct fs *fs, uint64_t id, uint64_t enough);
+int delayed_blocks(struct txn *txn, uint64_t id, uint64_t enough, uint64_t *blocks);
 int delayed_blocks_await(struct txn *txn);

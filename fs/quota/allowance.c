@@ -27,6 +27,7 @@ struct quotas {
     /* Rebalancing changes a block of every slot, so it has a transaction to itself. */
     struct op rebalance;
     struct quota_claim needed; /* `wanted` is the allowance that this slot needs */
+    int rebalance_err;         /* for the next call that needs the same id */
     struct list waiters;
 
     struct timer poll;
@@ -43,9 +44,10 @@ static struct quotas *quotas_of(const struct txn *txn)
 
 static int64_t allowance_of(const struct disk_quota *quota, enum quota_resource resource)
 {
-    if (get64(quota->ceiling[resource]) == NO_CEILING)
-        return -1;
-    return quota_count(quota->ceiling[resource]) - quota_count(quota->used[resource]);
+    uint64_t ceiling = get64(quota->ceiling[resource]);
+    int64_t allowance = (int64_t)(ceiling - get64(quota->used[resource]));
+
+    return ceiling == NO_CEILING ? -1 : MIN(MAX(allowance, INT64_MIN / 2), INT64_MAX / 2);
 }
 
 static void set_allowance(struct disk_quota *quota, enum quota_resource resource, int64_t allowance)
@@ -55,13 +57,16 @@ static void set_allowance(struct disk_quota *quota, enum quota_resource resource
 }
 
 /* What this node's dirty pages will take of the allowance. */
-static int64_t delayed(struct txn *txn, uint64_t id, enum quota_resource resource, int64_t enough)
+static int delayed(struct txn *txn, uint64_t id, enum quota_resource resource, int64_t enough,
+                   int64_t *pending)
 {
-    if (resource != QUOTA_BLOCKS)
-        return 0;
-    uint64_t blocks = quotas_of(txn)->ops->delayed_blocks(
-        fs_of(txn), id, MAX(enough, 0) / (PAGES_PER_NODE + 1) * PAGES_PER_NODE);
-    return (int64_t)(blocks + blocks / PAGES_PER_NODE);
+    uint64_t blocks = 0;
+
+    if (resource == QUOTA_BLOCKS)
+        TRY(quotas_of(txn)->ops->delayed_blocks(
+            txn, id, MAX(enough, 0) / (PAGES_PER_NODE + 1) * PAGES_PER_NODE, &blocks));
+    *pending = (int64_t)(blocks + blocks / PAGES_PER_NODE);
+    return 0;
 }
 
 /* ---- Dividing what is left */
@@ -75,7 +80,7 @@ int allowance_hand_out(struct txn *txn, uint64_t id, struct disk_limit limit,
 
     TRY(quota_sum(txn, id, LOCK_EXCLUSIVE, &sum));
     for (unsigned resource = 0; resource < QUOTA_RESOURCES; resource++) {
-        own[resource] = delayed(txn, id, resource, 0);
+        TRY(delayed(txn, id, resource, 0, &own[resource]));
         left[resource] = (int64_t)get64(limit.most[resource]) - sum.used[resource] - own[resource];
     }
     for (unsigned slot = 0; slot < slots; slot++)
@@ -132,16 +137,21 @@ static int run_rebalance(struct op *op, struct txn *txn)
     return quota_put(&own_tree, needed->id, &own);
 }
 
-/* Those who wait would meet an error of the rebalancing themselves, before they asked again. */
 static void rebalance_ended(struct op *op, int err)
 {
-    store_wake(op->store, &container_of(op, struct quotas, rebalance)->waiters);
+    struct quotas *quotas = container_of(op, struct quotas, rebalance);
+
+    quotas->rebalance_err = err;
+    store_wake(op->store, &quotas->waiters);
 }
 
 static int await_rebalance(struct txn *txn, const struct quota_claim *claim, int64_t pending)
 {
     struct quotas *quotas = quotas_of(txn);
+    int err = quotas->needed.id == claim->id ? quotas->rebalance_err : 0;
 
+    quotas->rebalance_err = 0;
+    TRY(err);
     if (!op_under_way(&quotas->rebalance)) {
         quotas->needed = *claim;
         quotas->needed.wanted += pending;
@@ -204,21 +214,17 @@ static int refuse(struct txn *txn, const struct quota_claim *claim)
     return -EDQUOT;
 }
 
-int allowance_claim(struct txn *txn, struct quota_claim *claim)
+static int claim_one(struct txn *txn, struct quota_claim *claim, const struct disk_quota *own)
 {
     enum quota_resource resource = claim->resource;
-    int64_t wanted = (int64_t)MIN(claim->wanted, MAX_QUOTA);
-    struct disk_quota own;
+    int64_t wanted = (int64_t)MIN(claim->wanted, MAX_QUOTA), pending;
+    int64_t most = (int64_t)get64(own->limit.most[resource]);
     struct quota_usage sum;
-    struct tree tree;
 
-    TRY(quota_own_tree(txn, &tree));
-    TRY(quota_get_or_add(&tree, claim->id, &own));
-    int64_t most = (int64_t)get64(own.limit.most[resource]);
     if (!most)
         return 0;
-    int64_t pending = delayed(txn, claim->id, resource, allowance_of(&own, resource) - wanted);
-    int64_t allowance = allowance_of(&own, resource) - pending;
+    TRY(delayed(txn, claim->id, resource, allowance_of(own, resource) - wanted, &pending));
+    int64_t allowance = allowance_of(own, resource) - pending;
     if (allowance >= wanted || claim->optional) {
         claim->wanted = MIN(MAX(allowance, 0), wanted);
         return 0;
@@ -237,6 +243,21 @@ int allowance_claim(struct txn *txn, struct quota_claim *claim)
     if (left > 0) /* the same usage may come again, with other orphans */
         *lasting_of(txn, claim->id) = (struct lasting_orphans){0};
     return allowance >= (int64_t)claim->wanted ? 0 : await_rebalance(txn, claim, pending);
+}
+
+int allowance_claim(struct txn *txn, struct quota_claim *claim)
+{
+    struct disk_quota own;
+    struct tree tree;
+
+    TRY(quota_own_tree(txn, &tree));
+    for (unsigned depth = 0; depth < MAX_TREE_NESTING; depth++) {
+        TRY(quota_get_or_add(&tree, claim->id, &own));
+        TRY(claim_one(txn, claim, &own));
+        if (!limit_step_out(&own.limit, &claim->id))
+            return 0;
+    }
+    return corrupt(tree.root, "its limited trees lie within each other");
 }
 
 void quota_count_later(struct fs *fs, unsigned slot)

@@ -18,7 +18,7 @@
 struct quota_ops {
     /* At least as many blocks as write-back will give to the id's dirty pages. The result may be
      * far too high, as long as it is at most `enough`. */
-    uint64_t (*delayed_blocks)(struct fs *fs, uint64_t id, uint64_t enough);
+    int (*delayed_blocks)(struct txn *txn, uint64_t id, uint64_t enough, uint64_t *blocks);
     int (*await_writeback)(struct txn *txn);
     int (*await_reaper)(struct txn *txn);
 
@@ -45,8 +45,8 @@ struct quota_claim {
     bool for_orphan; /* the inode has no links, so it is no use waiting for it to be freed */
 };
 
-/* Lowers `wanted` to what fits. -EDQUOT if less than `least` does, or the id is over its limit. It
- * charges nothing. */
+/* Lowers `wanted` to what fits within the id's limit, and those of the trees around it. -EDQUOT if
+ * less than `least` does, or a limit is exceeded. It charges nothing, and changes `id`. */
 int allowance_claim(struct txn *txn, struct quota_claim *claim);
 
 /* Gives the id this limit in every slot that has an item for it. Divides what the limit leaves

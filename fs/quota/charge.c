@@ -1,18 +1,50 @@
 #include "fs/quota/charge.h"
 
+#include "alloc/search.h"
 #include "fs/quota/allowance.h"
 
-static int charge_id(struct txn *txn, uint64_t id, struct quota_usage change)
+enum {
+    NEARLY_FULL = 1024 /* free blocks */
+};
+
+/* Adding an item may take a block, and deleting a file must work without one. Only the sum of the
+ * items matters, so on a full volume a refund goes to any slot that has the item already. */
+static int find_item(struct txn *txn, uint64_t id, bool refunds, struct tree *tree,
+                     struct disk_quota *quota)
 {
+    TRY(quota_own_tree(txn, tree));
+    int err = quota_get(tree, id, quota);
+    if (err != -ENOENT)
+        return err;
+    if (refunds && !txn_is_writeback(txn) &&
+        (allocator_free_blocks(allocator_of(txn)) < NEARLY_FULL || space_was_short(txn))) {
+        for (unsigned slot = 0; slot < txn->store->geometry.slot_count; slot++) {
+            TRY(quota_tree(txn, slot, LOCK_EXCLUSIVE, tree));
+            if ((err = quota_get(tree, id, quota)) != -ENOENT)
+                return err;
+        }
+        TRY(quota_own_tree(txn, tree));
+    }
+    return quota_get_or_add(tree, id, quota);
+}
+
+int quota_charge_id(struct txn *txn, uint64_t id, struct quota_usage change)
+{
+    bool refunds = change.used[QUOTA_BLOCKS] < 0 || change.used[QUOTA_INODES] < 0 ||
+                   (change.orphans > 0 && !change.used[QUOTA_INODES]);
     struct disk_quota quota;
     struct tree tree;
 
-    TRY(quota_own_tree(txn, &tree));
-    TRY(quota_get_or_add(&tree, id, &quota));
-    for (unsigned resource = 0; resource < QUOTA_RESOURCES; resource++)
-        add64(&quota.used[resource], change.used[resource]);
-    add64(&quota.orphans, change.orphans);
-    return quota_put(&tree, id, &quota);
+    for (unsigned depth = 0; depth < MAX_TREE_NESTING; depth++) {
+        TRY(find_item(txn, id, refunds, &tree, &quota));
+        for (unsigned resource = 0; resource < QUOTA_RESOURCES; resource++)
+            add64(&quota.used[resource], change.used[resource]);
+        add64(&quota.orphans, change.orphans);
+        TRY(quota_put(&tree, id, &quota));
+        if (!limit_step_out(&quota.limit, &id))
+            return 0;
+    }
+    return corrupt(tree.root, "its limited trees lie within each other");
 }
 
 int quota_charge(struct txn *txn, const struct disk_inode *inode, struct quota_usage change)
@@ -20,7 +52,7 @@ int quota_charge(struct txn *txn, const struct disk_inode *inode, struct quota_u
     uint64_t ids[QUOTA_KINDS];
 
     for (unsigned i = quota_ids(inode, ids); i--;)
-        TRY(charge_id(txn, ids[i], change));
+        TRY(quota_charge_id(txn, ids[i], change));
     return 0;
 }
 
@@ -81,11 +113,11 @@ int quota_transfer(struct txn *txn, const struct disk_inode *before, const struc
         if (i < old_count && i < new_count && old[i] == new[i])
             continue;
         if (i < old_count)
-            TRY(charge_id(txn, old[i], usage_of(before, -1)));
+            TRY(quota_charge_id(txn, old[i], usage_of(before, -1)));
         if (i < new_count && rule == WITHIN_LIMITS)
             TRY(require(txn, new[i], usage_of(after, 1)));
         if (i < new_count)
-            TRY(charge_id(txn, new[i], usage_of(after, 1)));
+            TRY(quota_charge_id(txn, new[i], usage_of(after, 1)));
     }
     return 0;
 }

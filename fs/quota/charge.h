@@ -1,4 +1,5 @@
-/* Charging an inode to its user, its group and its project.
+/* Charging an inode to its user, its group and its project, and so to the projects of the trees
+ * around that one.
  *
  * An inode is charged exactly if it is INODE_COUNTED, and the charge changes in the transaction
  * that changes the inode. So the counts are exact after any crash, even one in the middle of
@@ -12,6 +13,9 @@
 /* Follows a change of the inode. It refuses nothing, and is safe in write-back once
  * quota_allow_blocks has been called for the dirty pages. */
 int quota_charge(struct txn *txn, const struct disk_inode *inode, struct quota_usage change);
+
+/* Likewise for one id, and the projects around it. */
+int quota_charge_id(struct txn *txn, uint64_t id, struct quota_usage change);
 
 /* Says how many of `wanted` more blocks fit within the inode's limits. Fewer than `least` is
  * -EDQUOT. With `least` 0 it never refuses, and says what fits without asking another node. */

@@ -130,3 +130,22 @@ int quota_has_unfinished(struct txn *txn, unsigned slot, bool *unfinished)
     *unfinished = !err;
     return tree_end(err);
 }
+
+int quota_covers(struct txn *txn, uint64_t id, const struct disk_inode *inode, bool *covers)
+{
+    uint64_t ids[QUOTA_KINDS];
+    bool has_kind = quota_kind(id) < quota_ids(inode, ids);
+    uint64_t own = ids[quota_kind(id)];
+    struct disk_limit limit;
+
+    *covers = has_kind && own == id;
+    if (!has_kind || quota_kind(id) != QUOTA_PROJECT)
+        return 0;
+    for (unsigned depth = 0; depth < MAX_TREE_NESTING && !*covers; depth++) {
+        TRY(quota_limit(txn, own, &limit));
+        if (!limit_step_out(&limit, &own))
+            break;
+        *covers = own == id;
+    }
+    return 0;
+}

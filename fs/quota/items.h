@@ -60,3 +60,6 @@ int quota_sum(struct txn *txn, uint64_t id, enum lock_mode mode, struct quota_us
 
 /* Whether the slot has a KEY_COUNTING or KEY_SPREAD item. */
 int quota_has_unfinished(struct txn *txn, unsigned slot, bool *unfinished);
+
+/* Whether an inode with dirty pages is charged to the id. */
+int quota_covers(struct txn *txn, uint64_t id, const struct disk_inode *inode, bool *covers);

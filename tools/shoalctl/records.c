@@ -174,6 +174,7 @@ static const struct field quota_fields[] = {
     NAMED("inodes_limit", disk_quota, limit.most[QUOTA_INODES], DECIMAL),
     NAMED("top", disk_quota, limit.top, DECIMAL),
     NAMED("counting", disk_quota, limit.counting, DECIMAL),
+    NAMED("outer", disk_quota, limit.outer, DECIMAL),
     {0},
 };
 

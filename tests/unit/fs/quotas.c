@@ -319,6 +319,21 @@ static void more_owners_than_a_root_holds_are_counted(void)
     sim_cluster_finish(cluster);
 }
 
+static void a_full_volume_lets_another_node_delete_the_files_of_many_owners(void)
+{
+    begin();
+    sim_limit(a, QUOTA_USER, 899, 1, 0);
+    struct fs_ref dir = sim_mkdir(a, root, "dir"), filler = sim_create(a, root, "filler");
+    for (unsigned owner = 0; owner < 900; owner++)
+        CHECK_EQUAL(chown_to(a, sim_create(a, dir, numbered(owner).name), owner, owner), 0);
+    CHECK_EQUAL(call_run(a, &(struct call){CALL_FALLOCATE, filler, .fallocate.length = GIB}),
+                -ENOSPC);
+    sim_empty(b, dir);
+    sim_free_blocks(b);
+    CHECK_EQUAL(sim_quota(c, QUOTA_USER, 899).used[QUOTA_INODES], 0);
+    sim_cluster_finish(cluster);
+}
+
 /* ---- Trees */
 
 static void files_pass_between_trees_and_directories_do_not(void)
@@ -359,19 +374,43 @@ static void a_file_stays_in_its_tree_when_an_older_name_outside_moves(void)
     sim_cluster_finish(cluster);
 }
 
-static void an_inner_tree_is_counted_apart_until_its_quota_goes(void)
+static int statfs_at(struct call *call, struct txn *txn)
+{
+    return fs_statfs_at(txn, call->ref, &call->offset, &call->space);
+}
+
+static struct statvfs space_at(struct sim_node *node, struct fs_ref ref)
+{
+    struct call call = {.kind = CALL_STATFS, .ref = ref, .instead = statfs_at};
+
+    CHECK_EQUAL(call_run(node, &call), 0);
+    return call.space;
+}
+
+static void an_inner_tree_counts_towards_those_around_it(void)
 {
     begin();
     struct fs_ref outer = sim_mkdir(a, root, "outer"), inner = sim_mkdir(a, outer, "inner");
-    struct fs_ref dir = sim_mkdir(a, outer, "dir");
-    make_file(a, sim_mkdir(a, inner, "sub"), "file", MIB);
-    uint32_t inner_project = sim_limit_tree(b, inner, BLOCKS(2 * MIB), 0);
-    uint32_t outer_project = sim_limit_tree(c, outer, BLOCKS(8 * MIB), 0);
+    struct fs_ref middle = sim_mkdir(a, outer, "middle"), sub = sim_mkdir(a, inner, "sub");
+    make_file(a, sub, "file", MIB);
+    uint32_t inner_project = sim_limit_tree(b, inner, BLOCKS(8 * MIB), 0);
+    uint32_t outer_project = sim_limit_tree(c, outer, BLOCKS(4 * MIB), 0);
+    CHECK_EQUAL(tree_quota(b, outer_project).used[QUOTA_BLOCKS], BLOCKS(MIB));
 
-    CHECK_EQUAL(move(a, outer, "inner", dir), 0);
+    CHECK_EQUAL(move(a, outer, "inner", root), -EXDEV);
+    CHECK_EQUAL(move(a, outer, "inner", middle), 0);
+    CHECK(!strcmp(tree_quota(b, inner_project).path, "/outer/middle/inner"));
+    uint32_t middle_project = sim_limit_tree(b, middle, BLOCKS(6 * MIB), 0);
+    make_file(c, outer, "file", MIB);
+    CHECK_EQUAL(space_at(b, sub).f_blocks, BLOCKS(8 * MIB));
+    CHECK_EQUAL(space_at(b, sub).f_bavail, BLOCKS(2 * MIB));
+    fill_together(sub, 64 * KIB);
+    check_reached(tree_quota(a, outer_project));
     check_tree(a, inner, inner_project);
-    CHECK(!strcmp(tree_quota(b, inner_project).path, "/outer/dir/inner"));
-    CHECK_EQUAL(tree_quota(b, outer_project).used[QUOTA_INODES], 2);
+    CHECK_EQUAL(tree_quota(a, middle_project).used[QUOTA_BLOCKS], BLOCKS(3 * MIB));
+
+    sim_limit_tree(a, middle, 0, 0);
+    CHECK_EQUAL(sim_fill(b, sim_create(b, sub, "more"), 0, 1), -EDQUOT);
     sim_limit_tree(b, inner, 0, 0);
     check_tree(a, outer, outer_project);
     sim_limit_tree(c, outer, 0, 0);
@@ -580,10 +619,11 @@ UNIT_MAIN(TEST(writers_on_all_nodes_stop_at_the_limit), TEST(scattered_writes_st
           TEST(a_lowered_limit_holds_until_enough_is_freed),
           TEST(preallocated_space_counts_and_stays_writable),
           TEST(a_deleted_file_counts_while_it_is_open), TEST(a_change_of_owner_moves_the_charge),
+          TEST(a_full_volume_lets_another_node_delete_the_files_of_many_owners),
           TEST(more_owners_than_a_root_holds_are_counted),
           TEST(files_pass_between_trees_and_directories_do_not),
           TEST(a_file_stays_in_its_tree_when_an_older_name_outside_moves),
-          TEST(an_inner_tree_is_counted_apart_until_its_quota_goes),
+          TEST(an_inner_tree_counts_towards_those_around_it),
           TEST(a_tree_is_counted_while_its_files_move),
           TEST(a_count_that_is_cut_short_is_finished_by_another_mount),
           TEST(a_slot_that_is_added_later_keeps_to_the_limits),
