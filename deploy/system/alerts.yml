@@ -103,3 +103,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }}:{{ $labels.mount }} is full"
+
+      - alert: ShoalQuotaNearlyReached
+        expr: >
+          shoal_quota_used_bytes / shoal_quota_limit_bytes > 0.90
+          or shoal_quota_used_inodes / shoal_quota_limit_inodes > 0.90
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The {{ $labels.kind }} {{ or $labels.path $labels.id }} has used over 90% of its quota
+            on {{ $labels.instance }}:{{ $labels.mount }}

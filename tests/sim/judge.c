@@ -12,6 +12,7 @@
 #include "tests/sim/clones.h"
 #include "tests/sim/direct.h"
 #include "tests/sim/mappings.h"
+#include "tests/sim/quotas.h"
 #include "tests/sim/world.h"
 
 struct step {
@@ -99,6 +100,8 @@ static bool expect(const struct step *step, int expected)
 {
     if (step->result == -ENOSPC && step->world->temper.tight && !expected && may_lack_space(step))
         return false;
+    if (!expected && quotas_explain(step->call, step->result) && may_lack_space(step))
+        return false;
     AGREE(step, step->result == expected, "gives \"%s\", not \"%s\"", strerror(-step->result),
           strerror(-expected));
     return !expected;
@@ -163,8 +166,8 @@ static void check_attr(const struct step *step, struct object *object, const str
           "finds inode %" PRIu64 " with %" PRIu64 " links and owner %u, not %" PRIu64
           " and %" PRIu64,
           st->st_ino, (uint64_t)st->st_nlink, st->st_uid, object->links, object->uid);
-    AGREE(step, attr->flags == object->flags, "finds inode %" PRIu64 " with flags %#x", st->st_ino,
-          attr->flags);
+    AGREE(step, (attr->flags & ~INODE_PROJECT_INHERIT) == object->flags,
+          "finds inode %" PRIu64 " with flags %#x", st->st_ino, attr->flags);
     if (may_be_gone(step, object))
         return;
     AGREE(step, !S_ISREG(object->type) || content_allows_size(&object->content, st->st_size),

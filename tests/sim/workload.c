@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "fs/export.h"
+#include "tests/sim/quotas.h"
 #include "tests/sim/world.h"
 
 static const char *const xattr_names[XATTRS] = {"user.a", "user.second", "trusted.third"};
@@ -271,6 +272,10 @@ static void change_flags(struct client *client)
     struct object *object = some_object(client);
     bool protects = !object->flags && object != model_root(&world->model) && one_in(world, 3);
 
+    if (quotas_make_trees()) { /* the call would take the inode out of its project */
+        about(client, CALL_GETATTR, object);
+        return;
+    }
     about(client, CALL_SET_FILEATTR, object)->fileattr.flags =
         protects ? one_in(world, 2) ? INODE_IMMUTABLE : INODE_APPEND : 0;
 }

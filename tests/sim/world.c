@@ -13,6 +13,7 @@
 #include "tests/sim/locking.h"
 #include "tests/sim/maintenance.h"
 #include "tests/sim/mappings.h"
+#include "tests/sim/quotas.h"
 
 #define PROGRESS_PATIENCE (150 * SECOND) /* two stalls, a join and a slot's wait, and to spare */
 #define TIDYING_TIME (3 * SECOND)
@@ -94,6 +95,7 @@ static void step(struct world *world)
     locking_after_step(world);
     maintenance_after_step(world);
     clones_after_step(world);
+    quotas_after_step(world);
 }
 
 static const struct host *find_host(const struct world *world,
@@ -150,6 +152,7 @@ static void draw_cluster(struct world *world, uint64_t seed)
     options.mkfs.features |= one_in(world, 2) ? FEATURE_INODE_FLAGS : 0;
     options.mkfs.features |= seed % 16 ? 0 : FEATURE_NO_XATTR;
     options.mkfs.features |= seed % 4 ? FEATURE_REFLINK : 0;
+    options.mkfs.features |= quotas_choose(seed);
     options.sector_size = one_in(world, 8) ? BLOCK_BYTES : 512;
     options.mkfs.inode_size = one_in(world, 8) ? 1024 : 0;
     options.mkfs.inode_size = MAX(options.mkfs.inode_size, options.sector_size);
@@ -224,6 +227,7 @@ static void begin(struct world *world, uint64_t seed)
     backup_begin(world);
     locking_begin(world);
     maintenance_begin(world);
+    quotas_begin(world);
     world->wanted = world->working = true;
     world->crashes_left = 1 + draw(world, world->host_count > 5 ? 16 : 120);
     trace("%u nodes, %u crashes%s%s", world->host_count, world->crashes_left,
@@ -307,6 +311,8 @@ static void end(struct world *world)
         for (unsigned j = 0; j < world->temper.clients; j++)
             client_close(&world->hosts[i].clients[j]);
     run_for(world, TIDYING_TIME);
+    await_hosts(world, quotas_are_idle, "finish counting for its quotas");
+    quotas_check(world);
 
     world->wanted = false;
     for (unsigned i = 0; i < world->host_count; i++)

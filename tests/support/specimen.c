@@ -7,12 +7,13 @@
 #include <string.h>
 
 #include "format/superblock.h"
-#include "tests/support/sim_call.h"
+#include "tests/support/sim_quota.h"
 #include "tests/support/unit.h"
 
 enum {
     SPARSE_EXTENTS = 400,
     BLOB_BYTES = 3000,
+    FORMER_OWNERS = 50,
 };
 
 static struct sim_node *mount(struct specimen *specimen)
@@ -96,15 +97,29 @@ static void populate(struct sim_node *node, unsigned many_files)
     }
 }
 
+/* A file passes through more owners than the root of a quota tree holds. */
+static void add_quotas(struct sim_node *node)
+{
+    struct fs_ref file, dir;
+
+    CHECK_EQUAL(sim_lookup(node, fs_root(node->fs), "empty", &file), 0);
+    CHECK_EQUAL(sim_lookup(node, fs_root(node->fs), "dir", &dir), 0);
+    CHECK_EQUAL(sim_lookup(node, dir, "sub", &dir), 0);
+    sim_limit(node, QUOTA_USER, SPECIMEN_USER, 0, 2);
+    sim_limit_tree(node, dir, GIB / BLOCK_BYTES, 0);
+    for (uid_t owner = SPECIMEN_USER + FORMER_OWNERS; owner >= SPECIMEN_USER; owner--)
+        run(node, (struct call){CALL_SETATTR, file, .change = {FS_SET_UID, .uid = owner}});
+}
+
 void specimen_make_with(struct specimen *specimen, uint64_t seed, uint32_t inode_size,
                         unsigned many_files)
 {
-    struct sim_cluster *cluster = sim_cluster_create(
-        &(struct sim_cluster_options){.seed = seed,
-                                      .mkfs = {.slots = 2,
-                                               .inode_size = inode_size,
-                                               .local = true,
-                                               .features = FEATURE_INODE_FLAGS | FEATURE_REFLINK}});
+    struct sim_cluster *cluster = sim_cluster_create(&(struct sim_cluster_options){
+        .seed = seed,
+        .mkfs = {.slots = 2,
+                 .inode_size = inode_size,
+                 .local = true,
+                 .features = FEATURE_INODE_FLAGS | FEATURE_REFLINK | FEATURE_QUOTA}});
 
     *specimen = (struct specimen){.cluster = cluster,
                                   .time = &cluster->time,
@@ -113,6 +128,7 @@ void specimen_make_with(struct specimen *specimen, uint64_t seed, uint32_t inode
                                   .geometry = super_geometry(&cluster->config.super)};
     struct sim_node *node = mount(specimen);
     populate(node, many_files);
+    add_quotas(node);
     sim_remount(node);
     specimen->deleted = specimen_lookup(specimen, "/deleted");
     CHECK_EQUAL(sim_unlink(node, fs_root(node->fs), "deleted"), 0);
@@ -181,6 +197,11 @@ void specimen_use_up(struct specimen *specimen)
     struct sim_node *node = mount(specimen);
 
     sim_list(node, fs_root(node->fs), read_entry, NULL);
+    for (enum quota_kind kind = QUOTA_USER; kind < QUOTA_PROJECT; kind++) {
+        struct fs_quota roots = sim_quota(node, kind, 0); /* which damage may have made */
+        if (roots.most[QUOTA_BLOCKS] || roots.most[QUOTA_INODES])
+            sim_limit(node, kind, 0, 0, 0);
+    }
     CHECK_EQUAL(sim_set_flags(node, fs_root(node->fs), 0, 0), 0);
     make_spaced(node, "one more", 2, 2);
     sim_empty(node, fs_root(node->fs));

@@ -9,7 +9,7 @@
  *   /link /long-link         symlinks of one piece and of several
  *   /attrs                   a file with an attribute of several pieces
  *   /hard /dir/hard          two names of one file
- *   /dir/sub/file            small directories
+ *   /dir/sub/file            small directories; the inner one has a quota
  *   /many/0 ... /many/1899   an indexed directory with a project, whose files fill several groups
  *
  * It has two slots. Slot 0 wrote it all, and deleted a file whose inode still verifies.
@@ -20,7 +20,8 @@
 #include "tests/support/sim_cluster.h"
 
 enum {
-    SPECIMEN_MANY = 1900
+    SPECIMEN_MANY = 1900,
+    SPECIMEN_USER = 7, /* owns /empty, and may have two inodes */
 };
 
 struct specimen {

@@ -115,6 +115,23 @@ alerts '.*' SpaceLow Full
 checks "$one" 2 "^CRITICAL: only"
 rm "$one"/{large,rest}
 
+step "a quota that is nearly reached, in bytes or in inodes"
+shoalctl tune --enable quota "$one"
+mkdir "$one/tree"
+shoalctl quota set --bytes 1M "$one/tree"
+shoalctl quota set --user 5001 --inodes 1 "$one"
+assert shows "$two" 'quota_limit_bytes\{kind="tree",id="[0-9]+",path="/tree"\} 1048576'
+assert promtool check metrics <metrics
+alerts 'Quota.*'
+assert_refused "quota exceeded" fallocate --length 2M "$one/tree/large"
+assert shows "$one" "quota_refusals_total 1"
+alerts 'Quota.*' QuotaNearlyReached
+rm "$one/tree/large"
+chown 5001 "$one/tree"
+eventually "$PATIENCE" shows "$two" 'quota_used_bytes\{kind="tree".*\} 0'
+alerts 'Quota.*' QuotaNearlyReached
+rmdir "$one/tree"
+
 step "another program's key"
 on_lun "fence auto" "register 0x3b7a0001"
 eventually "$PATIENCE" shows "$one" "fencing_error 1"

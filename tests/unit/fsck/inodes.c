@@ -58,7 +58,7 @@ static void a_rebuilt_directory_keeps_its_flags_and_project(void)
     remove_item(spot_of("/many", KEY_HASH, 0));
     CHECK_EQUAL(find_and_repair("index"), 0);
     CHECK_EQUAL(get32(inode_of("/many").inode.flags),
-                INODE_INDEXED | INODE_PROJECT_INHERIT | INODE_NODUMP);
+                INODE_INDEXED | INODE_PROJECT_INHERIT | INODE_NODUMP | INODE_COUNTED);
     CHECK_EQUAL(get32(inode_of("/many").inode.project), 7);
 }
 
