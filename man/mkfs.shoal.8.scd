@@ -47,6 +47,9 @@ the start of a device. It refuses a volume that any host has mounted.
 	*reflink* lets files share blocks, so that *cp* makes a clone. *shoalctl tune*
 	can turn it on later, even while the volume is mounted, but never off.
 
+	*quota* allows limits on trees, users and groups, and turns on *inode\_flags*.
+	*shoalctl tune* can turn it on later, but never off.
+
 	*xattr* allows extended attributes and ACLs. Without it, *ls -l* and *tar*
 	are faster, since the kernel does not ask for them. *shoalctl tune* can turn
 	it on later, while the volume is mounted nowhere.

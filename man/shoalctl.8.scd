@@ -415,6 +415,24 @@ volume a UUID of its own.
 a node that lacks one of them has the volume mounted. *mkfs.shoal*(8) lists the
 features. *--disable* _FEATURES_ turns off those that allow it.
 
+*--reserved* _PERCENT_ keeps up to 50% of the space for root. It needs the
+feature *quota*.
+
+## quota set|report|remove [OPTION...] [PATH]
+
+Limits the tree at _PATH_. With *--user* _USER_ or *--group* _GROUP_, a name or
+a number, it limits that user or group on the volume that _PATH_ is on. It needs
+the feature *quota*. See _quotas.md_.
+
+*set* takes *--bytes* _SIZE_, *--inodes* _N_ or both, and *none* lifts that
+limit. It returns once the existing files have been counted. A call that would
+pass a limit then fails with *EDQUOT* on every node, even for root. *df* in a
+tree shows its limit. *remove* ends a quota.
+
+*report* lists the quotas of the volume, by default of the one that the working
+directory is on. Users other than root see their own, their groups', and those
+of the trees that they own. They can change none.
+
 ## trim [--minimum SIZE] DIR
 
 Tells a thin-provisioned disk which blocks are free, in runs of at least _SIZE_.
