@@ -101,6 +101,10 @@ first=$!
 within 120 direct_io writer "$two" 1 &
 second=$!
 eventually 60 settles writes_go_on 1 2
+
+step "they go on through a restart of a daemon"
+within 60 shoalctl restart "${mnt[1]}" >/dev/null
+eventually 60 settles writes_go_on 1 2
 touch stop
 wait_all $first $second
 rm stop
@@ -118,6 +122,7 @@ within 120 direct_io writer "$one" 0 &
 eventually 60 settles back_up
 touch stop
 wait_all $!
+rm stop
 assert_equal "$(stat --format %y "$two")" "$(stat --format %y "$one")" "the other node's mtime"
 
 step "no kind of reader sees old bytes after a direct write"
@@ -129,3 +134,11 @@ chmod 6777 "$one"
 setpriv --reuid nobody --regid nogroup --clear-groups \
     dd if=/dev/zero of="$one" bs=4k count=1 oflag=direct conv=notrunc status=none
 assert_equal "$(stat --format %a "$two")" 777
+
+step "a writer is told when its daemon dies before its writes are durable"
+within 120 direct_io writer "$one" 0 2>writer.err &
+writes_go_on 1
+lab kill 1
+assert_status 1 wait $!
+assert grep --quiet "Input/output error" writer.err
+eventually 60 cmp "$one" "$two"
