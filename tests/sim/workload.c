@@ -56,7 +56,9 @@ static void ask_to_open(struct client *client, struct place place)
 
 static void ask_for_listing(struct client *client, struct object *directory, bool with_attrs)
 {
-    static struct fs_dirent entries[MOST_NAMES + 4]; /* judged within the step that fills them */
+    /* These are judged within the step that fills them. The root also has the two dots, and the
+     * names that the model leaves out. */
+    static struct fs_dirent entries[MOST_NAMES + 16];
 
     about(client, CALL_READDIR, directory)->listing = (struct fs_listing){
         .with_attrs = with_attrs, .entries = entries, .capacity = ARRAY_SIZE(entries)};
