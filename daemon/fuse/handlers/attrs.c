@@ -8,6 +8,9 @@
 #include "daemon/kcache/sizes.h"
 #include "fs/quotas.h"
 
+/* How long a caller may take to fall asleep. After an aborted connection it never need. */
+#define CALLER_PATIENCE (5 * SECOND)
+
 static void send_attr(struct request *request, bool lasting)
 {
     uint64_t timeout = vnode_describe(request->kcache, request->vnode, &request->attr, lasting);
@@ -49,7 +52,8 @@ static void report_freed_directory(struct timer *timer)
     struct request *request = container_of(timer, struct request, timer);
     struct thread_syscall call = {0};
 
-    if (thread_syscall_read((pid_t)request->header.pid, &call) == -EAGAIN) {
+    if (thread_syscall_read((pid_t)request->header.pid, &call) == -EAGAIN &&
+        request_age(request) < CALLER_PATIENCE) {
         timer->fire = report_freed_directory;
         timer_start(request->kcache->env.clock, timer, MILLISECOND);
         return;
