@@ -352,7 +352,8 @@ durable when the command returns. Any user may clone what they could copy.
 	Lets them wait no longer. If one then changes something, the clone fails.
 	For root the default is 300 and the most is 3600. For others both are 10.
 
-With *--json* it prints *path*, *entries*, *bytes* and *pause\_seconds*.
+With *--json* it prints *path*, *entries*, *bytes* and *pause\_seconds*. See
+_clones.md_.
 
 ## list [--null] [--changed-since TIME] DIR
 

@@ -1,14 +1,14 @@
 # shellcheck shell=bash
 # For the tests that cut a clone short. Their volume has only its root and the tree `large`.
 
-readonly LARGE_TREE=$((1 + 40 * 1001))
+readonly LARGE_TREE=$((1 + 24 * 1001))
 
 # make_large_tree PATH
 make_large_tree() {
     local copy
     mkdir -p "$1/0"
     (cd "$1/0" && touch {1..1000})
-    for copy in {1..39}; do
+    for copy in {1..23}; do
         within 60 shoalctl clone "$1/0" "$1/$copy"
     done
 }

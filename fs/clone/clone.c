@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "fs/admin/fileattr.h"
 #include "fs/bulk/access.h"
 #include "fs/clone/copier.h"
 #include "fs/clone/data.h"
@@ -26,10 +27,7 @@
 /* Most files are done within this. A pass that is not goes on in such slices. */
 #define SHORT_PAUSE (150 * MILLISECOND)
 
-#define FEATURE_POLL (100 * MILLISECOND)
-
 enum {
-    MOST_FEATURE_POLLS = 50,
     MOST_PASSES = 8,    /* that run out of time */
     MOST_OVERRULED = 64 /* attempts that an older operation spoils */
 };
@@ -59,7 +57,8 @@ struct clone {
     struct fs *fs;
     struct clone_request request;
     struct clone_result *result;
-    unsigned feature_polls, overruled;
+    unsigned overruled;
+    uint64_t table_read;
     uint64_t sequence; /* of the commit that completes it */
 
     struct quiescence quiescence;
@@ -182,8 +181,10 @@ static int get_pair(struct clone *clone, struct txn *txn, struct inode *source, 
 {
     TRY(check_quiescence(clone));
     int err = inode_get(txn, clone->pair.source, LOCK_SHARED, source);
-    if (err == -ESTALE && clone->depth)
-        return task_next(&clone->task, drop_copy);
+    if (err == -ESTALE && clone->depth) {
+        task_next(&clone->task, drop_copy);
+        return OP_MORE;
+    }
     TRY(err);
     return copy ? inode_get(txn, clone->pair.copy, LOCK_EXCLUSIVE, copy) : 0;
 }
@@ -197,7 +198,7 @@ static uint64_t pause_limit(const struct clone *clone)
     return clone->passes ? CLONE_FILE_PAUSE : SHORT_PAUSE;
 }
 
-static int enclose(struct clone *clone, struct inode *source)
+static int begin_copying(struct clone *clone, struct inode *source)
 {
     quiescence_add(&clone->quiescence, source);
     return task_next(&clone->task, S_ISREG(inode_mode(source)) ? copy_data : set_attributes);
@@ -214,7 +215,7 @@ static int quiesce(struct task *task, struct txn *txn)
         quiescence_begin(&clone->quiescence, txn, pause_limit(clone));
     if (!S_ISREG(inode_mode(&source)) || !clone->pass_is_whole ||
         !clone->request.events->pause_mappings(clone->request.context, source.ino))
-        return enclose(clone, &source);
+        return begin_copying(clone, &source);
     clone->mappings_paused = true;
     if (!clone->quiescence.enforced)
         quiescence_expired(&clone->quiescence);
@@ -226,7 +227,7 @@ static int add_source(struct task *task, struct txn *txn)
     struct inode source;
 
     TRY(get_pair(clone_of(task), txn, &source, NULL));
-    return enclose(clone_of(task), &source);
+    return begin_copying(clone_of(task), &source);
 }
 
 /* ---- One inode */
@@ -519,18 +520,12 @@ static int begin_file(struct task *task, struct txn *txn)
     return begin_inode(clone, clone->request.source, clone->request.file);
 }
 
-/* A mount that had not heard of the feature would take the clone for damage. */
 static int await_feature(struct task *task, struct txn *txn)
 {
     struct clone *clone = clone_of(task);
 
-    if (!(txn->store->geometry.features & FEATURE_REFLINK))
-        return -EOPNOTSUPP;
-    if (clone->fs->agreed_features & FEATURE_REFLINK)
-        return task_next(task, is_tree(clone) ? begin_tree : begin_file);
-    if (++clone->feature_polls > MOST_FEATURE_POLLS)
-        return -EAGAIN;
-    return task_after_pause(task, FEATURE_POLL, await_feature);
+    TRY(feature_await_agreement(txn, FEATURE_REFLINK, &clone->table_read));
+    return task_next(task, is_tree(clone) ? begin_tree : begin_file);
 }
 
 static void note_path(const struct clone *clone)

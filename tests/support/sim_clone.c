@@ -4,7 +4,12 @@
 
 static bool pause_mappings(void *context, uint64_t ino)
 {
-    return false;
+    return ((struct sim_clone *)context)->stalls;
+}
+
+static void resume_mappings(void *context)
+{
+    ((struct sim_clone *)context)->stalls = false;
 }
 
 static void changed(void *context, uint64_t ino, enum bulk_aspect aspect)
@@ -24,7 +29,7 @@ static void ended(void *context, int err)
 
 void sim_clone_start(struct sim_node *node, struct sim_clone *clone)
 {
-    static const struct clone_events events = {pause_mappings, NULL, changed, ended};
+    static const struct clone_events events = {pause_mappings, resume_mappings, changed, ended};
     static const struct clone_caller root = {
         .process = {.capabilities = UINT64_MAX, .largest_file = UINT64_MAX}};
 

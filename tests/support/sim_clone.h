@@ -7,6 +7,7 @@
 struct sim_clone {
     struct clone_request request;          /* without a caller, it is root's */
     void (*done)(struct sim_clone *clone); /* optional */
+    bool stalls;                           /* at the next regular file, until fs_clone_resume */
 
     struct clone *running;
     bool finished;

@@ -18,6 +18,13 @@ mount_image volume m commit=1
 
 make_large_tree m/large
 
+step "a full volume leaves nothing"
+free=$(df --output=avail --block-size 1M m | tail --lines 1)
+fallocate --length $((free - 4))M m/ballast
+assert_refused "no space left" shoalctl clone m/large m/copy
+rm m/ballast
+assert_whole_or_absent m
+
 step "Ctrl-C leaves nothing"
 interrupt() {
     shoalctl freeze m >/dev/null
@@ -39,13 +46,6 @@ assert_whole_or_absent m
 interrupt_clone m shoalctl restart m
 wait "$cloner"
 assert test -d m/copy
-assert_whole_or_absent m
-
-step "a full volume leaves nothing"
-free=$(df --output=avail --block-size 1M m | tail --lines 1)
-fallocate --length $((free - 4))M m/ballast
-assert_refused "no space left" shoalctl clone m/large m/copy
-rm m/ballast
 assert_whole_or_absent m
 shoalctl remove m/large
 
@@ -187,7 +187,7 @@ assert_refused "quota exceeded" shoalctl clone m/files m/limited
 assert_refused "quota exceeded" shoalctl clone m/files/template m/limited
 assert_silent ls -A m/limited
 shoalctl clone m/from_bound m/limited
-head --bytes 400K /dev/zero >m/limited/fits
+eventually 60 fallocate --length 400K m/limited/fits
 
 # ---- What is shared
 

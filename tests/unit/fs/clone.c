@@ -357,6 +357,21 @@ static void a_tree_that_is_cut_short_leaves_nothing(void)
     CHECK(parts > 0);
 }
 
+static void a_tree_is_durable_when_it_is_reported(void)
+{
+    struct sim_cluster *cluster = cluster_of(0, MILLISECOND);
+    struct sim_node *node = cluster->nodes;
+    struct sim_clone clone = tree_clone(node, make_tree(node, 2 * BLOCK_BYTES), 0);
+    unsigned wholes = 0;
+
+    sim_clone_start(node, &clone);
+    CHECK_EQUAL(sim_clone_await(node, &clone), 0);
+    sim_power_cut(cluster);
+    CHECK_EQUAL(sim_mount(node), 0);
+    check_whole_or_absent(cluster, &wholes);
+    CHECK_EQUAL(wholes, 1);
+}
+
 static void a_tree_that_finds_no_space_leaves_nothing(void)
 {
     struct sim_cluster *cluster = cluster_of(0, 0);
@@ -384,13 +399,16 @@ static void a_tree_may_lose_files_meanwhile(void)
 {
     struct sim_cluster *cluster = cluster_of(0, 5 * MILLISECOND);
     struct sim_node *node = cluster->nodes, *other = node + 1;
-    struct stamped set = make_stamped(node, 2, 16384);
+    struct stamped set = make_stamped(node, 2, 16);
     struct sim_clone clone = tree_clone(node, set.dir, 0);
 
-    fs_store(node->fs)->cache.budget = 64 * KIB;
+    clone.stalls = true;
     sim_clone_start(node, &clone);
-    sim_time_run(&cluster->time, 50 * MILLISECOND);
+    sim_time_run(&cluster->time, 3 * SECOND);
+    CHECK_EQUAL(clone.result.entries, 1);
     sim_empty(other, set.dir);
+    sim_time_run(&cluster->time, 10 * SECOND);
+    fs_clone_resume(clone.running);
     CHECK_EQUAL(sim_clone_await(node, &clone), 0);
     CHECK_EQUAL(sim_list(other, find(other, fs_root(other->fs), "copy"), NULL, NULL), 0);
     sim_cluster_finish(cluster);
@@ -425,5 +443,6 @@ UNIT_MAIN(TEST(a_long_clone_is_of_one_instant_beside_a_local_writer),
           TEST(a_long_clone_is_of_one_instant_beside_a_remote_writer),
           TEST(a_consistent_tree_is_of_one_instant), TEST(writers_wait_no_longer_than_the_limit),
           TEST(nodes_clone_one_template_at_once), TEST(a_tree_that_is_cut_short_leaves_nothing),
+          TEST(a_tree_is_durable_when_it_is_reported),
           TEST(a_tree_that_finds_no_space_leaves_nothing), TEST(a_tree_may_lose_files_meanwhile),
           TEST(the_cost_does_not_depend_on_the_data))
