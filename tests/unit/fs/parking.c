@@ -1,155 +1,15 @@
-/* Parking, eviction and unmounting without quorum, each with the times that the docs promise. */
-#include <string.h>
-
+/* Parking and coming back, with the times that the docs promise. */
 #include "device/backend.h"
 #include "format/superblock.h"
 #include "fs/maintenance.h"
 #include "fs/mount/heartbeat.h"
-#include "tests/support/sim_call.h"
-#include "tests/support/unit.h"
-
-#define GRACE (30 * SECOND)
-#define DETECTION (6600 * MILLISECOND)
-#define LONG (300 * SECOND)
-
-static const char text[] = "not synced";
-
-static struct sim_cluster *cluster;
-static struct sim_node *nodes;
-static struct fs_ref file, nameless;
-
-static uint64_t now(void)
-{
-    return cluster->time.now;
-}
-
-static void begin_with(struct sim_cluster_options options)
-{
-    cluster = sim_cluster_create(&options);
-    nodes = cluster->nodes;
-    cluster->config.grace = GRACE;
-    cluster->config.commit_interval = LONG;
-    for (unsigned i = 0; i < options.nodes; i++)
-        CHECK_EQUAL(sim_mount(&nodes[i]), 0);
-    sim_time_run(&cluster->time, 2 * SECOND);
-}
-
-static void begin(unsigned count)
-{
-    begin_with((struct sim_cluster_options){.nodes = count, .drain = DEFAULT_WRITE_DRAIN});
-}
-
-/* ---- What programs do */
-
-struct attempt {
-    struct filelock_request request;
-    bool answered;
-    int answer;
-};
-
-static void answered(struct filelock_request *request, int err)
-{
-    struct attempt *attempt = container_of(request, struct attempt, request);
-
-    attempt->answered = true;
-    attempt->answer = err;
-}
-
-static void begin_lock(struct sim_node *node, uint64_t ino, bool wait, struct attempt *attempt)
-{
-    *attempt = (struct attempt){
-        .request = {.lock = {.file = ino, .owner = node->id, .last = 9, .mode = LOCK_EXCLUSIVE},
-                    .wait = wait,
-                    .done = answered}};
-    filelock_set(fs_dlm(node->fs), &attempt->request);
-}
-
-static int end_lock(struct attempt *attempt)
-{
-    CHECK(sim_time_await(&cluster->time, &attempt->answered, LONG));
-    return attempt->answer;
-}
-
-static int set_lock(struct sim_node *node, uint64_t ino, bool wait)
-{
-    struct attempt attempt;
-
-    begin_lock(node, ino, wait, &attempt);
-    return end_lock(&attempt);
-}
-
-/* Gives the node a file lock, an open file with no name, and a write that is only in its cache. */
-static void work(struct sim_node *node)
-{
-    nameless = sim_create(node, fs_root(node->fs), "nameless");
-    sim_open(node, nameless);
-    CHECK_EQUAL(sim_unlink(node, fs_root(node->fs), "nameless"), 0);
-    file = sim_create(node, fs_root(node->fs), "file");
-    CHECK_EQUAL(set_lock(node, file.ino, false), 0);
-    CHECK_EQUAL(sim_write(node, file, 0, text, sizeof(text)), 0);
-}
-
-static void check_write(struct sim_node *node)
-{
-    char bytes[sizeof(text)];
-
-    CHECK_EQUAL(sim_read(node, file, 0, bytes, sizeof(bytes)), sizeof(text));
-    CHECK(!strcmp(bytes, text));
-}
-
-static void check_nothing_lost(struct sim_node *node, struct sim_node *other)
-{
-    CHECK(fs_resumed(node->fs));
-    check_write(node);
-    CHECK_EQUAL(set_lock(other, file.ino, false), -EAGAIN);
-    CHECK_EQUAL(set_lock(node, file.ino, false), 0);
-    sim_time_run(&cluster->time, 2 * GRACE);
-    CHECK_EQUAL(sim_stat(node, nameless).st_nlink, 0);
-    CHECK_EQUAL(set_lock(other, file.ino, false), -EAGAIN);
-}
-
-/* ---- What a front end does */
-
-static void await_end(struct sim_node *node)
-{
-    for (uint64_t limit = now() + LONG; !node->parked && !node->failure;)
-        CHECK(sim_time_step(&cluster->time, limit));
-}
-
-static void await_parked(struct sim_node *node)
-{
-    await_end(node);
-    CHECK(node->parked && !sim_port_is_fenced(node->port));
-    sim_prepare_successor(node);
-}
-
-static int await_mount(struct sim_node *node)
-{
-    CHECK(sim_time_await(&cluster->time, &node->settled, LONG));
-    if (node->failure)
-        sim_prepare_successor(node);
-    return node->failure;
-}
-
-static void begin_mount(struct sim_node *node)
-{
-    for (uint64_t limit = now() + LONG; sim_mount_begin(node); CHECK(now() < limit))
-        sim_time_run(&cluster->time, 200 * MILLISECOND);
-}
-
-static int come_back(struct sim_node *node)
-{
-    begin_mount(node);
-    return await_mount(node);
-}
-
-/* ---- Parking */
+#include "tests/support/outage.h"
 
 static void corosync_restarts_on_one_node(void)
 {
     struct attempt rival;
 
-    begin(3);
+    begin_cluster(3);
     work(&nodes[0]);
     sim_network_kill(cluster->network, 1);
     await_parked(&nodes[0]);
@@ -163,20 +23,9 @@ static void corosync_restarts_on_one_node(void)
     sim_cluster_finish(cluster);
 }
 
-static void park_all(void)
-{
-    for (unsigned i = 0; i < cluster->node_count; i++)
-        sim_network_kill(cluster->network, i + 1);
-    for (unsigned i = 0; i < cluster->node_count; i++)
-        await_parked(&nodes[i]);
-    sim_time_run(&cluster->time, 2 * GRACE); /* which counts only while somebody waits */
-    for (unsigned i = 0; i < cluster->node_count; i++)
-        sim_network_revive(cluster->network, i + 1);
-}
-
 static void corosync_restarts_on_all_nodes(void)
 {
-    begin(2);
+    begin_cluster(2);
     work(&nodes[0]);
     park_all();
     begin_mount(&nodes[1]);
@@ -189,7 +38,7 @@ static void corosync_restarts_on_all_nodes(void)
 
 static void one_node_misses_the_restart(void)
 {
-    begin(2);
+    begin_cluster(2);
     work(&nodes[0]);
     park_all();
     CHECK_EQUAL(come_back(&nodes[1]), 0);
@@ -202,7 +51,7 @@ static void one_node_misses_the_restart(void)
 /* The first successor has the mount lock, and the second waits for it, for all of the fencing. */
 static void successors_outwait_a_slow_fence(void)
 {
-    begin_with((struct sim_cluster_options){.nodes = 3, .drain = 2 * GRACE});
+    begin_cluster_with((struct sim_cluster_options){.nodes = 3, .drain = 2 * GRACE});
     work(&nodes[1]);
     sim_kill(&nodes[2]);
     for (unsigned i = 0; i < 3; i++)
@@ -221,7 +70,7 @@ static void successors_outwait_a_slow_fence(void)
 
 static void wait_for_a_parked_node_can_be_interrupted(void)
 {
-    begin(2);
+    begin_cluster(2);
     work(&nodes[0]);
     park_all();
     begin_mount(&nodes[1]);
@@ -236,7 +85,7 @@ static void wait_for_a_parked_node_can_be_interrupted(void)
 
 static void blip(unsigned count)
 {
-    begin(count);
+    begin_cluster(count);
     struct sim_node *node = &nodes[count - 1];
     work(node);
     uint64_t start = now();
@@ -263,7 +112,7 @@ static void network_is_gone_for_less_than_the_grace(void)
 
 static void grace_ends(void)
 {
-    begin(3);
+    begin_cluster(3);
     work(&nodes[2]);
     sim_network_move(cluster->network, 3, 1);
     await_parked(&nodes[2]);
@@ -279,7 +128,7 @@ static void grace_ends(void)
 
 static void grace_ends_beside_a_damaged_entry(void)
 {
-    begin(2);
+    begin_cluster(2);
     work(&nodes[1]);
     fs_park(nodes[1].fs);
     await_parked(&nodes[1]);
@@ -301,7 +150,7 @@ static void restart(struct sim_node *node)
 
 static void restart_in_place(void)
 {
-    begin(3);
+    begin_cluster(3);
     work(&nodes[0]);
     restart(&nodes[0]);
     restart(&nodes[0]);
@@ -311,7 +160,7 @@ static void restart_in_place(void)
 
 static void only_mount_restarts_in_place(void)
 {
-    begin_with((struct sim_cluster_options){.nodes = 1, .mkfs.local = true});
+    begin_cluster_with((struct sim_cluster_options){.nodes = 1, .mkfs.local = true});
     work(&nodes[0]);
     restart(&nodes[0]);
     CHECK(fs_resumed(nodes[0].fs));
@@ -334,7 +183,7 @@ static void parking_waits_for_a_discard(void)
 {
     static struct fs_trimming trimming = {.request.done = request_ended};
 
-    begin(2);
+    begin_cluster(2);
     nodes[0].port->fault = fail_discards;
     fs_trim(nodes[0].fs, &trimming);
     sim_time_run(&cluster->time, SECOND);
@@ -350,7 +199,7 @@ static void volume_grows_beside_a_parked_mount(void)
 {
     static struct fs_tuning tuning = {.request.done = request_ended, .grow = true};
 
-    begin(2);
+    begin_cluster(2);
     work(&nodes[0]);
     fs_park(nodes[0].fs);
     await_parked(&nodes[0]);
@@ -388,7 +237,7 @@ static void park_as_a_write_fails(struct sim_node *node, uint64_t address)
 
 static void park_during_recovery(uint64_t address)
 {
-    begin(3);
+    begin_cluster(3);
     work(&nodes[2]);
     sim_sync(&nodes[2], file);
     sim_kill(&nodes[2]);
@@ -406,7 +255,7 @@ static void parking_waits_for_a_failed_write_of_a_recovery(void)
 
 static void failed_write_at_the_end_of_a_grace_prevents_parking(void)
 {
-    begin(3);
+    begin_cluster(3);
     fs_park(nodes[1].fs);
     await_parked(&nodes[1]);
     CHECK_EQUAL(sim_unmount(&nodes[2]), 0);
@@ -415,19 +264,9 @@ static void failed_write_at_the_end_of_a_grace_prevents_parking(void)
     sim_cluster_destroy(cluster);
 }
 
-static void repair(void)
-{
-    struct sim_offline sim;
-    struct fsck_result result;
-
-    sim_offline_open(&sim, &cluster->time, cluster->disk);
-    CHECK_EQUAL(fsck_run(&sim.offline, &(struct fsck_options){.repair = true}, &result), 0);
-    sim_offline_close(&sim);
-}
-
 static void repair_ends_the_grace(void)
 {
-    begin(2);
+    begin_cluster(2);
     work(&nodes[0]);
     park_all();
     CHECK_EQUAL(sim_fsck(&cluster->time, cluster->disk), 0);
@@ -446,7 +285,7 @@ static void grace_is_verified(void)
     } block;
     struct record_id id = slot_entry_id(0);
 
-    begin(2);
+    begin_cluster(2);
     park_all();
     struct geometry geometry = super_geometry(&cluster->config.super);
     sim_disk_peek(cluster->disk, id.address, &block, sizeof(block));
@@ -461,7 +300,7 @@ static void grace_is_verified(void)
 /* In a two_node split the successor has quorum, and keeps watching the other node's heartbeat. */
 static void successor_takes_no_stall_for_a_death(void)
 {
-    begin(2);
+    begin_cluster(2);
     sim_network_move(cluster->network, 2, 1);
     await_parked(&nodes[1]);
     for (unsigned try = 0; try < 10; try++) {
@@ -475,7 +314,7 @@ static void successor_takes_no_stall_for_a_death(void)
 
 static void fresh_mount_supersedes_a_parked_one(void)
 {
-    begin(2);
+    begin_cluster(2);
     work(&nodes[0]);
     fs_park(nodes[0].fs);
     await_parked(&nodes[0]);
@@ -498,7 +337,7 @@ static void parked_mount_may_have_fenced_the_coordinator(void)
     static const struct fence_key_ops silent_keys = {.list_keys = never_list_keys};
     static struct attempt rival;
 
-    begin(2);
+    begin_cluster(2);
     nodes[0].port->reads_when_fenced = true;
     nodes[0].port->fence.key_ops = &silent_keys;
     heartbeat_silence(nodes[0].fs);
@@ -516,75 +355,11 @@ static void parked_mount_may_have_fenced_the_coordinator(void)
     sim_cluster_destroy(cluster);
 }
 
-static void interrupt_successor(struct sim_node *node)
-{
-    begin_mount(node);
-    sim_time_run(&cluster->time, SECOND);
-    fs_interrupt_mount(node->fs);
-    CHECK_EQUAL(await_mount(node), -EINTR);
-}
-
-/* Nothing but the reservation keeps the frozen node from writing, and no slot entry says so yet. */
-static void reservation_outlasts_an_unfinished_recovery(void)
-{
-    begin(3);
-    nodes[2].clock.frozen = true;
-    for (uint64_t limit = now() + LONG; !sim_port_is_fenced(nodes[2].port);)
-        CHECK(sim_time_step(&cluster->time, limit));
-    for (unsigned i = 0; i < 2; i++)
-        sim_network_kill(cluster->network, i + 1);
-    for (unsigned i = 0; i < 2; i++) {
-        await_parked(&nodes[i]);
-        CHECK(sim_disk_is_reserved(cluster->disk));
-    }
-    sim_network_kill(cluster->network, 3);
-    for (unsigned i = 0; i < 2; i++)
-        sim_network_revive(cluster->network, i + 1);
-    interrupt_successor(&nodes[0]);
-    CHECK(sim_disk_is_reserved(cluster->disk));
-    sim_cluster_destroy(cluster);
-}
-
-static bool is_marked_parked(unsigned slot)
-{
-    struct disk_slot_entry entry;
-
-    sim_disk_peek(cluster->disk, slot_entry_id(slot).address, &entry, sizeof(entry));
-    return get32(entry.flags) & SLOT_PARKED;
-}
-
-/* The first node is the last to give up its key, and has heard nothing of the third's fence. */
-static void reservation_outlasts_a_mount_without_the_cluster(void)
-{
-    begin(3);
-    sim_network_kill(cluster->network, 1);
-    for (uint64_t limit = now() + LONG; !is_marked_parked(0);)
-        CHECK(sim_time_step(&cluster->time, limit));
-    nodes[0].clock.frozen = nodes[2].clock.frozen = true;
-    sim_network_revive(cluster->network, 1);
-    sim_time_run(&cluster->time, GRACE / 2);
-    CHECK(sim_port_is_fenced(nodes[2].port));
-    CHECK_EQUAL(sim_unmount(&nodes[1]), 0);
-    nodes[0].clock.frozen = false;
-    await_parked(&nodes[0]);
-    CHECK(sim_disk_is_reserved(cluster->disk));
-    sim_cluster_destroy(cluster);
-}
-
-static void reservation_goes_when_nobody_is_fenced(void)
-{
-    begin(3);
-    park_all();
-    interrupt_successor(&nodes[0]);
-    CHECK(!sim_disk_is_reserved(cluster->disk));
-    sim_cluster_destroy(cluster);
-}
-
 /* ---- Older mounts */
 
 static void nobody_parks_beside_an_older_mount(void)
 {
-    begin(3);
+    begin_cluster(3);
     CHECK_EQUAL(sim_unmount(&nodes[2]), 0);
     cluster->config.protocol = DLM_PROTOCOL_1;
     CHECK_EQUAL(sim_mount(&nodes[2]), 0);
@@ -604,7 +379,7 @@ static void nobody_parks_beside_an_older_mount(void)
 
 static void older_mount_waits_for_a_parked_one(void)
 {
-    begin(3);
+    begin_cluster(3);
     CHECK_EQUAL(sim_unmount(&nodes[2]), 0);
     fs_park(nodes[0].fs);
     await_parked(&nodes[0]);
@@ -618,194 +393,16 @@ static void older_mount_waits_for_a_parked_one(void)
     sim_cluster_finish(cluster);
 }
 
-/* ---- Evictions */
-
-static void evict(struct sim_node *node)
-{
-    fs_evict(nodes[0].fs, fs_incarnation(node->fs), node->id);
-    sim_time_run(&cluster->time, 5 * SECOND);
-}
-
-static void evicted_node_stays_out(void)
-{
-    begin(3);
-    evict(&nodes[1]);
-    CHECK(nodes[1].failure && !fs_may_rejoin(nodes[1].fs));
-    sim_kill(&nodes[1]);
-    CHECK_EQUAL(sim_mount(&nodes[1]), 0);
-
-    nodes[2].clock.frozen = true;
-    evict(&nodes[2]);
-    sim_prepare_successor(&nodes[2]); /* as after a crash, so it has heard nothing */
-    CHECK_EQUAL(come_back(&nodes[2]), -EPERM);
-    sim_kill(&nodes[2]);
-    CHECK_EQUAL(sim_mount(&nodes[2]), 0);
-    sim_cluster_finish(cluster);
-}
-
-static void parked_node_can_be_evicted(void)
-{
-    begin(2);
-    work(&nodes[1]);
-    fs_park(nodes[1].fs);
-    await_parked(&nodes[1]);
-    uint64_t start = now();
-    fs_evict(nodes[0].fs, nodes[1].predecessor, 2);
-    CHECK_EQUAL(set_lock(&nodes[0], file.ino, true), 0);
-    CHECK(now() < start + 2 * SECOND);
-    CHECK_EQUAL(come_back(&nodes[1]), -EPERM);
-    sim_time_run(&cluster->time, 3 * SECOND);
-    sim_cluster_finish(cluster);
-}
-
-/* The successor begins `lead` before the eviction, or after it if that is negative. */
-static void evict_beside_a_successor(int64_t lead)
-{
-    struct sim_node *node;
-
-    begin(2);
-    node = &nodes[1];
-    work(node);
-    fs_park(node->fs);
-    await_parked(node);
-    uint64_t parked = node->predecessor;
-    if (lead > 0) {
-        begin_mount(node);
-        sim_time_run(&cluster->time, lead);
-    }
-    fs_evict(nodes[0].fs, parked, node->id);
-    if (lead <= 0) {
-        sim_time_run(&cluster->time, -lead);
-        begin_mount(node);
-    }
-    sim_time_run(&cluster->time, 10 * SECOND);
-    CHECK(node->failure);
-    if (node->failure != -EPERM && fs_may_rejoin(node->fs)) {
-        sim_prepare_successor(node);
-        CHECK_EQUAL(come_back(node), -EPERM);
-    }
-    sim_cluster_destroy(cluster);
-}
-
-static void eviction_wins_against_a_successor(void)
-{
-    evict_beside_a_successor(-(int64_t)(10 * MILLISECOND));
-    for (int64_t lead = 0; lead < (int64_t)(200 * MILLISECOND); lead += lead / 2 + MILLISECOND / 2)
-        evict_beside_a_successor(lead);
-}
-
-static void repair_keeps_a_ban(void)
-{
-    begin(2);
-    fs_park(nodes[1].fs);
-    await_parked(&nodes[1]);
-    fs_evict(nodes[0].fs, nodes[1].predecessor, 2);
-    sim_time_run(&cluster->time, 5 * SECOND);
-    sim_kill(&nodes[0]);
-    repair();
-    CHECK_EQUAL(come_back(&nodes[1]), -EPERM);
-    sim_cluster_destroy(cluster);
-}
-
-static void node_without_its_disk_is_evicted(void)
-{
-    begin(3);
-    work(&nodes[2]);
-    sim_sync(&nodes[2], file);
-    CHECK_EQUAL(sim_write(&nodes[2], file, 0, text, sizeof(text)), 0);
-    uint64_t start = now();
-    nodes[2].port->stalled_until = start + 60 * SECOND;
-    check_write(&nodes[0]);
-    CHECK(now() > start + FS_DEFAULT_STALL_TIMEOUT && now() < start + 30 * SECOND);
-    await_end(&nodes[2]);
-    CHECK(nodes[2].failure && fs_may_rejoin(nodes[2].fs));
-    sim_prepare_successor(&nodes[2]);
-    CHECK_EQUAL(come_back(&nodes[2]), 0);
-    CHECK(!fs_resumed(nodes[2].fs));
-    sim_cluster_finish(cluster);
-}
-
-static void all_wait_when_all_lose_the_disk(void)
-{
-    begin(3);
-    work(&nodes[2]);
-    sim_disk_stall(cluster->disk, now() + 120 * SECOND);
-    nodes[2].port->stalled_until += 10 * SECOND;
-    check_write(&nodes[0]);
-    CHECK(!nodes[2].failure && !nodes[2].parked);
-    sim_cluster_finish(cluster);
-}
-
-static void dead_nodes_locks_are_free_in_3_s(void)
-{
-    begin(3);
-    work(&nodes[2]);
-    sim_network_kill(cluster->network, 3);
-    sim_kill(&nodes[2]);
-    for (uint64_t limit = now() + LONG; dlm_stats(fs_dlm(nodes[0].fs)).members == 3;)
-        CHECK(sim_time_step(&cluster->time, limit));
-    uint64_t noticed = now();
-    CHECK_EQUAL(set_lock(&nodes[1], file.ino, true), 0);
-    CHECK(now() < noticed + 3 * SECOND);
-    sim_time_run(&cluster->time, 3 * SECOND);
-    sim_cluster_finish(cluster);
-}
-
-/* The drain time is too short here to hide the wait. */
-static void evicted_nodes_lease_is_waited_out(void)
-{
-    begin_with((struct sim_cluster_options){.nodes = 3});
-    work(&nodes[2]);
-    sim_sync(&nodes[2], file);
-    sim_time_run(&cluster->time, 10 * SECOND);
-    uint64_t trusted_until = fs_lease_end(nodes[2].fs) + DLM_CACHE_GRACE;
-    nodes[2].clock.frozen = true;
-    fs_evict(nodes[0].fs, fs_incarnation(nodes[2].fs), 3);
-    CHECK_EQUAL(sim_write(&nodes[0], file, 0, text, sizeof(text)), 0);
-    CHECK(now() >= trusted_until);
-    sim_cluster_destroy(cluster);
-}
-
-/* ---- Shutting down */
-
-static void last_node_unmounts_without_quorum(void)
-{
-    begin(3);
-    work(&nodes[2]);
-    for (unsigned i = 0; i < 2; i++)
-        CHECK_EQUAL(sim_unmount(&nodes[i]), 0);
-    CHECK_EQUAL(sim_write(&nodes[2], file, 0, text, sizeof(text)), 0);
-    for (unsigned i = 0; i < 2; i++)
-        sim_network_kill(cluster->network, i + 1);
-    sim_time_run(&cluster->time, 2 * DETECTION);
-    uint64_t start = now();
-    CHECK_EQUAL(sim_unmount(&nodes[2]), 0);
-    CHECK(now() < start + 10 * SECOND);
-    CHECK(!sim_disk_is_reserved(cluster->disk));
-    sim_network_revive(cluster->network, 1);
-    CHECK_EQUAL(come_back(&nodes[0]), 0);
-    check_write(&nodes[0]);
-    sim_time_run(&cluster->time, 3 * SECOND);
-    sim_cluster_finish(cluster);
-}
-
 UNIT_MAIN(TEST(corosync_restarts_on_one_node), TEST(corosync_restarts_on_all_nodes),
-          TEST(one_node_misses_the_restart), TEST(wait_for_a_parked_node_can_be_interrupted),
-          TEST(network_is_gone_for_less_than_the_grace), TEST(grace_ends), TEST(restart_in_place),
+          TEST(one_node_misses_the_restart), TEST(successors_outwait_a_slow_fence),
+          TEST(wait_for_a_parked_node_can_be_interrupted),
+          TEST(network_is_gone_for_less_than_the_grace), TEST(grace_ends),
+          TEST(grace_ends_beside_a_damaged_entry), TEST(restart_in_place),
           TEST(only_mount_restarts_in_place), TEST(parking_waits_for_a_discard),
+          TEST(volume_grows_beside_a_parked_mount),
+          TEST(parking_waits_for_a_failed_write_of_a_recovery),
+          TEST(failed_write_at_the_end_of_a_grace_prevents_parking), TEST(repair_ends_the_grace),
+          TEST(grace_is_verified), TEST(successor_takes_no_stall_for_a_death),
           TEST(fresh_mount_supersedes_a_parked_one),
           TEST(parked_mount_may_have_fenced_the_coordinator),
-          TEST(nobody_parks_beside_an_older_mount), TEST(older_mount_waits_for_a_parked_one),
-          TEST(evicted_node_stays_out), TEST(parked_node_can_be_evicted),
-          TEST(volume_grows_beside_a_parked_mount), TEST(repair_ends_the_grace),
-          TEST(grace_is_verified), TEST(successor_takes_no_stall_for_a_death),
-          TEST(node_without_its_disk_is_evicted), TEST(all_wait_when_all_lose_the_disk),
-          TEST(dead_nodes_locks_are_free_in_3_s), TEST(evicted_nodes_lease_is_waited_out),
-          TEST(last_node_unmounts_without_quorum), TEST(successors_outwait_a_slow_fence),
-          TEST(grace_ends_beside_a_damaged_entry),
-          TEST(reservation_outlasts_an_unfinished_recovery),
-          TEST(reservation_goes_when_nobody_is_fenced),
-          TEST(reservation_outlasts_a_mount_without_the_cluster),
-          TEST(parking_waits_for_a_failed_write_of_a_recovery),
-          TEST(failed_write_at_the_end_of_a_grace_prevents_parking),
-          TEST(eviction_wins_against_a_successor), TEST(repair_keeps_a_ban))
+          TEST(nobody_parks_beside_an_older_mount), TEST(older_mount_waits_for_a_parked_one))
