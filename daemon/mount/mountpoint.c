@@ -60,8 +60,13 @@ static void await_leaving_daemon(struct registry_entry *other, void *context)
         registry_await_stage_end(other, STAGE_HOLDING, LEAVE_TIMEOUT);
 }
 
-/* Returns 0 if the mount that is there no longer works. */
-static int judge_mount(const struct new_mount *new_mount)
+static int refuse_mounted(const struct place *place)
+{
+    return fail(-EBUSY, "a shoal volume is already mounted on %s", place->path);
+}
+
+/* Returns -EAGAIN if the mount works although the daemon that was found no longer serves it. */
+static int judge_daemon(const struct new_mount *new_mount)
 {
     const struct place *place = new_mount->place;
     struct registry_entry daemon;
@@ -82,9 +87,18 @@ static int judge_mount(const struct new_mount *new_mount)
         log_line(LOG_INFO, "%s has rejoined by itself", place->path);
         return MOUNTPOINT_SERVED;
     }
-    if (serving || !statvfs(place->path, &unused))
-        return fail(-EBUSY, "a shoal volume is already mounted on %s", place->path);
-    return 0;
+    return serving ? refuse_mounted(place) : statvfs(place->path, &unused) ? 0 : -EAGAIN;
+}
+
+/* Returns 0 if the mount that is there no longer works. A daemon that dies meanwhile may have a
+ * successor. */
+static int judge_mount(const struct new_mount *new_mount)
+{
+    int result = judge_daemon(new_mount);
+
+    if (result == -EAGAIN)
+        result = judge_daemon(new_mount);
+    return result == -EAGAIN ? refuse_mounted(new_mount->place) : result;
 }
 
 static int mount_as(const char *type, const char *source, const struct place *place, int fuse_fd,
