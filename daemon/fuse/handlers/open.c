@@ -37,7 +37,7 @@ static struct fuse_open_out open_handle(struct request *request, struct vnode *v
         handle_open(&requests->handles, vnode, request->entry.flags, &request->attr);
 
     if (request->flags & MESSAGE_CHANGED) { /* it has made the file, or emptied it */
-        changes_take_error(&requests->changes, vnode_ref(vnode));
+        changes_clear_error(&requests->changes, vnode_ref(vnode));
         changes_note_handle(&requests->changes, handle_find(&requests->handles, reply.fh));
     }
     return reply;

@@ -6,20 +6,16 @@
 #include "daemon/fuse/handlers/handlers.h"
 #include "daemon/fuse/request/permissions.h"
 
-static bool is_fsync(const struct request *request)
-{
-    return request->header.opcode == FUSE_FSYNC || request->header.opcode == FUSE_FSYNCDIR;
-}
-
 static int run_sync(struct request *request, struct txn *txn)
 {
-    TRY((request->sync.data_only ? fs_sync_data : fs_sync)(txn, request->sync.ref,
-                                                           &request->sync.progress));
-    return is_fsync(request) ? changes_take_error(&request->requests->changes, request->ref) : 0;
+    return (request->sync.data_only ? fs_sync_data : fs_sync)(txn, request->sync.ref,
+                                                              &request->sync.progress);
 }
 
 static void synced(struct request *request)
 {
+    if (request_report_loss(request, false))
+        return;
     changes_synced(&request->requests->changes, request->sync.ref.ino, request->sync.serial);
     request->sync.then(request);
 }
@@ -51,15 +47,13 @@ static int run_sync_volume(struct request *request, struct txn *txn)
         hash_for_each (file, &files->by_vnode, struct open_file, link)
             TRY(pages_await_merge(&file->pages, txn));
     TRY(fs_sync_volume(txn, &request->sync.progress));
-
-    int err = changes_take_volume_error(&request->requests->changes);
-    if (is_fsync(request) && changes_take_error(&request->requests->changes, request->ref))
-        return -EIO;
-    return unmerged && lease_expired ? -EIO : err;
+    return unmerged && lease_expired ? -EIO : 0;
 }
 
 static void volume_synced(struct request *request)
 {
+    if (request_report_loss(request, true))
+        return;
     changes_all_synced(&request->requests->changes, request->sync.serial);
     request->sync.then(request);
 }

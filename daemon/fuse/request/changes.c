@@ -125,9 +125,7 @@ static void note_failure(struct fs_ref ref, void *changes)
 
 static struct open_file *open_file_of(const struct changes *changes, uint64_t ino)
 {
-    const struct vnode *vnode = vnode_find(&changes->kcache->vnodes, ino);
-
-    return vnode ? open_file_find(&changes->kcache->files, vnode) : NULL;
+    return open_file_of_inode(&changes->kcache->files, ino);
 }
 
 static bool has_saved_pages(const struct changes *changes, uint64_t ino)
@@ -289,29 +287,37 @@ void changes_lose_unmerged(struct changes *changes)
             owe_error(changes, change, CHANGE_MAPPING);
 }
 
-int changes_take_error(struct changes *changes, struct fs_ref ref)
+/* ---- Owing errors */
+
+bool changes_owe_error(const struct changes *changes, struct fs_ref ref)
 {
+    const struct change *change = find(changes, ref);
+
+    return change && change->saved->flags & CHANGE_OWED;
+}
+
+bool changes_owe_volume_error(const struct changes *changes)
+{
+    return changes->saved->header->front.owes_error;
+}
+
+void changes_clear_error(struct changes *changes, struct fs_ref ref)
+{
+    if (!changes_owe_error(changes, ref))
+        return;
+
     struct change *change = find(changes, ref);
-
-    if (!change || !(change->saved->flags & CHANGE_OWED))
-        return 0;
-
     struct open_file *file = open_file_of(changes, ref.ino);
     if (file)
         file->hides_loss = false;
     change->saved->flags &= ~CHANGE_OWED;
     if (!change->saved->flags)
         forget(changes, change);
-    return -EIO;
 }
 
-int changes_take_volume_error(struct changes *changes)
+void changes_clear_volume_error(struct changes *changes)
 {
-    struct saved_front *front = &changes->saved->header->front;
-    bool owed = front->owes_error;
-
-    front->owes_error = false;
-    return owed ? -EIO : 0;
+    changes->saved->header->front.owes_error = false;
 }
 
 /* ---- Beginning and ending */

@@ -57,9 +57,13 @@ void changes_lose_mapping(struct changes *changes, struct handle *handle);
 /* The pages that were saved from mappings are about to be discarded. */
 void changes_lose_unmerged(struct changes *changes);
 
-/* Each returns -EIO once after a loss, and otherwise 0. */
-int changes_take_error(struct changes *changes, struct fs_ref ref);
-int changes_take_volume_error(struct changes *changes);
+/* Whether the next sync of the inode, or of the whole volume, has to fail. */
+bool changes_owe_error(const struct changes *changes, struct fs_ref ref);
+bool changes_owe_volume_error(const struct changes *changes);
+
+/* Call once the kernel has that error, and no sooner, or a failure could swallow it. */
+void changes_clear_error(struct changes *changes, struct fs_ref ref);
+void changes_clear_volume_error(struct changes *changes);
 
 /* Takes over a predecessor's changes and losses. changes_lose follows. */
 int changes_inherit(struct changes *changes, const struct saved_view *view);

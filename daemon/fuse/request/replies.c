@@ -98,6 +98,24 @@ void request_fail(struct request *request, int err)
     request_reply(request, NULL, 0);
 }
 
+bool request_report_loss(struct request *request, bool syncs_volume)
+{
+    struct changes *changes = &request->requests->changes;
+    struct fs_ref ref = request->ref;
+    bool is_fsync = request->header.opcode == FUSE_FSYNC || request->header.opcode == FUSE_FSYNCDIR;
+    bool of_inode = is_fsync && changes_owe_error(changes, ref);
+    bool of_volume = syncs_volume && changes_owe_volume_error(changes);
+
+    if (!of_inode && !of_volume)
+        return false;
+    request_fail(request, -EIO);
+    if (of_inode)
+        changes_clear_error(changes, ref);
+    if (of_volume)
+        changes_clear_volume_error(changes);
+    return true;
+}
+
 void request_succeed(struct request *request)
 {
     request_reply(request, NULL, 0);

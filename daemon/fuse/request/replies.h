@@ -9,6 +9,9 @@ void request_reply(struct request *request, const void *data, size_t size);
 void request_fail(struct request *request, int err);
 void request_succeed(struct request *request);
 
+/* Fails a sync that is owed an error for a loss (changes.h), and returns whether it did. */
+bool request_report_loss(struct request *request, bool syncs_volume);
+
 /* Answers a WRITE or a copy. */
 void request_reply_written(struct request *request, uint32_t bytes);
 

@@ -118,10 +118,11 @@ static void hold(struct request *request)
         changes_lose_mapping(&requests->changes, request->handle);
         request_fail(request, -EIO);
     } else if (request->leaseless && !request->kcache->env.fs) {
-        int err = changes_take_volume_error(&requests->changes);
         bool is_lost =
             request->flags & MESSAGE_CHANGED && !requests->handles.saved->header->front.parked;
-        if (err || is_lost || request->kcache->files.pagecache.saved_pages)
+        if (request_report_loss(request, true))
+            return;
+        if (is_lost || request->kcache->files.pagecache.saved_pages)
             request_fail(request, -EIO);
         else
             request->next(request);
@@ -236,9 +237,8 @@ static void start_step(struct request *request)
     if (requests->refusal) {
         give_up(request, requests->refusal);
     } else if (uses_lost_handle(request) || reads_over_loss(request)) {
-        if (request->header.opcode == FUSE_FSYNC)
-            changes_take_error(&requests->changes, request->ref);
-        give_up(request, -EIO);
+        if (!request_report_loss(request, false))
+            give_up(request, -EIO);
     } else if (!request->kcache->env.fs ||
                (requests->draining && !request->started && !is_writeback(request))) {
         hold(request);

@@ -375,7 +375,31 @@ static void a_copy_that_a_failure_cuts_short_counts_no_bytes(void)
     sim_cluster_destroy(cluster);
 }
 
-UNIT_MAIN(TEST(a_successor_repeats_only_what_has_changed_nothing),
+/* The failing disk must not make the fsync wait for the next mount, which would find no error. */
+static void a_second_failure_does_not_swallow_the_report_of_a_loss(void)
+{
+    struct fs_ref root = mount_volume();
+
+    sim_sync(cluster->nodes, sim_create(cluster->nodes, root, "f"));
+    start_front();
+    uint64_t id = look_up("f");
+    struct fuse_write_in in = {.fh = open_node(id, O_WRONLY), .size = 4};
+    struct fuse_fsync_in sync = {.fh = open_node(id, O_RDONLY)};
+    await_reply(send_request(FUSE_WRITE, id, &in, sizeof(in), "new"), NULL, 0);
+    sim_kill(cluster->nodes);
+    front_unbind(front);
+    CHECK_EQUAL(sim_mount(cluster->nodes), 0);
+    front_bind(front, cluster->nodes->fs);
+    look_up("f");
+
+    cluster->nodes->port->device.failure = "the path is lost";
+    CHECK_EQUAL(await_result(send_request(FUSE_FSYNC, id, &sync, sizeof(sync), ""), NULL, 0), -EIO);
+    stop_front();
+    sim_cluster_destroy(cluster);
+}
+
+UNIT_MAIN(TEST(a_second_failure_does_not_swallow_the_report_of_a_loss),
+          TEST(a_successor_repeats_only_what_has_changed_nothing),
           TEST(a_long_answer_comes_in_pieces_to_its_caller_alone),
           TEST(closes_do_not_pile_up_while_the_volume_is_parked),
           TEST(a_copy_to_a_freed_file_spares_its_source),
