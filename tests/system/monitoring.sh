@@ -121,7 +121,6 @@ mkdir "$one/tree"
 shoalctl quota set --bytes 1M "$one/tree"
 shoalctl quota set --user 5001 --inodes 1 "$one"
 assert shows "$two" 'quota_limit_bytes\{kind="tree",id="[0-9]+",path="/tree"\} 1048576'
-assert promtool check metrics <metrics
 alerts 'Quota.*'
 assert_refused "quota exceeded" fallocate --length 2M "$one/tree/large"
 assert shows "$one" "quota_refusals_total 1"

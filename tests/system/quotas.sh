@@ -46,7 +46,8 @@ churn() {
     local dir=${mnt[$1]}/old/$1 round=0
     until [[ -e stop ]]; do
         mv "$dir/a/dir" "$dir/a/1" "$dir/b"
-        seq 3000 >"$dir/b/dir/new$((round++))"
+        seq 3000 >"$dir/b/dir/new$round"
+        round=$((round + 1))
         mv "$dir/b/dir" "$dir/b/1" "$dir/a"
         touch "churning$1"
     done
@@ -104,9 +105,9 @@ assert_refused "not on a shoal mount" shoalctl quota set --bytes 1M "$scratch"
 step "a tree's name stays text in the metrics"
 mkdir "$one/"$'a "b"\n\\'
 shoalctl quota set --inodes 9 "$one/"$'a "b"\n\\' >/dev/null
-shoalctl stats --prometheus "$two" >metrics
-assert promtool check metrics <metrics
-assert grep -qF 'path="/a \"b\"\\x0a\\x5c"} 9' metrics
+shoalctl stats --prometheus "$two" >exported
+assert promtool check metrics <exported
+assert grep -qF 'path="/a \"b\"\\x0a\\x5c"} 9' exported
 rmdir "$one/"$'a "b"\n\\'
 assert_equal "$(shoalctl quota report --json "$one" | jq -r '.quotas[].volume_path' | sort | xargs)" \
     "/old /tree"
