@@ -58,6 +58,7 @@ enum bulk_walk_flag {
     BULK_WITH_DATA = 1 << 3,    /* of regular files; a file with holes is declined */
     BULK_SMALL_DATA = 1 << 4,   /* and so is one of more than BULK_SMALL_BYTES */
     BULK_WITH_SHARING = 1 << 5, /* a regular file's `shared_bytes` */
+    BULK_WALK_FLAGS_END = 1 << 6,
 };
 
 struct bulk_time {

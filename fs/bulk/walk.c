@@ -424,7 +424,7 @@ static int begin(struct walks *walks, struct bulk_batch *batch)
 {
     struct bulk_cursors *cursors = batch->cursors;
 
-    if (batch->bytes < BULK_LEAST_WALK_BYTES || batch->walk_flags >= 2 * BULK_WITH_DATA)
+    if (batch->bytes < BULK_LEAST_WALK_BYTES || batch->walk_flags >= BULK_WALK_FLAGS_END)
         return -EINVAL;
     walks->ahead.reads_ahead = true;
     TRY(take_cursor(&walks->ahead, batch, &cursors->reading_ahead));

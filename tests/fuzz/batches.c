@@ -161,7 +161,7 @@ static void walk(struct input *input, struct sim_node *node)
         sim_batch(node, &user, fs_root(node->fs), xalloc_raw(WALK_BYTES), WALK_BYTES);
 
     batch.cursors = &cursors;
-    batch.walk_flags = ~input_below(input, 16) % 16;
+    batch.walk_flags = ~input_below(input, BULK_WALK_FLAGS_END) % BULK_WALK_FLAGS_END;
     if (input_below(input, 2))
         forge_cursor(input, &cursors.yielding);
     if (input_below(input, 2))

@@ -32,6 +32,7 @@ measure_all() {
     measure "$1" list m/own/unpacked >listing
     assert_equal "$(grep -c '^-.*/many/' listing)" "$1" "the number of files"
     measure "$1" du m/own/unpacked >/dev/null
+    measure "$1" du --shared m/own/unpacked >/dev/null
     measure "$1" copy m/own/unpacked m/own/copied
     measure "$1" remove m/own/{unpacked,copied}
     assert_equal "$(ls m/own)" tree
@@ -47,7 +48,7 @@ step "memory does not grow with the tree, and an ordinary user gets batches"
 make_image volume.img 8G
 mount_image volume.img m
 install -d -o 1001 -g 1001 m/own m/own/tree m/own/tree/many
-head --bytes 16M /dev/zero | as_user split --bytes 512K - m/own/tree/ballast
+head --bytes 16M /dev/zero | as_user split --bytes 64K - m/own/tree/ballast
 head --bytes 100000 /dev/zero | as_user split --bytes 100 --suffix-length 40 - m/own/tree/many/
 files=1000
 for ((doubling = 1; doubling <= ${DOUBLINGS:-6}; doubling++)); do
