@@ -19,6 +19,7 @@ struct fs_direct {
 
     /* The rest is private. */
     uint64_t touched_in;  /* the run that has set the file's times */
+    uint64_t waited_in;   /* the run that first met an overlapping transfer */
     uint64_t finished_by; /* the incarnation that has finished the transfer */
     uint64_t sequence;    /* of the commit that maps the blocks of a write */
     int err;

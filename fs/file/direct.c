@@ -88,7 +88,7 @@ static int start_read(struct txn *txn, struct fs_ref ref, const struct fs_read *
     TRY(inlined.length || is_newer_in_cache(&inode, &map) ? DECLINED
                                                           : map_range(&inode, &map, false));
     if (map.count)
-        TRY(transfer_admit(txn, file_of(&inode), &map, false));
+        TRY(transfer_admit(txn, file_of(&inode), &map, false, progress));
 
     /* The wait for the disk would roll the access time back, so that gets a step of its own. */
     if (!(read->flags & FS_IO_NOATIME) && !overwritten && !progress->touched_in) {
@@ -155,11 +155,11 @@ static int start_write(struct txn *txn, struct fs_ref ref, struct fs_write *writ
         return DECLINED;
     }
     TRY(map_range(&inode, &map, true));
-    TRY(transfer_admit(txn, file, &map, true));
+    TRY(transfer_admit(txn, file, &map, true, progress));
+    TRY(sync_note_changes(&inode, file)); /* a demotion may not have committed them yet */
 
     /* The wait for the disk would roll the times back, so they are set in the run just before. */
     if (exclusive && !(progress->touched_in && progress->touched_in + 1 == txn->number)) {
-        TRY(sync_note_changes(&inode, file));
         TRY(overwrite_touch(&inode, file));
         progress->touched_in = txn->number;
         return OP_MORE;

@@ -28,6 +28,7 @@ struct direct_transfer {
     struct list link;
     struct direct_file *file;
     enum transfer_type type;
+    uint64_t began_in; /* a run */
     uint64_t start, end;
     char *buffer;
     struct batch batch;
@@ -41,20 +42,50 @@ struct direct_transfer {
 
 /* ---- Waiting */
 
-static bool conflicts(const struct direct_file *file, uint64_t start, uint64_t end, bool writes)
+/* The run that began the latest transfer in the way of such a one, or 0. */
+static uint64_t latest_conflict(const struct direct_file *file, uint64_t start, uint64_t end,
+                                bool writes)
 {
+    uint64_t began_in = 0;
+
     list_for_each (other, &file->transfers, struct direct_transfer, link)
         if (other->start < end && start < other->end && (writes || other->type != DIRECT_READ))
-            return true;
-    return false;
+            began_in = other->began_in;
+    return began_in;
 }
 
-int transfer_admit(struct txn *txn, struct direct_file *file, const struct transfer_map *map,
-                   bool writes)
+/* The write would spoil a page that is being read, and so could keep its reader waiting for ever.
+ */
+static int await_page_reads(struct txn *txn, uint64_t ino, const struct transfer_map *map)
 {
-    if ((!list_empty(&file->drainers) && !list_empty(&file->transfers)) ||
-        conflicts(file, map->start, map->end, writes))
-        return txn_sleep(txn, &file->held);
+    const struct file *cached = file_find(fs_of(txn), ino);
+
+    for (uint64_t index = map->start / BLOCK_BYTES; cached && index * BLOCK_BYTES < map->end;
+         index++) {
+        struct page *page = page_find(cached, index);
+        if (page && page->state == PAGE_READING)
+            return txn_sleep(txn, &page->io->waiters);
+    }
+    return 0;
+}
+
+/* A call that has been overtaken keeps all further transfers out, so that it cannot starve. */
+int transfer_admit(struct txn *txn, struct direct_file *file, const struct transfer_map *map,
+                   bool writes, struct fs_direct *progress)
+{
+    struct direct_file *obstacle = direct_file_obstacle(file);
+
+    if (obstacle)
+        return txn_sleep(txn, &obstacle->held);
+
+    uint64_t conflict = latest_conflict(file, map->start, map->end, writes);
+    if (conflict && !progress->waited_in)
+        progress->waited_in = txn->number;
+    if (conflict)
+        return conflict > progress->waited_in ? direct_file_drain(txn, file)
+                                              : txn_sleep(txn, &file->held);
+    if (writes)
+        TRY(await_page_reads(txn, file->ref.ino, map));
     return direct_queue_admit(txn, file);
 }
 
@@ -62,7 +93,7 @@ int transfers_await_range(struct txn *txn, uint64_t ino, uint64_t start, uint64_
 {
     struct direct_file *file = direct_file_find(fs_of(txn), ino);
 
-    return file && conflicts(file, start, end, false) ? direct_file_drain(txn, file) : 0;
+    return file && latest_conflict(file, start, end, false) ? direct_file_drain(txn, file) : 0;
 }
 
 int transfers_await_shared(struct txn *txn)
@@ -85,16 +116,20 @@ int transfers_await_durable(struct txn *txn)
 
 /* ---- Ending */
 
-/* Pages may have been read ahead during the write. None can be dirty, since that would have taken
- * the exclusive lock. */
-static void drop_cached_pages(const struct direct_transfer *transfer)
+/* Cached pages are kept, so that a reader of many gets them all in the end. None can be dirty,
+ * since that would have taken the exclusive lock, but some may have been read ahead meanwhile. */
+static void update_cached_pages(const struct direct_transfer *transfer)
 {
     struct fs *fs = transfer->file->fs;
-    uint64_t ino = transfer->file->ref.ino, end = div_round_up(transfer->end, BLOCK_BYTES);
 
-    for (uint64_t index = transfer->start / BLOCK_BYTES; index < end; index++) {
-        struct page *page = page_find(file_find(fs, ino), index);
-        if (page)
+    for (uint64_t at = transfer->start, length; at < transfer->end; at += length) {
+        struct page *page = page_find(file_find(fs, transfer->file->ref.ino), at / BLOCK_BYTES);
+
+        length = MIN(transfer->end - at, BLOCK_BYTES - at % BLOCK_BYTES);
+        if (page && page->state == PAGE_CLEAN && !transfer->err)
+            memcpy(page_data(fs, page) + at % BLOCK_BYTES,
+                   transfer->buffer + (at - transfer->start), length);
+        else if (page)
             page_evict(fs, page);
     }
 }
@@ -105,7 +140,7 @@ static void finish_write(const struct direct_transfer *transfer)
     struct fs *fs = file->fs;
 
     store_end_write(fs_store(fs));
-    drop_cached_pages(transfer);
+    update_cached_pages(transfer);
     file->flush_ticket = flush_note_write(fs);
     if (transfer->type == SHARED_WRITE)
         fs->transfers->shared_ticket = file->flush_ticket;
@@ -200,6 +235,7 @@ static struct direct_transfer *create(struct direct_file *file, const struct tra
     *transfer = (struct direct_transfer){
         .file = file,
         .type = type,
+        .began_in = fs_store(fs)->txn.number,
         .start = map->start,
         .end = map->end,
         .buffer = direct_queue_enter(fs, map->end - map->start),

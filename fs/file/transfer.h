@@ -22,7 +22,7 @@ void transfers_destroy(struct fs *fs);
 
 /* Waits until a transfer of that range may begin. */
 int transfer_admit(struct txn *txn, struct direct_file *file, const struct transfer_map *map,
-                   bool writes);
+                   bool writes, struct fs_direct *progress);
 
 /* Both follow transfer_admit, and wait. The operation runs again once `progress` is finished. A
  * read fills in the segment of `progress` with the bytes from `offset` on. */

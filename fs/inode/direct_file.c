@@ -39,12 +39,41 @@ int direct_file_drain(struct txn *txn, struct direct_file *file)
     return file && !list_empty(&file->transfers) ? txn_wait(txn, &file->drainers) : 0;
 }
 
+static bool is_draining(const struct direct_file *file)
+{
+    return file && !list_empty(&file->drainers) && !list_empty(&file->transfers);
+}
+
+struct direct_file *direct_file_obstacle(struct direct_file *file)
+{
+    struct direct_file *other =
+        file->waits_with ? direct_file_find(file->fs, file->waits_with) : NULL;
+
+    if (is_draining(other))
+        return other;
+    file->waits_with = 0;
+    return is_draining(file) ? file : NULL;
+}
+
+/* The files that the run has passed stay idle, or two busy files would never be idle together. */
 int direct_file_exclude(struct txn *txn, uint64_t ino)
 {
+    static const char has_passed_key;
     struct direct_file *file = direct_file_find(fs_of(txn), ino);
 
-    if (file)
-        file->changed = true;
+    if (!file)
+        return 0;
+    file->changed = true;
+
+    uint64_t *passed_in = op_local(txn->op, &has_passed_key, sizeof(*passed_in));
+    if (list_empty(&file->transfers)) {
+        *passed_in = file->excluded_in = txn->number;
+        return 0;
+    }
+    if (*passed_in == txn->number)
+        hash_for_each (other, &file->fs->direct_files, struct direct_file, by_ino)
+            if (other->excluded_in == txn->number)
+                other->waits_with = ino;
     return direct_file_drain(txn, file);
 }
 

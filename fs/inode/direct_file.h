@@ -26,6 +26,8 @@ struct direct_file {
     struct list transfers;
     struct list drainers; /* operations that wait for all transfers, so that no more may begin */
     struct list held; /* operations that wait for the drainers, or for an overlapping transfer */
+    uint64_t excluded_in; /* the last run that had the file to itself */
+    uint64_t waits_with;  /* an inode whose drainer needs this file too, or 0 */
 
     /* direct_queue.c */
     struct list queued, turn;
@@ -57,6 +59,9 @@ void direct_file_free(struct direct_file *file);
 
 /* Waits until no transfer is in flight. Takes NULL. */
 int direct_file_drain(struct txn *txn, struct direct_file *file);
+
+/* The file whose drainers a new transfer of this one has to wait for, or NULL. */
+struct direct_file *direct_file_obstacle(struct direct_file *file);
 
 /* The transaction has locked the inode exclusively, and may change anything. */
 int direct_file_exclude(struct txn *txn, uint64_t ino);

@@ -160,6 +160,7 @@ static void list_inodes(struct fs *fs, struct demotion *demotion)
         if (file) {
             lock_set_add(&demotion->undrained, sublock);
             overwriters_note_demotion(file);
+            file->changed |= demotion->keep == LOCK_NONE; /* it may come back as a new file */
         }
     }
 }

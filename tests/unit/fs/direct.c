@@ -3,13 +3,13 @@
 
 #include <fcntl.h>
 #include <linux/xattr.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "alloc/locks.h"
 #include "fs/durable.h"
-#include "fs/freeze.h"
-#include "tests/support/sim_call.h"
+#include "tests/support/sim_backup.h"
 #include "tests/support/unit.h"
 
 #define FILE_BYTES MIB
@@ -73,6 +73,19 @@ static void begin_write(struct transfer *transfer, struct sim_node *node, struct
     call_start(node, &transfer->call);
 }
 
+/* Reads one byte, which lands at the start of `data`. */
+static void begin_read(struct transfer *transfer, struct sim_node *node, struct fs_ref ref,
+                       uint64_t block)
+{
+    *transfer = (struct transfer){
+        .call = {.kind = CALL_READ, .ref = ref, .instead = step, .buffer = transfer->data},
+        .direct.buffer = transfer->data + 1,
+    };
+    transfer->call.read =
+        (struct fs_read){.offset = block * BLOCK_BYTES + 7, .length = 1, .flags = FS_IO_DIRECT};
+    call_start(node, &transfer->call);
+}
+
 static int await(struct call *call)
 {
     CHECK(sim_time_await(&cluster->time, &call->finished, PATIENCE));
@@ -90,16 +103,12 @@ static bool overwrites(struct sim_node *node, uint64_t block, char value)
 
 static char read_directly(struct sim_node *node, uint64_t block)
 {
-    char byte = 0;
-    struct transfer transfer = {
-        .call = {.kind = CALL_READ, .ref = file, .instead = step, .buffer = &byte}};
+    struct transfer transfer;
 
-    transfer.direct.buffer = transfer.data;
-    transfer.call.read =
-        (struct fs_read){.offset = block * BLOCK_BYTES + 7, .length = 1, .flags = FS_IO_DIRECT};
-    CHECK_EQUAL(call_run(node, &transfer.call), 0);
+    begin_read(&transfer, node, file, block);
+    CHECK_EQUAL(await(&transfer.call), 0);
     CHECK(!transfer.direct.declined);
-    return byte;
+    return transfer.data[0];
 }
 
 static char read_cached(struct sim_node *node, struct fs_ref ref, uint64_t block)
@@ -209,6 +218,113 @@ static void files_take_turns_at_a_full_queue(void)
     sim_cluster_finish(cluster);
 }
 
+/* Programs that start their next read or write as soon as one has returned. */
+static struct stream {
+    struct transfer transfer;
+    struct timer next;
+    enum call_kind kind;
+    struct fs_ref ref;
+    uint64_t block, blocks;
+} streams[8];
+static bool streaming;
+
+static void transfer_has_returned(struct call *call)
+{
+    struct stream *stream = container_of(call, struct stream, transfer.call);
+
+    CHECK_EQUAL(call->result, 0);
+    if (streaming)
+        timer_start(&a->clock.clock, &stream->next, 0);
+}
+
+static void begin_next_transfer(struct timer *timer)
+{
+    struct stream *stream = container_of(timer, struct stream, next);
+    struct transfer *transfer = &stream->transfer;
+
+    stream->block = (stream->block + 1) % stream->blocks;
+    if (stream->kind == CALL_WRITE)
+        begin_write(transfer, a, stream->ref, stream->block, 1);
+    else
+        begin_read(transfer, a, stream->ref, stream->block);
+    transfer->call.done = transfer_has_returned;
+}
+
+/* The streams go round the first blocks of the two files, out of step with each other. */
+static void start_streams(enum call_kind kind, struct fs_ref one, struct fs_ref other,
+                          uint64_t blocks)
+{
+    streaming = true;
+    for (size_t i = 0; i < ARRAY_SIZE(streams); i++) {
+        streams[i] = (struct stream){.next.fire = begin_next_transfer,
+                                     .kind = kind,
+                                     .ref = i % 2 ? one : other,
+                                     .block = i,
+                                     .blocks = blocks};
+        begin_next_transfer(&streams[i].next);
+        pass(MILLISECOND / ARRAY_SIZE(streams));
+    }
+}
+
+/* The call must end while the streams go on. */
+static void check_prompt(struct call *call)
+{
+    CHECK(sim_time_await(&cluster->time, &call->finished, 100 * MILLISECOND));
+    CHECK_EQUAL(call->result, 0);
+    streaming = false;
+    pass(SECOND);
+}
+
+static void a_write_is_not_starved_by_reads_of_its_block(void)
+{
+    struct transfer transfer;
+
+    start();
+    start_streams(CALL_READ, file, file, 1);
+    begin_write(&transfer, a, file, 0, 2);
+    check_prompt(&transfer.call);
+    sim_cluster_finish(cluster);
+}
+
+static void a_cached_read_is_not_starved_by_writes_to_its_range(void)
+{
+    static char bytes[16 * BLOCK_BYTES];
+
+    for (uint64_t blocks = 1; blocks <= 16; blocks *= 16) {
+        start();
+        start_streams(CALL_WRITE, file, file, blocks);
+        struct call read = {CALL_READ, file, .buffer = bytes, .read.length = sizeof(bytes)};
+        call_start(a, &read);
+        check_prompt(&read);
+        sim_cluster_finish(cluster);
+    }
+}
+
+static void a_cached_write_is_not_starved_by_writes_to_its_block(void)
+{
+    start();
+    sim_remount(a);
+    CHECK(overwrites(a, 0, 1));
+    start_streams(CALL_WRITE, file, file, 1);
+    struct call write = {CALL_WRITE, file, .write = {.data = "x", .length = 1}};
+    call_start(a, &write);
+    check_prompt(&write);
+    sim_cluster_finish(cluster);
+}
+
+static void a_change_of_two_busy_files_is_not_starved(void)
+{
+    start();
+    struct fs_ref root = fs_root(a->fs), other = make_file("other");
+    sim_open(a, other);
+    start_streams(CALL_READ, file, other, 64);
+    struct call rename = {CALL_RENAME, .name = {root, "image"}, .new_name = {root, "other"}};
+    call_start(a, &rename);
+    check_prompt(&rename);
+    sim_close(a, other);
+    sim_cluster_finish(cluster);
+}
+
 static void two_writers_settle_to_no_handovers(void)
 {
     uint64_t before = 0;
@@ -256,6 +372,58 @@ static void an_overwrite_of_new_blocks_survives_its_node(void)
     CHECK(overwrites(a, block, 7));
     sim_kill(a);
     CHECK_EQUAL(read_directly(b, block), 7);
+    sim_cluster_finish(cluster);
+}
+
+static bool may_change_file(struct sim_node *node)
+{
+    const struct lock *lock =
+        dlm_find_lock(fs_dlm(node->fs), lock_name_of(LOCK_GROUP, inode_group(file.ino)));
+
+    return lock_set_has(lock_usable(lock, LOCK_EXCLUSIVE), inode_index(file.ino));
+}
+
+/* The handover's commit has yet to map the blocks when the write begins. */
+static void an_overwrite_of_new_blocks_during_a_handover_survives_its_node(void)
+{
+    const uint64_t block = FILE_BYTES / BLOCK_BYTES;
+
+    start();
+    share();
+    struct call extension = {CALL_WRITE, file,
+                             .write = {.offset = FILE_BYTES,
+                                       .data = (char[BLOCK_BYTES]){0},
+                                       .length = BLOCK_BYTES,
+                                       .flags = FS_IO_DIRECT}};
+    CHECK_EQUAL(call_run(a, &extension), 0);
+    pass(100 * MILLISECOND);
+    struct call stat = {CALL_GETATTR, .ref = file};
+    call_start(b, &stat);
+    while (may_change_file(a))
+        CHECK(sim_time_step(&cluster->time, NEVER));
+    CHECK(overwrites(a, block, 7));
+    sim_kill(a);
+    CHECK_EQUAL(await(&stat), 0);
+    CHECK_EQUAL(read_directly(b, block), 7);
+    sim_cluster_finish(cluster);
+}
+
+static void a_data_sync_commits_a_new_file_in_the_place_of_one_that_another_node_freed(void)
+{
+    start();
+    struct fs_ref root = fs_root(a->fs), old = file;
+    CHECK(overwrites(a, 0, 1) && !sync_data(a));
+    CHECK_EQUAL(sim_unlink(b, root, "image"), 0);
+    pass(500 * MILLISECOND);
+    for (int i = 0; i == 0 || file.ino != old.ino; i++) {
+        char name[16];
+        CHECK(i < 2000);
+        snprintf(name, sizeof(name), "%d", i);
+        file = sim_create(a, root, name);
+    }
+    CHECK_EQUAL(sync_data(a), 0);
+    sim_kill(a);
+    sim_stat(b, file);
     sim_cluster_finish(cluster);
 }
 
@@ -374,6 +542,23 @@ static void nothing_is_cached_of_a_file_that_another_node_overwrites(void)
     sim_cluster_finish(cluster);
 }
 
+static void cached_pages_follow_a_write_of_some_of_their_sectors(void)
+{
+    static char expected[3 * BLOCK_BYTES], bytes[3 * BLOCK_BYTES];
+
+    start();
+    uint64_t sector = a->port->device.sector_size, offset = BLOCK_BYTES - sector;
+    struct transfer transfer = {.call = {CALL_WRITE, file, .instead = step}};
+    transfer.call.write = (struct fs_write){.offset = offset,
+                                            .data = memset(expected + offset, 1, 2 * sector),
+                                            .length = 2 * sector,
+                                            .flags = FS_IO_DIRECT};
+    CHECK(!call_run(a, &transfer.call) && transfer.direct.submitted);
+    CHECK_EQUAL(sim_read(a, file, 0, bytes, sizeof(bytes)), sizeof(bytes));
+    CHECK(!memcmp(bytes, expected, sizeof(bytes)));
+    sim_cluster_finish(cluster);
+}
+
 static void a_neighbour_is_not_read_ahead_while_it_is_overwritten(void)
 {
     struct fs_ref files[6];
@@ -475,6 +660,7 @@ static void a_failed_write_fails_the_call_and_the_next_sync(void)
     CHECK_EQUAL(await(&transfer.call), -EIO);
     CHECK_EQUAL(transfer.call.write.written, 0);
     a->port->fault = NULL;
+    CHECK_EQUAL(read_cached(a, file, 1), read_directly(a, 1));
     CHECK_EQUAL(
         call_run(a, &(struct call){.kind = CALL_SYNC, .ref = file, .sync.errors.cursor = &cursor}),
         -EIO);
@@ -484,41 +670,24 @@ static void a_failed_write_fails_the_call_and_the_next_sync(void)
     sim_cluster_finish(cluster);
 }
 
-static bool answered;
-
-static void was_answered(struct fs_request *request, int err)
-{
-    CHECK_EQUAL(err, 0);
-    answered = true;
-}
-
-static void await_answer(void)
-{
-    CHECK(sim_time_await(&cluster->time, &answered, PATIENCE));
-    answered = false;
-}
-
 static void a_freeze_waits_for_writes_holds_the_next_and_sets_the_times(void)
 {
-    struct fs_freezing freezing = {.request.done = was_answered, .limit = PATIENCE};
-    struct fs_thawing thawing = {.request.done = was_answered};
     struct transfer transfer;
+    uint64_t id;
 
     start();
     share();
     stall(a, SECOND);
     uint64_t began = wall_time();
     begin_write(&transfer, a, file, 1, 2);
-    fs_freeze(b->fs, &freezing);
-    await_answer();
+    CHECK_EQUAL(sim_freeze(b, PATIENCE, &id), 0);
     CHECK(transfer.direct.finished_by);
     uint64_t mtime = mtime_on(b);
     begin_write(&transfer, a, file, 1, 3);
     pass(SECOND);
     sim_sync(a, file);
     CHECK(!transfer.direct.submitted && mtime >= began && mtime_on(b) == mtime);
-    fs_thaw(b->fs, &thawing);
-    await_answer();
+    CHECK_EQUAL(sim_thaw(b, id), 0);
     CHECK_EQUAL(await(&transfer.call), 0);
     sim_cluster_finish(cluster);
 }
@@ -568,15 +737,21 @@ static void what_is_more_than_an_overwrite_is_declined(void)
 }
 
 UNIT_MAIN(TEST(writes_run_side_by_side_unless_they_overlap), TEST(files_take_turns_at_a_full_queue),
-          TEST(two_writers_settle_to_no_handovers),
+          TEST(a_write_is_not_starved_by_reads_of_its_block),
+          TEST(a_cached_read_is_not_starved_by_writes_to_its_range),
+          TEST(a_cached_write_is_not_starved_by_writes_to_its_block),
+          TEST(a_change_of_two_busy_files_is_not_starved), TEST(two_writers_settle_to_no_handovers),
           TEST(a_data_sync_commits_only_what_is_more_than_times),
           TEST(an_overwrite_of_new_blocks_survives_its_node),
+          TEST(an_overwrite_of_new_blocks_during_a_handover_survives_its_node),
+          TEST(a_data_sync_commits_a_new_file_in_the_place_of_one_that_another_node_freed),
           TEST(a_sync_on_any_node_makes_shared_writes_durable),
           TEST(a_write_counts_as_durable_only_after_a_flush),
           TEST(times_follow_shared_writes_and_then_stay),
           TEST(a_time_that_is_set_after_the_last_write_stays),
           TEST(times_survive_an_unmount_and_parking),
           TEST(nothing_is_cached_of_a_file_that_another_node_overwrites),
+          TEST(cached_pages_follow_a_write_of_some_of_their_sectors),
           TEST(a_neighbour_is_not_read_ahead_while_it_is_overwritten),
           TEST(a_truncation_on_any_node_waits_for_a_write_even_if_it_is_cancelled),
           TEST(an_old_mount_waits_for_shared_writes), TEST(writes_beside_an_old_mount_take_turns),
