@@ -16,6 +16,8 @@
 /* Lets another node get on with its own directories before they are taken from it. */
 #define TAKE_OVER_DELAY (100 * MILLISECOND)
 
+#define FULL_VOLUME_DELAY (60 * SECOND)
+
 enum {
     INODES_PER_STEP = 32,
     ITEMS_PER_STEP = 128,
@@ -259,7 +261,7 @@ static int next_work(struct task *task, struct txn *txn)
     TRY(quota_own_tree(txn, &own));
     if (slot < MAX_SLOTS) {
         int err = take_over(&own, slot, KEY_COUNTING);
-        if (err <= 0)
+        if (err <= 0 && err != -ENOSPC)
             bit_assign(counter->to_take_over, slot, false);
         return err ? err : OP_MORE;
     }
@@ -286,6 +288,8 @@ static void ended(struct fs_request *request, int err)
     if (err && counter->fs->phase == FS_MOUNTED)
         log_error("%s: cannot count the files for a quota: %s", counter->fs->config.device->name,
                   request->cause);
+    if (err == -ENOSPC)
+        timer_start(counter->fs->config.clock, &counter->retry, FULL_VOLUME_DELAY);
     if (!err && counter->again)
         quota_counter_start(counter->fs, counter->fs->alloc.slot);
 }
@@ -305,6 +309,13 @@ void quota_counter_start(struct fs *fs, unsigned slot)
     admin_start(fs, &counter->request, sizeof(struct count), 0, next_work, NULL);
 }
 
+static void retry(struct timer *timer)
+{
+    struct fs *fs = container_of(timer, struct quota_counter, retry)->fs;
+
+    quota_counter_start(fs, fs->alloc.slot);
+}
+
 void quota_counter_init(struct fs *fs)
 {
     static const struct quota_ops ops = {delayed_blocks, delayed_blocks_await, reaper_await_idle,
@@ -312,12 +323,13 @@ void quota_counter_init(struct fs *fs)
 
     quotas_init(fs, &ops);
     fs->quota_counter = xalloc(sizeof(*fs->quota_counter));
-    *fs->quota_counter =
-        (struct quota_counter){.request = {.done = ended, .go_on = go_on}, .fs = fs};
+    *fs->quota_counter = (struct quota_counter){
+        .request = {.done = ended, .go_on = go_on}, .fs = fs, .retry.fire = retry};
 }
 
 void quota_counter_destroy(struct fs *fs)
 {
+    timer_stop(&fs->quota_counter->retry);
     free(fs->quota_counter);
     quotas_destroy(fs);
 }

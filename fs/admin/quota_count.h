@@ -11,6 +11,7 @@
 struct quota_counter {
     struct fs_request request;
     struct fs *fs;
+    struct timer retry;
     bool running;
     bool again;      /* work has been added since the last step began */
     int err;         /* with which it last ended; the request has the cause */

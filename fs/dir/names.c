@@ -148,6 +148,7 @@ static int add_link(struct inode *directory, const char *name, struct inode *chi
     TRY(inode_refuse(child, PROTECTING_FLAGS));
     if (get32(child->disk->nlink) == MAX_LINKS)
         return -EMLINK;
+    TRY(inode_refuse(directory, INODE_IMMUTABLE));
     TRY(project_admit(NULL, directory, child));
     TRY(quota_require_blocks(directory->tree.txn, directory->disk, 0));
     TRY(inode_touch(child, TOUCH_CHANGE));

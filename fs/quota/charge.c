@@ -74,10 +74,15 @@ int quota_allow_blocks(struct txn *txn, const struct disk_inode *inode, uint64_t
                        uint64_t wanted, uint64_t *allowed)
 {
     struct quota_claim claim = {.least = least, .wanted = wanted, .optional = !least};
+    bool was_freeing = space_is_freeing(txn);
 
-    TRY(claim_blocks(txn, inode, &claim));
+    /* Writing to blocks that the file has must work on a full volume, so an item that it needs may
+     * take a spare block. */
+    space_set_freeing(txn, was_freeing || !wanted);
+    int err = claim_blocks(txn, inode, &claim);
+    space_set_freeing(txn, was_freeing);
     *allowed = claim.wanted;
-    return 0;
+    return err;
 }
 
 int quota_require_blocks(struct txn *txn, const struct disk_inode *inode, uint64_t blocks)

@@ -239,6 +239,9 @@ void quotas_check(struct world *world)
 {
     struct sim_node *node = world->hosts[0].node;
 
+    for (unsigned i = 0; i < world->host_count; i++)
+        if (world->temper.tight && world->hosts[i].node->fs->quota_counter->err == -ENOSPC)
+            return; /* a count is waiting for space */
     if (quotas_make_trees())
         check_directory(node, fs_root(node->fs), (struct descent){world, 0});
     if (state.scope)
