@@ -316,8 +316,7 @@ static int survive(struct defragmenter *defrag, struct txn *txn, int err)
     if (err == -ENOSPC) {
         defrag->space.blocks = 0;
         give_up_span(defrag);
-    } else if (err == -ENOENT || err == -ESTALE || err == -EDQUOT || err == -EIO ||
-               err == -EUCLEAN) {
+    } else if (err == -ENOENT || err == -ESTALE || err == -EIO || err == -EUCLEAN) {
         defrag->job->damaged += err == -EIO || err == -EUCLEAN;
         span_skip(span_of(defrag));
     } else {

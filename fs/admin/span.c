@@ -103,17 +103,22 @@ static int fetch(struct txn *txn, struct span *span)
     return err == OP_WAIT ? OP_WAIT : 0;
 }
 
-/* Preallocated blocks move with the data around them, or later writes would scatter the file. */
-static int move_unwritten(struct inode *inode, uint64_t from, struct run space)
+/* Preallocated blocks move with the data around them, or later writes would scatter the file. The
+ * move before this one may have split an anchor off them, so they can be several extents. */
+static int move_unwritten(struct inode *inode, uint64_t from, struct run *space)
 {
-    uint64_t end = from + space.blocks;
-    struct extent extent;
+    uint64_t index = from, end = from + space->blocks;
+    struct extent extent, moved;
 
-    TRY(extent_find(inode, from, &extent));
-    TRY(extent_free(inode, extent, from, end));
-    space_set_freeing(inode->tree.txn, false);
-    TRY(extent_preallocate(inode, from, space));
-    return extent_anchor_at(inode, end);
+    TRY(txn_modify(inode->tree.txn, inode->tree.root));
+    for (uint64_t goal = space->start; index < end; index = extent_end(moved), goal = 0) {
+        TRY(extent_find(inode, index, &extent));
+        if (extent.index > index || !extent.unwritten)
+            break;
+        TRY(extent_move(inode, extent, index, MIN(end, extent_end(extent)), goal, &moved));
+    }
+    space->blocks = index - from;
+    return extent_anchor_at(inode, index);
 }
 
 /* Moves what the file has now at the start of the extent that was found, and says how much that is.
@@ -130,10 +135,12 @@ static int move_some(struct txn *txn, const struct file_extent *found, struct ru
     TRY(extent_find_own(&inode, from, &extent));
     if (extent.index != from || extent.shared)
         return -ENOENT;
-    space->blocks = MIN(MIN(space->blocks, STEP_BLOCKS), MIN(extent.blocks, found->extent.blocks));
+    space->blocks = MIN(MIN(space->blocks, STEP_BLOCKS), found->extent.blocks);
     space_forbid_search(txn);
-    return extent.unwritten ? move_unwritten(&inode, from, *space)
-                            : file_relocate(&inode, from, from + space->blocks, space->start);
+    if (extent.unwritten)
+        return move_unwritten(&inode, from, space);
+    space->blocks = MIN(space->blocks, extent.blocks);
+    return file_relocate(&inode, from, from + space->blocks, space->start);
 }
 
 int span_move(struct txn *txn, struct span *span, struct run *space)

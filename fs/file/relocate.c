@@ -29,6 +29,7 @@ int file_relocate(struct inode *inode, uint64_t from, uint64_t to, uint64_t goal
         TRY(extent_find(inode, index, &rest));
         TRY(extent_move(inode, rest, index, to, goal, &moved[count]));
     }
+    TRY(extent_anchor_at(inode, to));
 
     for (const struct extent *piece = moved; piece < moved + count; piece++)
         for (uint64_t index = piece->index; index < extent_end(*piece); index++)

@@ -245,10 +245,9 @@ int extent_move(struct inode *inode, struct extent extent, uint64_t from, uint64
         goal = before.start + before.blocks;
     TRY(window_take(inode->tree.txn, (struct window_request){.goal = goal, .blocks = to - from},
                     &run));
-    *moved = (struct extent){.index = from, .start = run.start, .blocks = run.blocks};
+    *moved = (struct extent){from, run.start, run.blocks, extent.unwritten, false};
     TRY(unmap_and_free(inode, extent, from, extent_end(*moved)));
-    TRY(insert(inode, *moved));
-    return extent.shared ? 0 : extent_anchor_at(inode, extent_end(*moved));
+    return extent.unwritten ? insert_unwritten(inode, *moved) : insert(inode, *moved);
 }
 
 int extent_move_back(struct inode *inode, struct extent extent, struct extent former)

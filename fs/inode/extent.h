@@ -101,7 +101,7 @@ int extent_mark_shared(struct inode *inode, struct extent extent, uint64_t from,
                        bool shared);
 
 /* Gives the first blocks of that part new places, at `goal` if that is not 0 and the window has it,
- * and frees the old ones. The caller writes the data to `moved`. */
+ * and frees the old ones. The caller writes any data to `moved`, and anchors what follows. */
 int extent_move(struct inode *inode, struct extent extent, uint64_t from, uint64_t to,
                 uint64_t goal, struct extent *moved);
 

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "fs/share.h"
-#include "store/store.h"
+#include "fs/state.h"
 #include "tests/support/sim_maintenance.h"
 #include "tests/support/sim_quota.h"
 #include "tests/support/unit.h"
@@ -334,6 +334,63 @@ static void a_full_volume_leaves_the_file_where_it_is(void)
     finish(&subject);
 }
 
+enum {
+    PIECE = 30,
+    PIECES = SUBJECT_BLOCKS / PIECE,
+};
+
+static void preallocate_pieces(struct subject *subject)
+{
+    scatter(subject, 0, 0);
+    for (uint64_t i = PIECES; i--;)
+        CHECK_EQUAL(allocate(subject, 0, i * PIECE, PIECE), 0);
+}
+
+static void preallocated_space_moves_an_extent_at_a_time(void)
+{
+    struct subject subject;
+
+    preallocate_pieces(&subject);
+    const struct txn *txn = &fs_store(subject.node->fs)->txn;
+    uint64_t before = txn->number;
+    CHECK_EQUAL(defragment_file(&subject).runs_after, 1);
+    CHECK(txn->number - before < SUBJECT_BLOCKS / 4);
+    finish(&subject);
+}
+
+/* Another file takes the run that has been chosen, and leaves only single blocks. The last extent
+ * follows one that is too long to move, and so moves whole. */
+static void preallocated_space_stays_when_its_new_place_is_taken(void)
+{
+    struct fs_fallocate last = {.offset = 8 * MIB, .length = 5 * MIB};
+    struct subject subject;
+
+    preallocate_pieces(&subject);
+    struct sim_node *node = subject.node;
+    CHECK_EQUAL(call_run(node, &(struct call){CALL_FALLOCATE, subject.ref, .fallocate = last}), 0);
+    CHECK_EQUAL(sim_fill(node, subject.ref, last.offset, last.length - PIECE * BLOCK_BYTES), 0);
+    for (uint64_t index = 0; index < SUBJECT_BLOCKS; index++)
+        put(&subject, node, index, 1);
+    struct sim_request request = {.defragmenting = {.ino = subject.ref.ino, .rate = 64 * KIB}};
+    sim_start_defrag(node, &request);
+    while (request.defragmenting.moved_bytes != SUBJECT_BLOCKS * BLOCK_BYTES)
+        CHECK(!sim_time_await(&subject.cluster->time, &request.finished, 100 * MILLISECOND));
+
+    struct call fill = {CALL_FALLOCATE, subject.other, .fallocate.length = GIB};
+    CHECK_EQUAL(call_run(node, &fill), -ENOSPC);
+    for (uint64_t i = 0; i < 4 * PIECE; i++) {
+        struct call punch = {CALL_FALLOCATE, subject.other,
+                             .fallocate = {FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                                           2 * i * BLOCK_BYTES, .length = BLOCK_BYTES}};
+        CHECK_EQUAL(call_run(node, &punch), 0);
+    }
+    CHECK_EQUAL(sim_fill(node, subject.other, GIB, PIECE * BLOCK_BYTES), 0); /* drains the log */
+    CHECK_EQUAL(sim_await(node, &request), 0);
+    CHECK_EQUAL(request.defragmenting.unplaced_bytes, 0);
+    CHECK_EQUAL(defragment_file(&subject).bytes, SUBJECT_BLOCKS * BLOCK_BYTES + last.length);
+    finish(&subject);
+}
+
 static void it_survives_a_crash_at_each_command(void)
 {
     for (enum sim_mishap mishap = 0; mishap < SIM_MISHAPS; mishap++) {
@@ -358,4 +415,6 @@ UNIT_MAIN(TEST(a_tree_of_replaced_files_reads_back_like_a_fresh_one),
           TEST(it_keeps_to_its_rate_beside_writers_on_both_nodes),
           TEST(a_disk_that_refuses_data_loses_none),
           TEST(a_full_volume_leaves_the_file_where_it_is),
+          TEST(preallocated_space_moves_an_extent_at_a_time),
+          TEST(preallocated_space_stays_when_its_new_place_is_taken),
           TEST(it_survives_a_crash_at_each_command))
