@@ -125,8 +125,10 @@ static int copy_cluster(struct inode *inode, uint64_t first)
     TRY(unshare_admit(txn, cluster.pages));
     TRY(inode_allow_blocks(inode, 0, 0, &available)); /* for the nodes that the tree may gain */
     int err = file_load(inode, cluster.from, cluster.to, true);
-    if (err)
-        return err == -EIO ? 0 : err;
+
+    /* The error is an earlier read's, and this call may have begun others, of pages that the write
+     * has planned without. If those fail too, the cache turns cautious. */
+    TRY(err == -EIO ? OP_MORE : err);
 
     struct file *file = file_find(inode->fs, inode->ino);
     for (unsigned i = 0; i < CLUSTER_BLOCKS; i++)
