@@ -108,6 +108,9 @@ int freelog_provide(struct txn *txn, uint64_t entries)
     struct record *record;
     struct disk_free_ring *ring;
 
+    /* Write-back may come to any of the blocks, and damage that it meets ends the mount. */
+    for (unsigned block = 0; block < FREE_LOG_BLOCKS; block++)
+        TRY(area_read(txn, allocator_of(txn)->slot, AREA_FREE_LOG + block, &record));
     TRY(read_ring(txn, &record, &ring));
     return await_room(txn, ring, entries);
 }
