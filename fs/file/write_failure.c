@@ -121,6 +121,12 @@ static int revert_move(struct inode *inode, const struct page *page, struct exte
 
     TRY(extent_move_back(inode, extent, former));
 
+    /* Nothing is lost, and the copies that supersede these pages can go to the old blocks. */
+    if (page->unchanged && !former.shared && !relies_on_neighbour(page_find(page->file, end))) {
+        inode->fs->failures->ref = (struct fs_ref){0};
+        return 0;
+    }
+
     /* The file may have grown within the block by this write, or by a page that supersedes it. */
     if (page->former_bytes)
         revert_growth(inode, page->file, former_size(page));
