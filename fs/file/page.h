@@ -101,6 +101,7 @@ struct page_cache {
 
     struct list page_ios;
     uint64_t fresh_writes;   /* pages being written that are `fresh` */
+    uint64_t fresh_sequence; /* of the commit that maps the last such page */
     uint64_t cautious_until; /* after a read error, nothing is read ahead */
     char *sink;              /* for the gaps between pages that are read with one command */
     struct iovec segments[FS_MAX_IO / BLOCK_BYTES + 2]; /* the result of the last fs_read */

@@ -40,16 +40,18 @@ static int await_disk(struct inode *inode, struct fs_ref ref, struct fs_write *w
     return 0;
 }
 
-/* Bytes that replace inline data, a hole or preallocated space are found after a crash only if the
- * change to the inode has been committed too. */
-static bool changes_mapping(const struct edit *edit, uint64_t size)
+/* Bytes within the file's size are found after a crash only if a commit has mapped their block. It
+ * may have yet to be mapped, or may be one that write-back or a move has mapped lately. */
+static bool relies_on_commit(struct fs *fs, const struct edit *edit, uint64_t size)
 {
     uint64_t first = edit->offset / BLOCK_BYTES, end = MIN(edit->offset + edit->length, size);
 
-    for (uint64_t index = first; edit->offset < end && index * BLOCK_BYTES < end; index++)
+    if (edit->offset >= end)
+        return false;
+    for (uint64_t index = first; index * BLOCK_BYTES < end; index++)
         if (edit->pages[index - first].mapping != PAGE_MAPPED)
             return true;
-    return false;
+    return fs->page_cache->fresh_sequence >= fs_store(fs)->journal.durable_sequence;
 }
 
 static int write_step(struct inode *inode, struct fs_write *write)
@@ -83,7 +85,7 @@ static int write_step(struct inode *inode, struct fs_write *write)
     edit_apply(inode, &edit, MAX(size, edit.offset + edit.length));
     write->written += edit.length;
     write->overwrites |= edit.offset < size;
-    write->needs_commit |= changes_mapping(&edit, size);
+    write->needs_commit |= relies_on_commit(inode->fs, &edit, size);
     write->mode_changed |= mode_changed;
     return 0;
 }

@@ -109,6 +109,8 @@ static void assign_block(const struct inode *inode, struct page *page, struct ex
 
     page->block = extent_block(extent, index);
     page->fresh = !had_data || extent_block(former, index) != page->block;
+    if (page->fresh)
+        inode->fs->page_cache->fresh_sequence = fs_store(inode->fs)->journal.sequence;
     page->former_block = had_data && page->fresh ? extent_block(former, index) : 0;
     page->former_shared = former.shared;
     page->unchanged = !page_is_dirty(page);
