@@ -4,13 +4,14 @@
 
 #include "fs/file/relocate.h"
 #include "fs/inode/extent.h"
-#include "tests/support/sim_tree.h"
+#include "tests/support/sim_maintenance.h"
 #include "tests/support/unit.h"
 
 #define BLOCK ((uint64_t)BLOCK_BYTES)
 
 enum {
     BAD = 'B', /* the disk refuses a write with a block that ends in this byte */
+    FREED_AT_ONCE = 100,
 };
 
 static struct sim_cluster *cluster;
@@ -238,15 +239,24 @@ static void preallocated_space_after_a_shared_block_needs_none(void)
     sim_cluster_finish(cluster);
 }
 
-/* Each block of the source is an extent, and more of them go than the free log holds. */
+/* A file with every second block of the source, each of which is an extent. */
+static struct fs_ref share_scattered(struct fs_ref source, const char *name, uint64_t count)
+{
+    struct fs_ref clone = make(name, 0, 0);
+
+    for (uint64_t i = 0; i < count; i++)
+        CHECK_EQUAL(share(source, 2 * i * BLOCK, clone, i * BLOCK, BLOCK), 0);
+    return clone;
+}
+
+/* More extents go than the free log holds. */
 static void scattered_blocks_are_shared_copied_and_freed(void)
 {
     const uint64_t count = FREE_LOG_ENTRIES + 1000;
 
     begin();
-    struct fs_ref source = make("source", 2 * count * BLOCK, 'a'), clone = make("clone", 0, 0);
-    for (uint64_t i = 0; i < count; i++)
-        CHECK_EQUAL(share(source, 2 * i * BLOCK, clone, i * BLOCK, BLOCK), 0);
+    struct fs_ref source = make("source", 2 * count * BLOCK, 'a');
+    struct fs_ref clone = share_scattered(source, "clone", count);
     struct fs_ref second = sim_share_file(node, clone, "second");
     put(clone, 0, count * BLOCK, 'b');
     sim_sync(node, clone);
@@ -255,6 +265,45 @@ static void scattered_blocks_are_shared_copied_and_freed(void)
     CHECK(free_blocks() >= count);
     crash();
     CHECK(holds(clone, 0, count * BLOCK, 'b') && holds(second, 0, count * BLOCK, 'a'));
+    sim_cluster_finish(cluster);
+}
+
+/* Background work gets no turn unless the call has to wait. */
+static void hurry(struct call call)
+{
+    call_start(node, &call);
+    CHECK(sim_time_await(&cluster->time, &call.finished, SECOND) && !call.result);
+}
+
+static int free_some(struct call *call, struct txn *txn)
+{
+    struct inode inode;
+    uint64_t from = call->offset;
+
+    TRY(inode_get_file(txn, call->ref, LOCK_EXCLUSIVE, &inode));
+    return extent_free_range(&inode, &from, from + FREED_AT_ONCE);
+}
+
+/* A freeze, like a demotion of the slot's space, stops the drain and waits for write-back. */
+static void write_back_never_waits_for_the_free_log(void)
+{
+    const uint64_t freed = FREE_LOG_ENTRIES * 7 / 10, written = 12 * MIB;
+
+    begin();
+    struct fs_ref source = make("source", 2 * freed * BLOCK, 'a');
+    struct fs_ref doomed = share_scattered(source, "doomed", freed);
+    struct fs_ref clone = share_scattered(source, "clone", written / BLOCK);
+    free_blocks();
+    for (uint64_t i = 0; i < freed; i += FREED_AT_ONCE)
+        hurry((struct call){CALL_CUSTOM, doomed, .offset = i, .instead = free_some});
+    for (uint64_t offset = 0; offset < written; offset += MIB)
+        hurry((struct call){CALL_WRITE, clone, .write = {offset, buffer, .length = MIB}});
+
+    struct store *store = fs_store(node->fs);
+    store->holds_changes = true;
+    hurry((struct call){CALL_SYNC, clone, .sync = {0}});
+    store->holds_changes = false;
+    store_wake(store, &store->held_changes);
     sim_cluster_finish(cluster);
 }
 
@@ -321,6 +370,35 @@ static void a_dead_slot_gives_up_its_references(void)
     sim_cluster_finish(cluster);
 }
 
+static uint64_t trimmed_blocks(void)
+{
+    struct sim_request request = {0};
+
+    sim_start_trim(other, &request);
+    CHECK_EQUAL(sim_await(other, &request), 0);
+    return request.trimming.bytes / BLOCK;
+}
+
+static void a_trim_spares_blocks_until_their_last_file_has_gone(void)
+{
+    begin();
+    CHECK_EQUAL(sim_mount(other), 0);
+    struct fs_ref source = make("source", 4 * MIB, 'a'), clone = make("clone", 0, 0);
+    CHECK_EQUAL(share(source, MIB, clone, 0, 2 * MIB), 0);
+    sim_remount(node);
+    uint64_t before = trimmed_blocks();
+
+    discard("source");
+    trimmed_blocks(); /* while the references are in the free log */
+    sim_remount(node);
+    CHECK_EQUAL(trimmed_blocks() - before, 2 * MIB / BLOCK + 1); /* the plane goes too */
+    CHECK(holds(clone, 0, 2 * MIB, 'a'));
+    sim_truncate(node, clone, 0);
+    sim_remount(node);
+    CHECK_EQUAL(trimmed_blocks() - before, 4 * MIB / BLOCK + 1);
+    sim_cluster_finish(cluster);
+}
+
 /* ---- Failures of the disk */
 
 static int refuse_bad_bytes(void *context, const struct io *io)
@@ -374,6 +452,40 @@ static void an_unreadable_neighbour_does_not_stop_a_write(void)
     sim_cluster_finish(cluster);
 }
 
+/* The reader takes the first block's error, and leaves the error of the next cluster's first. */
+static void an_earlier_read_error_does_not_spoil_a_write(void)
+{
+    begin();
+    struct fs_ref clone = sim_share_file(node, make("source", MIB, 'a'), "clone");
+    sim_remount(node);
+    node->port->fault = refuse_long_reads;
+    struct call read = {CALL_READ, clone, .buffer = buffer,
+                        .read = {512 * KIB - BLOCK, 2 * BLOCK, .flags = FS_IO_DIRECT}};
+    CHECK_EQUAL(call_run(node, &read), -EIO);
+    node->port->fault = NULL;
+    sim_time_run(&cluster->time, 2 * SECOND);
+    put(clone, MIB - BLOCK, BLOCK, 'b');
+    sim_sync(node, clone);
+    crash();
+    CHECK(holds(clone, 0, MIB - BLOCK, 'a') && holds(clone, MIB - BLOCK, BLOCK, 'b'));
+    sim_cluster_finish(cluster);
+}
+
+static void a_damaged_free_log_fails_the_write_and_not_the_mount(void)
+{
+    begin();
+    struct fs_ref clone = sim_share_file(node, make("source", MIB, 'a'), "clone");
+    uint64_t log = get64(node->fs->config.super.slot_start[node->fs->alloc.slot]) + AREA_FREE_LOG;
+    CHECK_EQUAL(sim_unmount(node), 0);
+    sim_disk_poke(cluster->disk, log * BLOCK, memset(buffer, 0, BLOCK), BLOCK);
+
+    CHECK_EQUAL(sim_mount(node), 0);
+    CHECK_EQUAL(try_put(clone, 0, BLOCK, 'b'), -EUCLEAN);
+    free_blocks();
+    CHECK(!node->failure && holds(clone, 0, MIB, 'a'));
+    sim_cluster_destroy(cluster);
+}
+
 static void damaged_counts_lose_no_data(void)
 {
     struct disk_bitmap bitmap = {0};
@@ -416,6 +528,38 @@ static void a_failed_relocation_goes_unnoticed(void)
     sim_cluster_finish(cluster);
 }
 
+static void a_failed_relocation_spares_the_writes_that_follow_it(void)
+{
+    begin();
+    struct fs_ref file = make("file", 9 * BLOCK - 1, BAD);
+    sim_sync(node, file);
+    node->port->fault = refuse_bad_bytes;
+    CHECK_EQUAL(sim_transact(node, relocate, &file), 0);
+    put(file, 2 * BLOCK, BLOCK, 'b');
+    put(file, 9 * BLOCK - 1, BLOCK, 'c');
+    sim_sync(node, file);
+    crash();
+    CHECK(holds(file, 0, 2 * BLOCK, BAD) && holds(file, 2 * BLOCK, BLOCK, 'b') &&
+          holds(file, 3 * BLOCK, 6 * BLOCK - 1, BAD) && holds(file, 9 * BLOCK - 1, BLOCK, 'c'));
+    sim_cluster_finish(cluster);
+}
+
+/* Such a write goes through the cache, to a block that no commit has given to the file yet. */
+static void an_unaligned_direct_write_to_a_moved_block_survives_its_node(void)
+{
+    begin();
+    struct fs_ref file = make("file", 16 * BLOCK, 'a');
+    sim_sync(node, file);
+    CHECK_EQUAL(sim_transact(node, relocate, &file), 0);
+    sim_time_run(&cluster->time, 100 * MILLISECOND);
+    struct call write = {CALL_WRITE, file, .write = {BLOCK + 1, "b", 1, .flags = FS_IO_DIRECT}};
+    CHECK_EQUAL(call_run(node, &write), 0);
+    sim_kill(node);
+    CHECK_EQUAL(sim_mount(node), 0);
+    CHECK(holds(file, BLOCK + 1, 1, 'b'));
+    sim_cluster_finish(cluster);
+}
+
 UNIT_MAIN(TEST(blocks_count_once_and_go_with_their_last_file), TEST(every_change_parts_the_files),
           TEST(what_cannot_be_shared_is_refused), TEST(small_overwrites_keep_a_clone_in_order),
           TEST(a_full_volume_refuses_the_write_and_lets_files_go),
@@ -425,4 +569,9 @@ UNIT_MAIN(TEST(blocks_count_once_and_go_with_their_last_file), TEST(every_change
           TEST(ten_gigabytes_are_shared_cheaply_in_any_order),
           TEST(a_dead_slot_gives_up_its_references), TEST(a_failed_copy_leaves_the_shared_bytes),
           TEST(an_unreadable_neighbour_does_not_stop_a_write), TEST(damaged_counts_lose_no_data),
-          TEST(a_failed_relocation_goes_unnoticed))
+          TEST(a_failed_relocation_goes_unnoticed), TEST(write_back_never_waits_for_the_free_log),
+          TEST(a_trim_spares_blocks_until_their_last_file_has_gone),
+          TEST(an_earlier_read_error_does_not_spoil_a_write),
+          TEST(a_damaged_free_log_fails_the_write_and_not_the_mount),
+          TEST(a_failed_relocation_spares_the_writes_that_follow_it),
+          TEST(an_unaligned_direct_write_to_a_moved_block_survives_its_node))
