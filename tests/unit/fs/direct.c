@@ -300,6 +300,24 @@ static void a_cached_read_is_not_starved_by_writes_to_its_range(void)
     }
 }
 
+/* On a disk that writes faster than it reads, the page would be spoilt every time. */
+static void a_write_waits_for_a_read_of_its_page(void)
+{
+    struct transfer transfer;
+    char byte;
+
+    start();
+    sim_remount(a);
+    CHECK(overwrites(a, 0, 1));
+    struct call read = {CALL_READ, file, .buffer = &byte, .read.length = 1};
+    call_start(a, &read);
+    begin_write(&transfer, a, file, 0, 2);
+    CHECK(!read.finished && !transfer.direct.submitted);
+    CHECK(!await(&read) && !await(&transfer.call) && byte == 1);
+    CHECK_EQUAL(read_cached(a, file, 0), 2);
+    sim_cluster_finish(cluster);
+}
+
 static void a_cached_write_is_not_starved_by_writes_to_its_block(void)
 {
     start();
@@ -739,6 +757,7 @@ static void what_is_more_than_an_overwrite_is_declined(void)
 UNIT_MAIN(TEST(writes_run_side_by_side_unless_they_overlap), TEST(files_take_turns_at_a_full_queue),
           TEST(a_write_is_not_starved_by_reads_of_its_block),
           TEST(a_cached_read_is_not_starved_by_writes_to_its_range),
+          TEST(a_write_waits_for_a_read_of_its_page),
           TEST(a_cached_write_is_not_starved_by_writes_to_its_block),
           TEST(a_change_of_two_busy_files_is_not_starved), TEST(two_writers_settle_to_no_handovers),
           TEST(a_data_sync_commits_only_what_is_more_than_times),
