@@ -1,6 +1,7 @@
 #include "daemon/fuse/callers/procfs.h"
 
 #include <ctype.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -82,7 +83,9 @@ bool thread_status_read(pid_t thread, struct thread_status *status, struct threa
     if (!text)
         return false;
 
+    /* A program can take any name, and loses its memory at exit, but cannot ignore SIGSTOP. */
     bool has_memory = field_text(text, "\nVmSize:");
+    bool is_kernels = !has_memory && field(text, "\nSigIgn:", 0, 16) >> (SIGSTOP - 1) & 1;
     *status = (struct thread_status){
         .uid = field(text, "\nUid:", FILESYSTEM_ID, 10),
         .gid = field(text, "\nGid:", FILESYSTEM_ID, 10),
@@ -90,8 +93,8 @@ bool thread_status_read(pid_t thread, struct thread_status *status, struct threa
         .capabilities = field(text, "\nCapEff:", 0, 16),
         .pending_signals = field(text, "\nSigPnd:", 0, 16),
         .is_sandboxed = field(text, "\nNoNewPrivs:", 0, 10) || field(text, "\nSeccomp:", 0, 10),
-        .has_memory = has_memory,
-        .is_nfsd = !has_memory && has_prefix(text, "Name:\tnfsd\n"),
+        .is_exiting = !has_memory && !is_kernels,
+        .is_nfsd = is_kernels && has_prefix(text, "Name:\tnfsd\n"),
     };
     if (groups)
         *groups = parse_groups(text);

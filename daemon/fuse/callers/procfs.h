@@ -24,7 +24,7 @@ struct thread_status {
     uint64_t capabilities; /* the effective ones */
     uint64_t pending_signals;
     bool is_sandboxed; /* it has set no_new_privs, or uses seccomp */
-    bool has_memory;   /* unlike a kernel thread, or one that is exiting */
+    bool is_exiting;   /* it has given up its memory, and is not one of the kernel's threads */
     bool is_nfsd;
 };
 

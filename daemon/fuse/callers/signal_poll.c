@@ -21,8 +21,7 @@ static bool is_dying(const struct signal_poll *poll)
 
     if (!thread_status_read(poll->pid, &status, NULL))
         return false;
-    return status.pending_signals >> (SIGKILL - 1) & 1 ||
-           (poll->even_at_exit && !status.has_memory && !status.is_nfsd);
+    return status.pending_signals >> (SIGKILL - 1) & 1 || (poll->even_at_exit && status.is_exiting);
 }
 
 static void look_at_callers(struct timer *timer)
