@@ -18,6 +18,7 @@
 #include "fs/clone/data.h"
 #include "fs/dir/directory.h"
 #include "fs/dir/orphan.h"
+#include "fs/export.h"
 #include "fs/file/attr.h"
 #include "fs/inode/blob.h"
 #include "fs/inode/quiesce.h"
@@ -176,16 +177,28 @@ static int check_quiescence(struct clone *clone)
     return take_turns(clone, quiesce);
 }
 
+/* Nothing keeps a source or the caller's file in use between steps, so file data may lie there by
+ * now. The copies in a tree are safe, since only their top could be freed. */
+static int confirm(struct txn *txn, struct fs_ref ref)
+{
+    struct fs_attr attr;
+
+    return fs_find_inode(txn, ref, &attr);
+}
+
 /* The start of each step on the inode at hand. `copy` may be NULL. */
 static int get_pair(struct clone *clone, struct txn *txn, struct inode *source, struct inode *copy)
 {
     TRY(check_quiescence(clone));
-    int err = inode_get(txn, clone->pair.source, LOCK_SHARED, source);
+    int err = confirm(txn, clone->pair.source);
     if (err == -ESTALE && clone->depth) {
         task_next(&clone->task, drop_copy);
         return OP_MORE;
     }
     TRY(err);
+    if (!is_tree(clone))
+        TRY(confirm(txn, clone->pair.copy));
+    TRY(inode_get(txn, clone->pair.source, LOCK_SHARED, source));
     return copy ? inode_get(txn, clone->pair.copy, LOCK_EXCLUSIVE, copy) : 0;
 }
 
@@ -453,7 +466,9 @@ static int copy_entry(struct task *task, struct txn *txn)
     TRY(check_quiescence(clone));
 
     struct dir_entry entry = level_of(clone)->entry;
-    int result = directory_get(txn, level_of(clone)->pair.source, LOCK_SHARED, &directory);
+    int result = confirm(txn, level_of(clone)->pair.source);
+    if (!result)
+        result = directory_get(txn, level_of(clone)->pair.source, LOCK_SHARED, &directory);
     if (!result)
         result = directory_next(&directory, &entry, clone->name);
     if (result == -ENOENT || result == -ESTALE || entry.cookie >= level_of(clone)->horizon)
@@ -471,7 +486,7 @@ static int begin_tree(struct task *task, struct txn *txn)
     *clone->name = '\0';
     TRY(copier_check_name(txn, clone->request.caller, clone->request.name, &clone->group));
     clone->result->at_source = true;
-    TRY(fs_getattr(txn, clone->request.source, &source));
+    TRY(fs_find_inode(txn, clone->request.source, &source));
     if (!S_ISDIR(source.st.st_mode))
         return -ENOTDIR;
     TRY(describe_copy(clone, txn, &source, &new));
@@ -510,6 +525,8 @@ static int begin_file(struct task *task, struct txn *txn)
     struct clone *clone = clone_of(task);
     struct inode source, copy;
 
+    TRY(confirm(txn, clone->request.source));
+    TRY(confirm(txn, clone->request.file));
     TRY(inode_get_file(txn, clone->request.source, LOCK_SHARED, &source));
     TRY(inode_get_file(txn, clone->request.file, LOCK_EXCLUSIVE, &copy));
     if (source.ino == copy.ino || get32(copy.disk->nlink) ||
@@ -566,6 +583,7 @@ struct clone *fs_clone(struct fs *fs, const struct clone_request *request,
     clone->result = result;
     clone->quiescence.expired = quiescence_expired;
     task_init(&clone->task, fs_store(fs), IO_METADATA, 0, ended);
+    clone->task.op.unprivileged = request->caller->process.uid != 0;
     task_start(&clone->task, await_feature);
     return clone;
 }

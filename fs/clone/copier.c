@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "fs/bulk/access.h"
+#include "fs/export.h"
 #include "fs/inode/blob.h"
 
 #define KEYS_PER_XATTR (UINT64_C(1) << BLOB_PIECE_BITS)
@@ -68,7 +69,7 @@ int copier_check_name(struct txn *txn, const struct clone_caller *caller, struct
     struct fs_attr parent;
     uint64_t ino;
 
-    TRY(fs_getattr(txn, name.dir, &parent));
+    TRY(fs_find_inode(txn, name.dir, &parent));
     if (!S_ISDIR(parent.st.st_mode))
         return -ENOTDIR;
     TRY(copier_check_search(txn, caller, &parent, W_OK));

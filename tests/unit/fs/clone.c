@@ -395,6 +395,30 @@ static void a_tree_that_finds_no_space_leaves_nothing(void)
     check_nothing_is_left(cluster, 2 + (1 + wholes) * TREE_INODES);
 }
 
+static void only_root_clones_into_its_reserve(void)
+{
+    static const struct clone_caller user = {
+        .process = {.uid = 1001, .capabilities = UINT64_MAX, .largest_file = UINT64_MAX}};
+    struct sim_cluster *cluster = cluster_of(0, 0);
+    struct sim_node *node = cluster->nodes;
+    struct sim_clone clone = tree_clone(node, make_tree(node, 0), 0);
+    struct call ballast = {.kind = CALL_FALLOCATE,
+                           .ref = sim_create(node, fs_root(node->fs), "ballast"),
+                           .fallocate.length = sim_free_blocks(node) * BLOCK_BYTES * 3 / 4};
+
+    CHECK_EQUAL(call_run(node, &ballast), 0);
+    CHECK(!sim_tune(node, (struct fs_tuning){.enable = FEATURE_QUOTA}));
+    CHECK(!sim_tune(node,
+                    (struct fs_tuning){.reserves = true, .root_reserve = 50 * PARTS_PER_PERCENT}));
+    clone.request.caller = &user;
+    sim_clone_start(node, &clone);
+    CHECK_EQUAL(sim_clone_await(node, &clone), -ENOSPC);
+    clone.request.caller = NULL;
+    sim_clone_start(node, &clone);
+    CHECK_EQUAL(sim_clone_await(node, &clone), 0);
+    sim_cluster_finish(cluster);
+}
+
 static void a_tree_may_lose_files_meanwhile(void)
 {
     struct sim_cluster *cluster = cluster_of(0, 5 * MILLISECOND);
@@ -444,5 +468,5 @@ UNIT_MAIN(TEST(a_long_clone_is_of_one_instant_beside_a_local_writer),
           TEST(a_consistent_tree_is_of_one_instant), TEST(writers_wait_no_longer_than_the_limit),
           TEST(nodes_clone_one_template_at_once), TEST(a_tree_that_is_cut_short_leaves_nothing),
           TEST(a_tree_is_durable_when_it_is_reported),
-          TEST(a_tree_that_finds_no_space_leaves_nothing), TEST(a_tree_may_lose_files_meanwhile),
-          TEST(the_cost_does_not_depend_on_the_data))
+          TEST(a_tree_that_finds_no_space_leaves_nothing), TEST(only_root_clones_into_its_reserve),
+          TEST(a_tree_may_lose_files_meanwhile), TEST(the_cost_does_not_depend_on_the_data))

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/support/sim_call.h"
+#include "tests/support/sim_clone.h"
 #include "tests/support/unit.h"
 
 enum {
@@ -18,8 +18,10 @@ static struct sim_node *maker, *finder;
 
 static void mount_two(void)
 {
-    cluster = sim_cluster_create(
-        &(struct sim_cluster_options){.seed = unit_seed(), .nodes = 2, .disk_bytes = 256 * MIB});
+    cluster = sim_cluster_create(&(struct sim_cluster_options){.seed = unit_seed(),
+                                                               .nodes = 2,
+                                                               .disk_bytes = 256 * MIB,
+                                                               .mkfs.features = FEATURE_REFLINK});
     maker = &cluster->nodes[0];
     finder = &cluster->nodes[1];
     CHECK_EQUAL(sim_mount(maker), 0);
@@ -100,28 +102,43 @@ static void plant(uint64_t block, const char *bytes)
     CHECK(!memcmp(header, bytes, sizeof(header)));
 }
 
-/* Returns a file that has been freed with its group, whose old bytes a user has put back. */
-static struct fs_ref make_lookalike(bool spoil_checksum)
+/* Fills several groups with the files of `dir`, and returns a file of the middle one. */
+static struct fs_ref make_groups(struct fs_ref *dir)
 {
-    char *bytes = xalloc(GROUP_BYTES), name[16];
     struct fs_ref middle = {0};
+    char name[16];
 
     mount_two();
-    struct fs_ref dir = sim_mkdir(maker, fs_root(maker->fs), "d");
+    *dir = sim_mkdir(maker, fs_root(maker->fs), "d");
     for (unsigned i = 0; i < 4 * GROUP_RECORDS; i++) {
         sprintf(name, "%u", i);
-        struct fs_ref file = sim_create(maker, dir, name);
+        struct fs_ref file = sim_create(maker, *dir, name);
         if (i == 5 * GROUP_RECORDS / 2)
             middle = file;
     }
+    return middle;
+}
+
+/* Frees the file with its group, whose old bytes a user then puts back. */
+static void replace_group(struct fs_ref dir, struct fs_ref file, bool spoil_checksum)
+{
+    char *bytes = xalloc(GROUP_BYTES);
+
     sim_remount(maker);
-    sim_disk_peek(cluster->disk, inode_group(middle.ino) * BLOCK_BYTES, bytes, GROUP_BYTES);
+    sim_disk_peek(cluster->disk, inode_group(file.ino) * BLOCK_BYTES, bytes, GROUP_BYTES);
     bytes[offsetof(struct record_header, crc)] ^= (char)spoil_checksum;
     sim_empty(maker, dir);
     sim_remount(maker);
-    plant(inode_group(middle.ino), bytes);
+    plant(inode_group(file.ino), bytes);
     free(bytes);
-    return middle;
+}
+
+static struct fs_ref make_lookalike(bool spoil_checksum)
+{
+    struct fs_ref dir, file = make_groups(&dir);
+
+    replace_group(dir, file, spoil_checksum);
+    return file;
 }
 
 static void a_copy_of_a_group_is_stale(void)
@@ -144,5 +161,42 @@ static void a_bad_copy_of_a_group_is_not_damage(void)
     finish();
 }
 
+/* An O_PATH descriptor outlasts an inode that another node frees. */
+static void a_clone_does_not_go_into_a_copy_of_a_group(void)
+{
+    struct fs_ref stale = make_lookalike(false), root = fs_root(finder->fs), file;
+
+    CHECK_EQUAL(sim_lookup(finder, root, "hostile", &file), 0);
+    struct sim_clone clones[] = {{.request = {.source = file, .file = stale}},
+                                 {.request = {.source = root, .name = {stale, "copy"}}}};
+    for (size_t i = 0; i < ARRAY_SIZE(clones); i++) {
+        sim_clone_start(finder, &clones[i]);
+        CHECK_EQUAL(sim_clone_await(finder, &clones[i]), -ESTALE);
+    }
+    finish();
+}
+
+static void a_clone_does_not_go_on_in_a_copy_of_a_group(void)
+{
+    struct fs_ref dir, file = make_groups(&dir), root = fs_root(maker->fs), copy;
+    struct fs_ref source = sim_mkdir(maker, root, "source");
+    struct sim_clone clone = {.request = {.source = source, .name = {root, "copy"}},
+                              .stalls = true};
+
+    CHECK_EQUAL(call_run(maker, &(struct call){CALL_LINK, .ref = file, .name = {source, "f"}}), 0);
+    sim_clone_start(finder, &clone);
+    sim_time_run(&cluster->time, 3 * SECOND);
+    CHECK_EQUAL(clone.result.entries, 1);
+    sim_empty(maker, source);
+    replace_group(dir, file, false);
+    fs_clone_resume(clone.running);
+    CHECK_EQUAL(sim_clone_await(finder, &clone), 0);
+    CHECK_EQUAL(sim_lookup(finder, root, "copy", &copy), 0);
+    CHECK_EQUAL(sim_list(finder, copy, NULL, NULL), 0);
+    finish();
+}
+
 UNIT_MAIN(TEST(an_orphan_is_found_while_it_is_open), TEST(a_copy_of_a_group_is_stale),
-          TEST(a_bad_copy_of_a_group_is_not_damage))
+          TEST(a_bad_copy_of_a_group_is_not_damage),
+          TEST(a_clone_does_not_go_into_a_copy_of_a_group),
+          TEST(a_clone_does_not_go_on_in_a_copy_of_a_group))
