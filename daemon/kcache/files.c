@@ -15,12 +15,21 @@ struct open_file *open_file_find(const struct open_files *files, const struct vn
     return hash_find(&files->by_vnode, (uintptr_t)vnode, struct open_file, link);
 }
 
+static struct open_file *first_open(const struct open_files *files, const struct vnode *vnode)
+{
+    while (vnode && !(vnode->flags & VNODE_OPEN))
+        vnode = vnode_next_alias(files->env->vnodes, vnode);
+    return vnode ? open_file_find(files, vnode) : NULL;
+}
+
 struct open_file *open_file_of_inode(const struct open_files *files, uint64_t ino)
 {
-    vnode_for_each (vnode, files->env->vnodes, ino)
-        if (vnode->flags & VNODE_OPEN)
-            return open_file_find(files, vnode);
-    return NULL;
+    return first_open(files, vnode_find(files->env->vnodes, ino));
+}
+
+struct open_file *open_file_next_alias(const struct open_file *file)
+{
+    return first_open(file->files, vnode_next_alias(file->files->env->vnodes, file->vnode));
 }
 
 struct vnode **files_list(const struct open_files *files)

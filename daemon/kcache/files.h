@@ -51,7 +51,16 @@ void files_set_table(struct open_files *files, struct open_table *table);
 void files_close(struct open_files *files); /* once none is open */
 
 struct open_file *open_file_find(const struct open_files *files, const struct vnode *vnode);
-struct open_file *open_file_of_inode(const struct open_files *files, uint64_t ino); /* any alias */
+
+/* An inode has an open_file for each alias that is open. These give the first, and the next. */
+struct open_file *open_file_of_inode(const struct open_files *files, uint64_t ino);
+struct open_file *open_file_next_alias(const struct open_file *file);
+
+// NOLINTBEGIN(bugprone-macro-parentheses): `each` is declared, not evaluated
+#define open_file_for_each(each, files, ino)                                                       \
+    for (struct open_file *each = open_file_of_inode(files, ino); each;                            \
+         each = open_file_next_alias(each))
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* Each counts one open(2), whose `access` is O_RDONLY, O_WRONLY or O_RDWR. */
 struct open_file *open_file_add(struct open_files *files, struct vnode *vnode, int access,

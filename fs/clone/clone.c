@@ -243,6 +243,11 @@ static int add_source(struct task *task, struct txn *txn)
     return begin_copying(clone_of(task), &source);
 }
 
+int fs_clones_admit_mapping(struct txn *txn, uint64_t ino)
+{
+    return quiescences_admit(txn, ino);
+}
+
 /* ---- One inode */
 
 static int begin_inode(struct clone *clone, struct fs_ref source, struct fs_ref copy)

@@ -90,3 +90,7 @@ struct clone *fs_clone(struct fs *fs, const struct clone_request *request,
 /* Neither is for use within a run. fs_clone_cancel ends the clone at once, with -EINTR. */
 void fs_clone_resume(struct clone *clone);
 void fs_clone_cancel(struct clone *clone);
+
+/* For an open through which a program could store to a mapping. It waits as a writer would, since
+ * `pause_mappings` has covered only the opens that there were. */
+int fs_clones_admit_mapping(struct txn *txn, uint64_t ino);

@@ -9,9 +9,9 @@ struct sim_clone {
     void (*done)(struct sim_clone *clone); /* optional */
     bool stalls;                           /* at the next regular file, until fs_clone_resume */
 
-    struct clone *running;
     bool finished;
     int err;
+    struct clone *running;
     struct clone_result result;
 };
 

@@ -8,23 +8,21 @@ struct paused_file {
     struct transfer transfer; /* READs into pages wait for it as for a write of the whole file */
 };
 
-/* Only a file that is open for reading and writing can have dirty pages. Takes NULL. */
-static struct open_file *mapped_file(const struct kcache *kcache, const struct vnode *vnode)
+/* Only a file that is open for reading and writing can have dirty pages. */
+static bool may_be_dirty(const struct open_file *file)
 {
-    struct open_file *file = vnode ? open_file_find(&kcache->files, vnode) : NULL;
-
-    return file && (file->updaters || file->pages.saved.count) ? file : NULL;
+    return file->updaters || file->pages.saved.count;
 }
 
 /* Returns whether there is something to wait for. */
 static bool flush(struct paused_mappings *mappings, struct paused_file *paused)
 {
     const struct kcache *kcache = mappings->kcache;
-    struct open_file *file =
-        mapped_file(kcache, vnode_by_node_id(&kcache->vnodes, paused->node_id));
+    const struct vnode *vnode = vnode_by_node_id(&kcache->vnodes, paused->node_id);
+    struct open_file *file = vnode ? open_file_find(&kcache->files, vnode) : NULL;
 
     list_move_to_end(&mappings->paused, &paused->link);
-    if (!file)
+    if (!file || !may_be_dirty(file))
         return false;
     paused->transfer = (struct transfer){.kind = TRANSFER_BYPASS, .range = {0, END_OF_FILE}};
     transfer_begin(&file->pages, &paused->transfer);
@@ -79,13 +77,11 @@ void mappings_init(struct paused_mappings *mappings, struct kcache *kcache,
 
 bool mappings_pause(struct paused_mappings *mappings, uint64_t ino)
 {
-    const struct kcache *kcache = mappings->kcache;
-
-    vnode_for_each (vnode, &kcache->vnodes, ino) {
-        if (!mapped_file(kcache, vnode))
+    open_file_for_each (file, &mappings->kcache->files, ino) {
+        if (!may_be_dirty(file))
             continue;
         struct paused_file *paused = xalloc(sizeof(*paused));
-        paused->node_id = vnode_node_id(&kcache->vnodes, vnode);
+        paused->node_id = file->node_id;
         list_append(&mappings->due, &paused->link);
         mappings->owes_answer = true;
         act_soon(mappings);

@@ -5,6 +5,7 @@
 #include "daemon/fuse/handlers/handlers.h"
 #include "daemon/fuse/request/permissions.h"
 #include "daemon/kcache/notify.h"
+#include "fs/clone/clone.h"
 
 /* The attributes of an open must be fresh, so the sync is a further step of this operation. */
 static int run_truncate(struct request *request, struct txn *txn)
@@ -26,6 +27,8 @@ static int run_open(struct request *request, struct txn *txn)
     TRY(run_getattr(request, txn));
     if ((flags & O_ACCMODE) == O_RDONLY)
         return 0;
+    if ((flags & O_ACCMODE) == O_RDWR)
+        TRY(fs_clones_admit_mapping(txn, request->ref.ino));
     return request->attr.flags & (flags & O_APPEND ? INODE_IMMUTABLE : PROTECTING_FLAGS) ? -EPERM
                                                                                          : 0;
 }

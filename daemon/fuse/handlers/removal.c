@@ -39,6 +39,8 @@ static int run_removal(struct request *request, struct txn *txn)
     uint32_t opcode = request->header.opcode;
     int result;
 
+    if (request->entry.new_dir)
+        TRY(vnode_confirm(request->kcache, txn, request->entry.new_dir));
     TRY(check_sticky(request, txn, request_kernel_name(request)));
     if (request->entry.new_dir && !(request->entry.flags & RENAME_NOREPLACE))
         TRY(check_sticky(request, txn, new_name_of(request)));

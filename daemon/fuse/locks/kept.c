@@ -64,12 +64,15 @@ int kept_locks_inherit(struct wal_locks *wal_locks, const struct saved_view *vie
 
     saved_for_each (saved, view, SAVED_LOCKS, struct saved_lock) {
         struct fs_held_lock held = restore(saved);
-        const struct open_file *file = open_file_of_inode(&kcache->files, saved->file);
         if (saved->first > saved->last)
             return saved_damage("a lock ends before it begins");
-        if (file && (wal_lock_inherit(wal_locks, file, &held.lock, held.user) ||
-                     has_owner(&wal_locks->calls->owners, file, &held.lock)))
-            save(&held.lock, held.user, &kcache->vnodes.saved->tables[SAVED_LOCKS]);
+        open_file_for_each (file, &kcache->files, saved->file) {
+            if (wal_lock_inherit(wal_locks, file, &held.lock, held.user) ||
+                has_owner(&wal_locks->calls->owners, file, &held.lock)) {
+                save(&held.lock, held.user, &kcache->vnodes.saved->tables[SAVED_LOCKS]);
+                break;
+            }
+        }
     }
     return 0;
 }

@@ -123,16 +123,18 @@ static void note_failure(struct fs_ref ref, void *changes)
     changes_note(changes, ref, CHANGE_CONTENT | CHANGE_FAILED);
 }
 
-static struct open_file *open_file_of(const struct changes *changes, uint64_t ino)
-{
-    return open_file_of_inode(&changes->kcache->files, ino);
-}
-
 static bool has_saved_pages(const struct changes *changes, uint64_t ino)
 {
-    const struct open_file *file = open_file_of(changes, ino);
+    open_file_for_each (file, &changes->kcache->files, ino)
+        if (file->pages.saved.count)
+            return true;
+    return false;
+}
 
-    return file && file->pages.saved.count;
+static void set_hiding_loss(const struct changes *changes, uint64_t ino, bool is_owed)
+{
+    open_file_for_each (file, &changes->kcache->files, ino)
+        file->hides_loss = is_owed && file->updaters;
 }
 
 static void advance(struct changes *changes, struct fs_mark durable)
@@ -218,10 +220,7 @@ static bool shares_loss(const struct changes *changes, const struct handle *hand
 
 static void owe_error(struct changes *changes, struct change *change, unsigned flags)
 {
-    struct open_file *file = open_file_of(changes, change->saved->ino);
-
-    if (file)
-        file->hides_loss = file->updaters;
+    set_hiding_loss(changes, change->saved->ino, true);
     changes->saved->header->front.owes_error = true;
     change->saved->flags |= CHANGE_OWED;
     report(changes, change->saved->ino, flags);
@@ -307,9 +306,7 @@ void changes_clear_error(struct changes *changes, struct fs_ref ref)
         return;
 
     struct change *change = find(changes, ref);
-    struct open_file *file = open_file_of(changes, ref.ino);
-    if (file)
-        file->hides_loss = false;
+    set_hiding_loss(changes, ref.ino, false);
     change->saved->flags &= ~CHANGE_OWED;
     if (!change->saved->flags)
         forget(changes, change);
@@ -329,10 +326,7 @@ int changes_inherit(struct changes *changes, const struct saved_view *view)
             return saved_damage("a change has a wild number");
         *obtain(changes, (struct fs_ref){saved->ino, saved->generation})->saved = *saved;
         changes->serial = MAX(changes->serial, saved->serial);
-
-        struct open_file *file = open_file_of(changes, saved->ino);
-        if (file && saved->flags & CHANGE_OWED)
-            file->hides_loss = file->updaters;
+        set_hiding_loss(changes, saved->ino, saved->flags & CHANGE_OWED);
     }
     return losses_inherit(changes->saved, view);
 }

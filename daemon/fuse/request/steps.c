@@ -197,8 +197,9 @@ static void operation_done(struct op *op, int err)
     if (err == -EINTR && request->requests->refusal) /* the kernel would start the call again */
         err = request->requests->refusal;
     if (request->changing && request->kcache->env.fs) {
+        const struct handle *written = written_handle(request);
         note_changes(request);
-        vnode_file_changed(request->kcache, request->vnode);
+        vnode_file_changed(request->kcache, written ? written->file->vnode : request->vnode);
     }
     request->changing = false;
 

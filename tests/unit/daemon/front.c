@@ -2,17 +2,19 @@
 #include "daemon/fuse/front.h"
 
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "control/fuse_flags.h"
 #include "control/ioctl.h"
+#include "daemon/fuse/locks/kept.h"
 #include "daemon/fuse/parts/parts.h"
 #include "daemon/fuse/rejoin.h"
 #include "daemon/fuse/takeover.h"
 #include "daemon/kcache/open_table.h"
-#include "tests/support/sim_call.h"
+#include "tests/support/sim_clone.h"
 #include "tests/support/unit.h"
 
 static struct sim_cluster *cluster;
@@ -107,11 +109,17 @@ static void stop_front(void)
     close(kernel);
 }
 
-static struct fs_ref mount_volume(void)
+static struct fs_ref mount_volume_with(uint64_t features)
 {
-    cluster = sim_cluster_create(&(struct sim_cluster_options){.nodes = 1});
+    cluster =
+        sim_cluster_create(&(struct sim_cluster_options){.nodes = 1, .mkfs.features = features});
     CHECK_EQUAL(sim_mount(cluster->nodes), 0);
     return fs_root(cluster->nodes->fs);
+}
+
+static struct fs_ref mount_volume(void)
+{
+    return mount_volume_with(0);
 }
 
 static uint64_t look_up(const char *name)
@@ -280,15 +288,36 @@ static void closes_do_not_pile_up_while_the_volume_is_parked(void)
     sim_cluster_finish(cluster);
 }
 
-/* The first front stands for a daemon that has died: its loop never runs again. */
+/* Returns the first front, which stands for a daemon that has died: its loop never runs again. */
+static struct front *start_successor(void)
+{
+    struct front *dead = front;
+    struct saved_view view;
+    uint64_t delay;
+
+    CHECK(!saved_view_open(&view, front_saved_state(dead)->fd));
+    running = &loop;
+    CHECK(!loop_init(&loop) && !front_create(&loop, NULL, NULL, &front));
+    front_watch_lease(front, open_table_create());
+    CHECK(!front_take_over(front, dup(front_fd(dead)), &view, &delay));
+    saved_view_close(&view);
+    return dead;
+}
+
+static void stop_both_fronts(struct front *dead, struct loop *dead_loop)
+{
+    close_front();
+    front = dead;
+    running = dead_loop;
+    stop_front();
+}
+
 static void a_successor_repeats_only_what_has_changed_nothing(void)
 {
     struct fs_ref root = mount_volume();
     struct fuse_getattr_in getattr = {0};
     struct fuse_attr_out attr;
-    struct saved_view view;
     struct loop dead_loop;
-    uint64_t delay;
 
     sim_create(cluster->nodes, root, "f");
     start_front_on(&dead_loop);
@@ -302,13 +331,7 @@ static void a_successor_repeats_only_what_has_changed_nothing(void)
     uint64_t unchanged = send_request(FUSE_GETATTR, id, &getattr, sizeof(getattr), "");
     loop_step(&dead_loop, 0);
 
-    struct front *dead = front;
-    CHECK(!saved_view_open(&view, front_saved_state(dead)->fd));
-    running = &loop;
-    CHECK(!loop_init(&loop) && !front_create(&loop, NULL, NULL, &front));
-    front_watch_lease(front, open_table_create());
-    CHECK(!front_take_over(front, dup(front_fd(dead)), &view, &delay));
-    saved_view_close(&view);
+    struct front *dead = start_successor();
     CHECK_EQUAL(await_result(changed, NULL, 0), -EIO);
     front_bind(front, cluster->nodes->fs);
     await_reply(unchanged, &attr, sizeof(attr));
@@ -316,10 +339,7 @@ static void a_successor_repeats_only_what_has_changed_nothing(void)
     CHECK_EQUAL(await_result(send_request(FUSE_WRITE, id, &append, sizeof(append), "two"), NULL, 0),
                 -EIO);
 
-    close_front();
-    front = dead;
-    running = &dead_loop;
-    stop_front();
+    stop_both_fronts(dead, &dead_loop);
     sim_cluster_finish(cluster);
 }
 
@@ -398,7 +418,219 @@ static void a_second_failure_does_not_swallow_the_report_of_a_loss(void)
     sim_cluster_destroy(cluster);
 }
 
-UNIT_MAIN(TEST(a_second_failure_does_not_swallow_the_report_of_a_loss),
+/* A store to a new mapping would be missing from a clone that has the program's later writes. */
+static void an_open_that_could_map_waits_for_a_clone(void)
+{
+    struct fs_ref root = mount_volume_with(FEATURE_REFLINK);
+    struct sim_clone clone = {
+        .request = {.source = root, .name = {root, "copy"}, .consistent_pause = 10 * SECOND},
+        .stalls = true};
+    struct fuse_open_in in = {.flags = O_RDWR};
+    struct fuse_out_header early;
+
+    sim_create(cluster->nodes, root, "first");
+    sim_create(cluster->nodes, root, "second");
+    start_front();
+    uint64_t id = look_up("first");
+    sim_clone_start(cluster->nodes, &clone);
+    sim_time_run(&cluster->time, SECOND);
+    fs_clone_resume(clone.running);
+    sim_time_run(&cluster->time, SECOND);
+    CHECK_EQUAL(clone.result.entries, 2);
+
+    open_node(id, O_RDONLY);
+    uint64_t unique = send_request(FUSE_OPEN, id, &in, sizeof(in), "");
+    for (unsigned steps = 0; steps < 10; steps++)
+        step();
+    CHECK(read(kernel, &early, sizeof(early)) < 0);
+    fs_clone_resume(clone.running);
+    CHECK_EQUAL(sim_clone_await(cluster->nodes, &clone), 0);
+    await_reply(unique, NULL, 0);
+    stop_front();
+    sim_cluster_finish(cluster);
+}
+
+/* A rename may wait for long after the kernel's lookups, and the directory be freed meanwhile. */
+static void a_rename_confirms_its_new_directory(void)
+{
+    struct fs_ref root = mount_volume();
+    struct {
+        struct fuse_rename_in header;
+        char name[2];
+    } in = {.name = "f"};
+
+    sim_create(cluster->nodes, root, "f");
+    sim_mkdir(cluster->nodes, root, "dir");
+    start_front();
+    look_up("f");
+    in.header.newdir = look_up("dir");
+    struct vnode *dir = vnode_by_node_id(&front->kcache.vnodes, in.header.newdir);
+    dir->handed_out -= 3600 * SECOND / MILLISECOND;
+    dir->flags |= VNODE_UNCONFIRMED;
+
+    await_reply(send_request(FUSE_RENAME, FUSE_ROOT_ID, &in, sizeof(in.header) + 2, "g"), NULL, 0);
+    CHECK(!(dir->flags & VNODE_UNCONFIRMED));
+    stop_front();
+    sim_cluster_finish(cluster);
+}
+
+/* ---- The mount option sync, whose replies nfsd gets too */
+
+static void a_truncation_by_path_is_durable_when_it_is_answered(void)
+{
+    struct fs_ref root = mount_volume(), file = sim_create(cluster->nodes, root, "f");
+    struct fuse_setattr_in in = {.valid = FATTR_SIZE, .size = MIB};
+
+    sim_sync(cluster->nodes, file);
+    start_front();
+    front->handlers.requests.sync = front->handlers.requests.dirsync = true;
+    await_reply(send_request(FUSE_SETATTR, look_up("f"), &in, sizeof(in), ""), NULL, 0);
+    sim_kill(cluster->nodes);
+    front_unbind(front);
+    stop_front();
+    CHECK_EQUAL(sim_mount(cluster->nodes), 0);
+    CHECK_EQUAL(sim_stat(cluster->nodes, file).st_size, MIB);
+    sim_cluster_finish(cluster);
+}
+
+static void a_change_whose_commit_is_cut_short_fails(void)
+{
+    struct fs_ref root = mount_volume();
+    struct fuse_mkdir_in in = {.mode = S_IRWXU};
+    struct fs_ref made;
+
+    start_front();
+    front->handlers.requests.dirsync = true;
+    await_reply(send_request(FUSE_MKDIR, FUSE_ROOT_ID, &in, sizeof(in), "first"), NULL, 0);
+    uint64_t unique = send_request(FUSE_MKDIR, FUSE_ROOT_ID, &in, sizeof(in), "second");
+    loop_step(running, 0);
+    CHECK(list_first(&front->handlers.requests.active, struct request, link)->leaseless);
+    sim_kill(cluster->nodes);
+    front_unbind(front);
+    CHECK_EQUAL(sim_mount(cluster->nodes), 0);
+    front_bind(front, cluster->nodes->fs);
+    CHECK_EQUAL(await_result(unique, NULL, 0), -EIO);
+    CHECK_EQUAL(sim_lookup(cluster->nodes, root, "first", &made), 0);
+    stop_front();
+    sim_cluster_finish(cluster);
+}
+
+/* ---- A file that a handle has given a second node id */
+
+static void open_aliases(const char *name, uint64_t ids[2], uint64_t handles[2])
+{
+    ids[0] = look_up(name);
+    ids[1] = ids[0] + (UINT64_C(1) << NODE_ID_INO_BITS);
+    await_reply(send_request(FUSE_LOOKUP, ids[1], NULL, 0, "."), NULL, 0);
+    for (unsigned i = 0; i < 2; i++)
+        handles[i] = open_node(ids[i], O_RDWR);
+}
+
+static void no_alias_reads_over_a_loss(void)
+{
+    struct fs_ref root = mount_volume();
+    uint64_t ids[2], handles[2];
+
+    sim_sync(cluster->nodes, sim_create(cluster->nodes, root, "f"));
+    start_front();
+    open_aliases("f", ids, handles);
+    struct fuse_write_in in = {.fh = open_node(ids[0], O_WRONLY), .size = 4};
+    await_reply(send_request(FUSE_WRITE, ids[0], &in, sizeof(in), "new"), NULL, 0);
+    sim_kill(cluster->nodes);
+    front_unbind(front);
+    CHECK_EQUAL(sim_mount(cluster->nodes), 0);
+    front_bind(front, cluster->nodes->fs);
+
+    for (unsigned i = 0; i < 2; i++)
+        CHECK_EQUAL(await_result(fault_page_in(ids[i], handles[i]), NULL, 0), -EIO);
+    struct fuse_fsync_in sync = {.fh = handles[0]};
+    CHECK_EQUAL(await_result(send_request(FUSE_FSYNC, ids[0], &sync, sizeof(sync), ""), NULL, 0),
+                -EIO);
+    for (unsigned i = 0; i < 2; i++)
+        await_reply(fault_page_in(ids[i], handles[i]), NULL, 0);
+    stop_front();
+    sim_cluster_finish(cluster);
+}
+
+static void a_successor_keeps_the_locks_of_every_alias(void)
+{
+    struct fs_ref root = mount_volume();
+    uint64_t ids[2], handles[2];
+    struct loop dead_loop;
+    size_t count;
+
+    sim_create(cluster->nodes, root, "f");
+    start_front_on(&dead_loop);
+    open_aliases("f", ids, handles);
+    for (unsigned i = 0; i < 2; i++) {
+        struct fuse_lk_in lock = {
+            .fh = handles[i], .owner = 1 + i, .lk = {.start = i, .end = i, .type = F_WRLCK}};
+        await_reply(send_request(FUSE_SETLK, ids[i], &lock, sizeof(lock), ""), NULL, 0);
+    }
+    front_park(front);
+
+    struct front *dead = start_successor();
+    free(kept_locks_list(front_saved_state(front), &count));
+    CHECK_EQUAL(count, 2);
+    stop_both_fronts(dead, &dead_loop);
+    sim_cluster_finish(cluster);
+}
+
+static void a_copy_shows_in_every_alias_of_its_destination(void)
+{
+    struct fs_ref root = mount_volume();
+    uint64_t ids[2], handles[2];
+
+    sim_create(cluster->nodes, root, "copy");
+    CHECK_EQUAL(sim_write(cluster->nodes, sim_create(cluster->nodes, root, "f"), 0, "new", 4), 0);
+    start_front();
+    open_aliases("copy", ids, handles);
+    const struct vnode *alias = vnode_by_node_id(&front->kcache.vnodes, ids[1]);
+    uint64_t from = look_up("f");
+
+    CHECK(alias->flags & VNODE_ATTRS);
+    await_reply(start_copy(from, open_node(from, O_RDONLY), ids[0], handles[0], 4), NULL, 0);
+    CHECK(!(alias->flags & VNODE_ATTRS));
+    stop_front();
+    sim_cluster_finish(cluster);
+}
+
+/* A direct overwrite changes no record. */
+static void a_direct_write_shows_in_every_alias(void)
+{
+    struct fs_ref root = mount_volume(), file = sim_create(cluster->nodes, root, "f");
+    struct {
+        struct fuse_write_in header;
+        char data[BLOCK_BYTES];
+    } in = {0};
+    uint64_t ids[2], handles[2];
+
+    CHECK_EQUAL(sim_write(cluster->nodes, file, 0, in.data, BLOCK_BYTES), 0);
+    sim_sync(cluster->nodes, file);
+    start_front();
+    open_aliases("f", ids, handles);
+    const struct vnode *alias = vnode_by_node_id(&front->kcache.vnodes, ids[1]);
+    in.header = (struct fuse_write_in){.fh = open_node(ids[0], O_WRONLY | O_DIRECT),
+                                       .size = BLOCK_BYTES,
+                                       .write_flags = FUSE_WRITE_LOCKOWNER,
+                                       .flags = O_DIRECT};
+    for (unsigned round = 0; round < 2; round++) {
+        await_reply(fault_page_in(ids[1], handles[1]), NULL, 0);
+        CHECK(alias->flags & VNODE_PAGES);
+        await_reply(send_request(FUSE_WRITE, ids[0], &in, sizeof(in), ""), NULL, 0);
+        CHECK(!(alias->flags & VNODE_PAGES));
+    }
+    stop_front();
+    sim_cluster_finish(cluster);
+}
+
+UNIT_MAIN(TEST(a_direct_write_shows_in_every_alias),
+          TEST(a_truncation_by_path_is_durable_when_it_is_answered),
+          TEST(a_change_whose_commit_is_cut_short_fails), TEST(a_rename_confirms_its_new_directory),
+          TEST(an_open_that_could_map_waits_for_a_clone), TEST(no_alias_reads_over_a_loss),
+          TEST(a_successor_keeps_the_locks_of_every_alias),
+          TEST(a_copy_shows_in_every_alias_of_its_destination),
+          TEST(a_second_failure_does_not_swallow_the_report_of_a_loss),
           TEST(a_successor_repeats_only_what_has_changed_nothing),
           TEST(a_long_answer_comes_in_pieces_to_its_caller_alone),
           TEST(closes_do_not_pile_up_while_the_volume_is_parked),
