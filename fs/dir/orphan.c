@@ -5,6 +5,7 @@
 #include "alloc/search.h"
 #include "alloc/suballoc.h"
 #include "fs/dir/detached.h"
+#include "fs/dir/project.h"
 #include "fs/file/page.h"
 #include "fs/quota/allowance.h"
 #include "fs/quota/charge.h"
@@ -200,6 +201,7 @@ static int reap_inode(struct txn *txn, uint64_t ino, bool *review)
         return detached_dismantle(&inode);
     if (get32(inode.disk->nlink))
         return corrupt(inode.tree.root, "it is listed as an orphan but has links");
+    TRY(project_retire(&inode));
 
     struct file *file = file_find(fs, ino);
     if (file)

@@ -1,5 +1,7 @@
 #include "fs/dir/project.h"
 
+#include <string.h>
+
 #include "fs/quota/allowance.h"
 
 static bool is_tree_project(uint32_t project)
@@ -29,6 +31,23 @@ int project_is_top(struct inode *inode, bool *is_top)
     TRY(project_limit(inode, &limit));
     *is_top = S_ISDIR(inode_mode(inode)) && get64(limit.top) == inode->ino;
     return 0;
+}
+
+int project_retire(struct inode *inode)
+{
+    uint64_t id = quota_id(QUOTA_PROJECT, get32(inode->disk->project));
+    uint8_t weights[MAX_SLOTS];
+    struct disk_limit limit;
+
+    if (!S_ISDIR(inode_mode(inode)))
+        return 0;
+    TRY(project_limit(inode, &limit));
+    if (get64(limit.top) != inode->ino)
+        return 0;
+    memset(weights, 1, sizeof(weights));
+    TRY(allowance_hand_out(inode->tree.txn, id, (struct disk_limit){.outer = limit.outer},
+                           weights));
+    return OP_MORE;
 }
 
 static int spread_later(struct inode *directory)

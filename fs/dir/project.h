@@ -32,6 +32,10 @@ uint32_t project_outer_for(const struct inode *directory);
 int project_limit(struct inode *inode, struct disk_limit *limit);
 int project_is_top(struct inode *inode, bool *is_top);
 
+/* Comes before an inode is freed. If it is a top, lifts its tree's limit, which would go on binding
+ * the files that have names elsewhere, and returns OP_MORE. It needs no space. */
+int project_retire(struct inode *inode);
+
 /* Gives an inode the project and moves its charge. A directory passes the project on from now on,
  * and its entries get it in the background. */
 int project_assign(struct inode *inode, uint32_t project, enum quota_rule rule);
