@@ -75,7 +75,6 @@ static int is_being_filled(const struct small_write *write, bool *filled)
 }
 
 /* Near the end of the volume or of a quota, what is left is kept for the blocks that are written.
- * Asking for at least one block renews this node's allowance, which may be low far from the limit.
  */
 static int find_room(struct inode *inode, bool *room)
 {
@@ -86,9 +85,9 @@ static int find_room(struct inode *inode, bool *room)
             MIN(alloc->store.geometry.blocks / LOW_SPACE_SHARE, MOST_LOW_SPACE);
     if (!*room)
         return 0;
-    int err = inode_allow_blocks(inode, 1, wanted, &allowed);
-    *room = !err && allowed == wanted;
-    return err == -EDQUOT ? 0 : err;
+    TRY(inode_allow_blocks(inode, 0, wanted, &allowed));
+    *room = allowed == wanted;
+    return 0;
 }
 
 /* The part of the hole that lies in the unit and in the file. `goal` would continue the extent

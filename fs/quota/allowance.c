@@ -14,10 +14,11 @@ enum {
     REMEMBERED_IDS = 64,
 };
 
-/* The usage at which the id's orphans were last waited for in vain. */
+/* How things stood when the id's orphans were last waited for in vain. */
 struct lasting_orphans {
     uint64_t id;
-    struct quota_usage usage;
+    int64_t orphans;
+    int64_t used; /* of the resource that was short; the other may go on changing */
 };
 
 struct quotas {
@@ -175,25 +176,24 @@ static struct lasting_orphans *lasting_of(const struct txn *txn, uint64_t id)
 }
 
 /* Deleted files count until they are freed, which any node may be about to do. Those that stay are
- * open, and are waited for once. */
+ * open, and are waited for once. The files of a detached tree are not among the sum's orphans. */
 static int await_orphans(struct txn *txn, const struct quota_claim *claim,
                          const struct quota_usage *sum)
 {
     struct quotas *quotas = quotas_of(txn);
     struct lasting_orphans *lasting = lasting_of(txn, claim->id);
+    struct lasting_orphans found = {claim->id, sum->orphans, sum->used[claim->resource]};
     uint64_t now = clock_now(txn->store->clock);
-
-    if (sum->orphans <= claim->for_orphan)
-        return 0;
     uint64_t *deadline = op_local(txn->op, quotas, sizeof(*deadline));
+
     if (!*deadline)
         *deadline = now + FS_USE_LINGERS;
     if (now >= *deadline) {
-        *lasting = (struct lasting_orphans){claim->id, *sum};
+        *lasting = found;
         return 0;
     }
     TRY(quotas->ops->await_reaper(txn));
-    if (lasting->id == claim->id && !memcmp(&lasting->usage, sum, sizeof(*sum)))
+    if (sum->orphans <= claim->for_orphan || !memcmp(lasting, &found, sizeof(found)))
         return 0;
     timer_start_within(txn->store->clock, &quotas->poll, ORPHAN_POLL);
     return txn_sleep(txn, &quotas->pollers);
@@ -221,17 +221,19 @@ static int claim_one(struct txn *txn, struct quota_claim *claim, const struct di
     int64_t most = (int64_t)get64(own->limit.most[resource]);
     struct quota_usage sum;
 
-    if (!most)
+    if (!most || (claim->optional && !wanted))
         return 0;
     TRY(delayed(txn, claim->id, resource, allowance_of(own, resource) - wanted, &pending));
     int64_t allowance = allowance_of(own, resource) - pending;
-    if (allowance >= wanted || claim->optional) {
-        claim->wanted = MIN(MAX(allowance, 0), wanted);
+    if (allowance >= wanted)
         return 0;
-    }
 
     TRY(quota_sum(txn, claim->id, LOCK_SHARED, &sum));
     int64_t left = most - sum.used[resource] - pending;
+    if (left < wanted && claim->optional) {
+        claim->wanted = 0;
+        return 0;
+    }
     if (left < wanted) {
         if (pending) /* the pages may need less than they might */
             TRY(quotas_of(txn)->ops->await_writeback(txn));

@@ -41,7 +41,7 @@ struct quota_claim {
     uint64_t id;
     enum quota_resource resource;
     uint64_t least, wanted;
-    bool optional;   /* takes what the allowance has, even nothing */
+    bool optional;   /* takes all or nothing, and waits for nothing to be freed */
     bool for_orphan; /* the inode has no links, so it is no use waiting for it to be freed */
 };
 

@@ -18,7 +18,7 @@ int quota_charge(struct txn *txn, const struct disk_inode *inode, struct quota_u
 int quota_charge_id(struct txn *txn, uint64_t id, struct quota_usage change);
 
 /* Says how many of `wanted` more blocks fit within the inode's limits. Fewer than `least` is
- * -EDQUOT. With `least` 0 it never refuses, and says what fits without asking another node. */
+ * -EDQUOT. With `least` 0 it never refuses, and allows all or nothing. */
 int quota_allow_blocks(struct txn *txn, const struct disk_inode *inode, uint64_t least,
                        uint64_t wanted, uint64_t *allowed);
 
