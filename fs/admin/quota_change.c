@@ -85,6 +85,7 @@ static int identify(struct task *task, struct txn *txn)
 
     if (fs_is_read_only(fs_of(txn)))
         return admin_fail(task, -EROFS, "this mount is read-only");
+    TRY(admin_await_thaw(task));
     int err = feature_await_agreement(txn, FEATURE_QUOTA, &changer->table_read);
     if (err == -EOPNOTSUPP)
         return admin_fail(task, err, "quotas need 'shoalctl tune --enable quota'");

@@ -219,8 +219,10 @@ static int report(const struct invocation *invocation, const char *path, const j
 static void show_progress(json_t *progress)
 {
     fputs(ERASE_LINE, stderr);
-    if (!json_is_null(progress))
+    if (number_at(progress, "total"))
         fprintf(stderr, "counted %" PRIu64 " inodes", number_at(progress, "done"));
+    else
+        fputs(text_at(progress, "step"), stderr);
 }
 
 static void print_removal(json_t *answer)
