@@ -6,7 +6,9 @@
 #include <string.h>
 
 #include "fs/admin/quota_count.h"
+#include "fs/file/relocate.h"
 #include "tests/support/random.h"
+#include "tests/support/sim_backup.h"
 #include "tests/support/sim_maintenance.h"
 #include "tests/support/sim_quota.h"
 #include "tests/support/unit.h"
@@ -275,6 +277,103 @@ static void a_deleted_file_counts_while_it_is_open(void)
     sim_cluster_finish(cluster);
 }
 
+/* A tree with a deleted file that stays open, as a database's temporary files do. */
+static struct fs_ref tree_with_lasting_orphan(uint64_t limit, struct fs_ref *orphan)
+{
+    struct fs_ref top = sim_mkdir(a, root, "top");
+
+    sim_limit_tree(a, top, BLOCKS(limit), 0);
+    *orphan = sim_create(a, top, "temporary");
+    sim_open(a, *orphan);
+    CHECK_EQUAL(sim_unlink(a, top, "temporary"), 0);
+    return top;
+}
+
+static void sparse_writes_that_fit_wait_for_no_deleted_file(void)
+{
+    struct fs_ref orphan;
+
+    begin();
+    struct fs_ref image = sim_create(a, tree_with_lasting_orphan(MIB, &orphan), "image");
+    sim_truncate(a, image, GIB);
+    uint64_t start = cluster->time.now;
+    for (uint64_t index = 40; index; index -= 2)
+        CHECK_EQUAL(sim_fill(a, image, index * BLOCK_BYTES, BLOCK_BYTES), 0);
+    CHECK(cluster->time.now - start < SECOND);
+    sim_close(a, orphan);
+    sim_cluster_finish(cluster);
+}
+
+static void copying_into_a_full_tree_waits_for_a_deleted_file_once(void)
+{
+    struct fs_ref orphan;
+
+    begin();
+    struct fs_ref top = tree_with_lasting_orphan(MIB, &orphan);
+    CHECK_EQUAL(sim_fill(a, sim_create(a, top, "filler"), 0, 2 * MIB), -EDQUOT);
+    uint64_t start = cluster->time.now;
+    for (unsigned i = 0; i < 5; i++)
+        CHECK_EQUAL(sim_fill(a, sim_create(a, top, numbered(i).name), 0, 8 * KIB), -EDQUOT);
+    CHECK(cluster->time.now - start < SECOND);
+    sim_close(a, orphan);
+    sim_cluster_finish(cluster);
+}
+
+static int create_detached(struct call *call, struct txn *txn)
+{
+    return fs_create_unnamed(txn, call->ref, &(struct fs_new){.mode = S_IFDIR}, &call->attr);
+}
+
+/* Its files keep their links until it is dismantled. */
+static void what_a_failed_clone_leaves_is_waited_for(void)
+{
+    begin();
+    struct fs_ref top = sim_mkdir(a, root, "top"), next = sim_create(a, top, "next");
+    struct call call = {.kind = CALL_CREATE, .ref = top, .instead = create_detached};
+    sim_limit_tree(a, top, BLOCKS(MIB), 0);
+    CHECK_EQUAL(call_run(a, &call), 0);
+    sim_open(a, ref_of(&call.attr));
+    make_file(a, ref_of(&call.attr), "file", MIB);
+    sim_close(a, ref_of(&call.attr));
+    CHECK_EQUAL(sim_fill(a, next, 0, MIB), 0);
+    sim_cluster_finish(cluster);
+}
+
+static int relocate_block(struct call *call, struct txn *txn)
+{
+    struct inode inode;
+
+    TRY(inode_get_file(txn, call->ref, LOCK_EXCLUSIVE, &inode));
+    return file_relocate(&inode, call->offset, call->offset + 1, 0);
+}
+
+static int refuse_data(void *context, const struct io *io)
+{
+    return io->type == IO_WRITE && io->purpose == IO_DATA ? -EIO : 0;
+}
+
+/* With some number of extents, only the revert adds a tree node. It is the first thing that the
+ * node charges to the file's owner. */
+static void a_failed_relocation_is_reverted_on_a_node_new_to_the_owner(void)
+{
+    begin();
+    sim_limit(a, QUOTA_USER, ALICE, BLOCKS(GIB), 0);
+    for (unsigned extents = 0; extents < 48; extents++) {
+        struct fs_ref file = make_file(a, root, numbered(extents).name, 3 * BLOCK_BYTES);
+        for (uint64_t i = 0; i < extents; i++)
+            CHECK_EQUAL(sim_fill(a, file, (4 + 2 * i) * BLOCK_BYTES, BLOCK_BYTES), 0);
+        CHECK_EQUAL(chown_to(a, file, extents + 1, 0), 0);
+        for (uint64_t index = 0; index < 2; index++) {
+            struct call call = {CALL_WRITE, file, .offset = index, .instead = relocate_block};
+            b->port->fault = index ? refuse_data : NULL;
+            CHECK_EQUAL(call_run(b, &call), 0);
+            sim_sync(b, file);
+        }
+        b->port->fault = NULL;
+    }
+    sim_cluster_finish(cluster);
+}
+
 /* ---- Owners */
 
 static void a_change_of_owner_moves_the_charge(void)
@@ -371,6 +470,20 @@ static void a_file_stays_in_its_tree_when_an_older_name_outside_moves(void)
     uint32_t project = sim_limit_tree(a, top, BLOCKS(MIB), 0);
     CHECK_EQUAL(move(b, root, "file", other), 0);
     check_tree(c, top, project);
+    sim_cluster_finish(cluster);
+}
+
+static void removing_the_top_frees_a_file_with_a_name_outside(void)
+{
+    begin();
+    struct fs_ref top = sim_mkdir(a, root, "top"), file = make_file(a, root, "file", MIB);
+    CHECK_EQUAL(link_to(a, file, top, "link"), 0);
+    sim_limit_tree(a, top, BLOCKS(MIB), 0);
+    CHECK_EQUAL(sim_unlink(b, top, "link"), 0);
+    CHECK_EQUAL(call_run(b, &(struct call){CALL_RMDIR, .name = {root, "top"}}), 0);
+    sim_free_blocks(b);
+    CHECK_EQUAL(sim_fill(c, file, MIB, MIB), 0);
+    CHECK_EQUAL(link_to(a, file, root, "link"), 0);
     sim_cluster_finish(cluster);
 }
 
@@ -579,6 +692,27 @@ static void a_slot_that_is_added_later_keeps_to_the_limits(void)
     sim_cluster_finish(cluster);
 }
 
+static bool give_up(struct fs_request *request, const char *step, uint64_t done, uint64_t total)
+{
+    return false;
+}
+
+static void a_change_that_is_given_up_during_a_freeze_is_not_made(void)
+{
+    struct sim_quota_change request = {
+        .change = {.request.go_on = give_up, .kind = QUOTA_USER, .number = ALICE, .most = {1, 1}}};
+    uint64_t freeze = 0;
+
+    begin();
+    CHECK_EQUAL(sim_freeze(b, 60 * SECOND, &freeze), 0);
+    sim_start_quota_change(a, &request);
+    CHECK(sim_time_await(&cluster->time, &request.finished, 10 * SECOND));
+    CHECK_EQUAL(request.result, -ECANCELED);
+    CHECK_EQUAL(sim_thaw(b, freeze), 0);
+    CHECK_EQUAL(sim_quota(c, QUOTA_USER, ALICE).most[QUOTA_BLOCKS], 0);
+    sim_cluster_finish(cluster);
+}
+
 static uint64_t messages_for_extracting(bool limited)
 {
     begin();
@@ -611,6 +745,7 @@ static void the_most_slots_share_a_limit(void)
     uint32_t project = sim_limit_tree(a, top, BLOCKS(4 * MIB), 0);
     fill_together(top, 64 * KIB);
     check_reached(tree_quota(b, project));
+    sim_empty(a, root);
     sim_cluster_finish(cluster);
 }
 
@@ -619,6 +754,11 @@ UNIT_MAIN(TEST(writers_on_all_nodes_stop_at_the_limit), TEST(scattered_writes_st
           TEST(a_lowered_limit_holds_until_enough_is_freed),
           TEST(preallocated_space_counts_and_stays_writable),
           TEST(a_deleted_file_counts_while_it_is_open), TEST(a_change_of_owner_moves_the_charge),
+          TEST(sparse_writes_that_fit_wait_for_no_deleted_file),
+          TEST(copying_into_a_full_tree_waits_for_a_deleted_file_once),
+          TEST(what_a_failed_clone_leaves_is_waited_for),
+          TEST(a_failed_relocation_is_reverted_on_a_node_new_to_the_owner),
+          TEST(removing_the_top_frees_a_file_with_a_name_outside),
           TEST(a_full_volume_lets_another_node_delete_the_files_of_many_owners),
           TEST(more_owners_than_a_root_holds_are_counted),
           TEST(files_pass_between_trees_and_directories_do_not),
@@ -627,4 +767,5 @@ UNIT_MAIN(TEST(writers_on_all_nodes_stop_at_the_limit), TEST(scattered_writes_st
           TEST(a_tree_is_counted_while_its_files_move),
           TEST(a_count_that_is_cut_short_is_finished_by_another_mount),
           TEST(a_slot_that_is_added_later_keeps_to_the_limits),
+          TEST(a_change_that_is_given_up_during_a_freeze_is_not_made),
           TEST(far_from_a_limit_no_more_messages_are_sent), TEST(the_most_slots_share_a_limit))
