@@ -9,6 +9,10 @@
 readonly RING_NET=10.77.0 SAN_NET=10.77.1
 readonly TARGET_ADDRESS=$SAN_NET.254
 
+# A bridge would otherwise borrow a port's address. Cutting that port would then cut other nodes off
+# too, until their ARP entries had expired.
+readonly TARGET_MAC=02:00:00:00:00:fe
+
 # HOST is a node's number, or "target".
 namespace() {
     echo "shoal.$lab.$1"
@@ -58,6 +62,7 @@ network_create() {
     {
         add_bridge ring
         add_bridge san
+        echo "link set san address $TARGET_MAC"
         echo "address add $TARGET_ADDRESS/24 dev san"
     } | configure target
     for node in $(all_nodes); do
