@@ -145,14 +145,16 @@ void cache_drop(struct store *store, struct record *record)
     cache_free_hidden(store, record);
 }
 
-/* Operations that wait for a read keep the records that they have gathered. Returns how many ticks
- * back those records go. */
+/* Operations that wait for a read keep the records that they have gathered. So do some that wait
+ * for a lock, but that can take long, so only while the cache is not far over its budget. Returns
+ * how many ticks back those records go. */
 static uint32_t pinned_ticks(const struct store *store)
 {
+    bool has_room = store->cache.bytes < store->cache.budget + TXN_LARGE_WORK * BLOCK_BYTES;
     uint32_t ticks = 0;
 
     list_for_each (op, &store->ops, struct op, store_link)
-        if (op->reading_tick)
+        if (op->reading_tick && (has_room || list_linked(&op->link)))
             ticks = MAX(ticks, store->cache.tick - op->reading_tick + 1);
     return ticks;
 }

@@ -90,6 +90,9 @@ static int run_step(struct store *store, struct op *op)
         store->most_wasted = MAX(store->most_wasted, op->wasted);
         if (op->prefetch.resume && walk_tick) /* what the walk has passed stays cached */
             op->reading_tick = walk_tick;
+    } else if (txn->blocked && op->wasted >= TXN_LARGE_WORK) {
+        /* If it had to read its records again, it could lose the lock before it got back to it. */
+        op->reading_tick = store->cache.tick;
     }
     if (!result || result == OP_MORE) {
         op->wasted = op->prefetch.count = 0;

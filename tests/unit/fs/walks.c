@@ -4,7 +4,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "fs/inode/inode.h"
 #include "fs/state.h"
+#include "tests/support/sim_maintenance.h"
 #include "tests/support/sim_tree.h"
 #include "tests/support/unit.h"
 
@@ -193,6 +195,49 @@ static void listing_entries_of_many_groups(void)
     sim_cluster_finish(cluster);
 }
 
+struct long_step {
+    struct fs_ref cold[100], busy;
+};
+
+static int read_all_and_lock(struct txn *txn, void *context)
+{
+    const struct long_step *step = context;
+    struct inode inode;
+
+    for (unsigned i = 0; i < ARRAY_SIZE(step->cold); i++)
+        TRY(call_step(&(struct call){.kind = CALL_LISTXATTR, .ref = step->cold[i]}, txn));
+    return inode_get(txn, step->busy, LOCK_EXCLUSIVE, &inode);
+}
+
+/* Reading the records again takes long enough for the other node to get the lock back. */
+static void a_cold_step_that_ends_at_a_busy_lock(void)
+{
+    static char value[MAX_VALUE_BYTES];
+    struct sim_cluster *cluster = sim_cluster_mounted(&(struct sim_cluster_options){.nodes = 2}, 2);
+    struct sim_node *node = cluster->nodes, *rival = node + 1;
+    struct fs_ref root = fs_root(node->fs);
+    struct long_step step = {.busy = sim_create(rival, sim_mkdir(rival, root, "dir"), "busy")};
+
+    for (unsigned i = 0; i < ARRAY_SIZE(step.cold); i++) {
+        step.cold[i] = sim_create(node, root, numbered(i).name);
+        struct call set = {CALL_SETXATTR, step.cold[i], .name.name = "user.large", .buffer = value,
+                           .size = sizeof(value)};
+        CHECK_EQUAL(call_run(node, &set), 0);
+    }
+    sim_remount(node);
+    fs_store(node->fs)->cache.budget = 64 * KIB;
+
+    struct call call = {.kind = CALL_CUSTOM, .custom = read_all_and_lock, .buffer = &step};
+    call_start(node, &call);
+    while (!call.finished) {
+        sim_truncate(rival, step.busy, 0);
+        sim_time_run(&cluster->time, MILLISECOND);
+        CHECK(fs_store(node->fs)->most_wasted < 8 * TXN_LARGE_WORK);
+    }
+    CHECK_EQUAL(call.result, 0);
+    sim_cluster_finish(cluster);
+}
+
 UNIT_MAIN(TEST(seeking_over_extents), TEST(searching_and_listing_attributes),
           TEST(checking_a_directorys_ancestors), TEST(searching_a_full_volume_for_space),
-          TEST(listing_entries_of_many_groups))
+          TEST(listing_entries_of_many_groups), TEST(a_cold_step_that_ends_at_a_busy_lock))
