@@ -13,7 +13,7 @@ int delayed_blocks(struct txn *txn, uint64_t id, uint64_t enough, uint64_t *bloc
     struct fs *fs = fs_of(txn);
     uint64_t files = 0;
 
-    *blocks = fs->page_cache->unmapped_pages;
+    *blocks = fs->alloc.delalloc_blocks;
     if (*blocks <= enough)
         return 0;
     *blocks = 0;
@@ -21,9 +21,9 @@ int delayed_blocks(struct txn *txn, uint64_t id, uint64_t enough, uint64_t *bloc
         struct record_id where = inode_id(&txn->store->geometry, file->ino, file->group_generation);
         const struct record *inode = cache_peek(txn->store, &where);
         bool covers = true; /* an inode that has left the cache may have any owner */
-        if (inode && file->hole_pages)
+        if (inode && file->reserved_blocks)
             TRY(quota_covers(txn, id, record_data(inode), &covers));
-        *blocks += covers ? file->hole_pages : 0;
+        *blocks += covers ? file->reserved_blocks : 0;
         files++;
     }
     if (files > MANY_FILES)

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "alloc/search.h"
 #include "alloc/window.h"
 #include "fs/file/commit.h"
 #include "fs/file/unshare.h"
@@ -118,28 +119,33 @@ static bool fills_hole(const struct edit *edit, uint64_t i)
     return edit->pages[i].mapping == PAGE_HOLE && edit->pages[i].reserved;
 }
 
+/* Ends the edit where it has filled that many holes and comes to another. */
+static void limit_holes(struct edit *edit, uint64_t most)
+{
+    for (uint64_t i = 0; i < end_index(edit) - first_index(edit); i++)
+        if (fills_hole(edit, i) && !most--)
+            edit->length = (first_index(edit) + i) * BLOCK_BYTES - edit->offset;
+}
+
 /* Ends the edit before the first block that a quota has no room for. */
 static int plan_quota(struct inode *inode, struct edit *edit)
 {
-    uint64_t count = end_index(edit) - first_index(edit), holes = 0, allowed;
+    uint64_t count = end_index(edit) - first_index(edit), holes = 0, reserved = 0, allowed;
     bool unmapped = false;
 
     for (uint64_t i = 0; i < count; i++) {
         holes += fills_hole(edit, i);
+        reserved += edit->pages[i].reserved;
         unmapped |= edit->pages[i].mapping != PAGE_MAPPED;
     }
-    if (!unmapped)
+    if (unmapped)
+        TRY(inode_expect_blocks(inode, reserved));
+    if (!holes)
         return 0;
-    int err = inode_allow_blocks(inode, MIN(holes, 1), holes, &allowed);
-    if (err == -EDQUOT && !fills_hole(edit, 0))
-        err = inode_allow_blocks(inode, 0, 0, &allowed);
-    TRY(err);
-    for (uint64_t i = 0; i < count && allowed < holes; i++) {
-        if (fills_hole(edit, i) && !allowed--) {
-            edit->length = (first_index(edit) + i) * BLOCK_BYTES - edit->offset;
-            break;
-        }
-    }
+    int err = inode_allow_blocks(inode, 1, holes, &allowed);
+    if (err && (err != -EDQUOT || fills_hole(edit, 0)))
+        return err;
+    limit_holes(edit, err ? 0 : allowed);
     return 0;
 }
 
@@ -190,6 +196,10 @@ int edit_plan(struct inode *inode, struct edit *edit, bool may_shorten)
     edit->inlined_length = 0;
     TRY(pages_await(inode->tree.txn, end_index(edit) - first_index(edit) + OTHER_PAGES));
     TRY(plan_pages(inode, edit));
+
+    /* Even asking a quota about a hole can need space, which the blocks before it do not. */
+    if (may_shorten && space_was_short(inode->tree.txn) && !fills_hole(edit, 0))
+        limit_holes(edit, 0);
     TRY(plan_quota(inode, edit));
     uint64_t copies = count_copies(edit);
     if (copies) {

@@ -92,6 +92,7 @@ static void count_dirty(struct fs *fs, const struct page *page, int change)
 
     file->dirty_count += change;
     file->hole_pages += page->mapping == PAGE_HOLE ? change : 0;
+    file->reserved_blocks += (int64_t)page->reserved * change;
     fs->page_cache->unmapped_pages += page->mapping != PAGE_MAPPED ? change : 0;
     window_reserve(&fs->alloc, (int64_t)page->reserved * change);
     freelog_reserve(&fs->alloc, page->mapping == PAGE_SHARED ? change : 0);

@@ -65,7 +65,7 @@ struct file {
 
     struct list dirty, dirty_link;
     bool dirty_is_sorted;
-    uint64_t dirty_count, hole_pages;
+    uint64_t dirty_count, hole_pages, reserved_blocks;
     uint64_t portion_pages; /* dirtied since throttle_write last began a commit for the file */
     uint64_t dirtied;       /* its turn among the dirty files */
     uint64_t size;

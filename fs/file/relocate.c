@@ -9,7 +9,6 @@ int file_relocate(struct inode *inode, uint64_t from, uint64_t to, uint64_t goal
     struct txn *txn = inode->tree.txn;
     struct extent former, rest, moved[FS_MAX_IO / BLOCK_BYTES];
     unsigned count = 0;
-    uint64_t allowed;
 
     TRY(file_finish_truncate(inode));
     TRY(file_write_back(inode));
@@ -18,7 +17,7 @@ int file_relocate(struct inode *inode, uint64_t from, uint64_t to, uint64_t goal
     assert(extent_has_data(former, from) && to <= extent_end(former));
     if ((to - 1) * BLOCK_BYTES >= inode_size(inode))
         return corrupt(inode->tree.root, "it has data past its size");
-    TRY(inode_allow_blocks(inode, 0, 0, &allowed)); /* for the nodes that a revert may add */
+    TRY(inode_expect_blocks(inode, 0)); /* for the nodes that a revert may add */
     TRY(file_load(inode, from, to, false));
 
     const struct file *file = file_find(inode->fs, inode->ino);

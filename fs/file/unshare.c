@@ -123,7 +123,7 @@ static int copy_cluster(struct inode *inode, uint64_t first)
     if (available < cluster.blocks)
         return 0;
     TRY(unshare_admit(txn, cluster.pages));
-    TRY(inode_allow_blocks(inode, 0, 0, &available)); /* for the nodes that the tree may gain */
+    TRY(inode_expect_blocks(inode, cluster.blocks)); /* for the nodes that the tree may gain */
     int err = file_load(inode, cluster.from, cluster.to, true);
 
     /* The error is an earlier read's, and this call may have begun others, of pages that the write

@@ -45,6 +45,8 @@ static int allocate_node(struct tree *tree, uint64_t *block)
         S_ISDIR(inode_mode(inode)) ? group_take_dir_block(tree->txn, tree->root, block) : -ENOSPC;
 
     TRY(err == -ENOSPC ? window_take_block(tree->txn, block) : err);
+    if (!txn_is_writeback(tree->txn))
+        TRY(inode_expect_blocks(inode, 1));
     return count_blocks(inode, 1);
 }
 
@@ -296,6 +298,11 @@ int inode_add_blocks(struct inode *inode, int64_t blocks)
     if (blocks > 0 && !txn_is_writeback(inode->tree.txn))
         TRY(quota_require_blocks(inode->tree.txn, inode->disk, blocks));
     return count_blocks(inode, blocks);
+}
+
+int inode_expect_blocks(struct inode *inode, uint64_t blocks)
+{
+    return quota_expect_blocks(inode->tree.txn, inode->disk, blocks);
 }
 
 int inode_allow_blocks(struct inode *inode, uint64_t least, uint64_t wanted, uint64_t *allowed)

@@ -79,7 +79,10 @@ void inode_note_child(const struct inode *directory, const struct inode *child);
 /* Charges the inode's quotas too. Outside write-back, blocks that do not fit are -EDQUOT. */
 int inode_add_blocks(struct inode *inode, int64_t blocks);
 
-/* quota_allow_blocks. It comes before dirtying any page whose write-back may change the count. */
+/* quota_expect_blocks. It comes before dirtying any page whose write-back may change the count. */
+int inode_expect_blocks(struct inode *inode, uint64_t blocks);
+
+/* quota_allow_blocks. */
 int inode_allow_blocks(struct inode *inode, uint64_t least, uint64_t wanted, uint64_t *allowed);
 
 /* Tells the quotas that the inode has lost its last link (1), or has one again (-1). */

@@ -4,13 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "alloc/search.h"
 #include "base/log.h"
 
 #define ORPHAN_POLL (100 * MILLISECOND)
 #define WARNING_INTERVAL (60 * SECOND)
 
 enum {
-    PAGES_PER_NODE = 64, /* write-back adds less than one tree node for so many blocks */
     REMEMBERED_IDS = 64,
 };
 
@@ -64,9 +64,8 @@ static int delayed(struct txn *txn, uint64_t id, enum quota_resource resource, i
     uint64_t blocks = 0;
 
     if (resource == QUOTA_BLOCKS)
-        TRY(quotas_of(txn)->ops->delayed_blocks(
-            txn, id, MAX(enough, 0) / (PAGES_PER_NODE + 1) * PAGES_PER_NODE, &blocks));
-    *pending = (int64_t)(blocks + blocks / PAGES_PER_NODE);
+        TRY(quotas_of(txn)->ops->delayed_blocks(txn, id, MAX(enough, 0), &blocks));
+    *pending = (int64_t)blocks;
     return 0;
 }
 
@@ -115,6 +114,7 @@ static int run_rebalance(struct op *op, struct txn *txn)
     struct tree own_tree, tree;
     struct quota_usage sum;
 
+    space_set_freeing(txn, true); /* as the claim may have been, whose new item was undone */
     TRY(quota_sum(txn, needed->id, LOCK_EXCLUSIVE, &sum));
     TRY(quota_own_tree(txn, &own_tree));
     TRY(quota_get_or_add(&own_tree, needed->id, &own));
@@ -214,6 +214,26 @@ static int refuse(struct txn *txn, const struct quota_claim *claim)
     return -EDQUOT;
 }
 
+/* Waits until no other slot has a ceiling. */
+static int await_overdraft(struct txn *txn, struct quota_claim claim)
+{
+    for (unsigned slot = 0; slot < txn->store->geometry.slot_count; slot++) {
+        struct disk_quota other;
+        struct tree tree;
+
+        if (slot == allocator_of(txn)->slot)
+            continue;
+        TRY(quota_tree(txn, slot, LOCK_SHARED, &tree));
+        int err = quota_get(&tree, claim.id, &other);
+        TRY(tree_end(err));
+        if (!err && get64(other.ceiling[claim.resource]) != NO_CEILING) {
+            claim.wanted = MAX_QUOTA;
+            return await_rebalance(txn, &claim, 0);
+        }
+    }
+    return 0;
+}
+
 static int claim_one(struct txn *txn, struct quota_claim *claim, const struct disk_quota *own)
 {
     enum quota_resource resource = claim->resource;
@@ -221,7 +241,7 @@ static int claim_one(struct txn *txn, struct quota_claim *claim, const struct di
     int64_t most = (int64_t)get64(own->limit.most[resource]);
     struct quota_usage sum;
 
-    if (!most || (claim->optional && !wanted))
+    if (!most || ((claim->optional || claim->regardless) && !wanted))
         return 0;
     TRY(delayed(txn, claim->id, resource, allowance_of(own, resource) - wanted, &pending));
     int64_t allowance = allowance_of(own, resource) - pending;
@@ -234,7 +254,7 @@ static int claim_one(struct txn *txn, struct quota_claim *claim, const struct di
         claim->wanted = 0;
         return 0;
     }
-    if (left < wanted) {
+    if (left < wanted && !claim->regardless) {
         if (pending) /* the pages may need less than they might */
             TRY(quotas_of(txn)->ops->await_writeback(txn));
         TRY(await_orphans(txn, claim, &sum));
@@ -244,6 +264,8 @@ static int claim_one(struct txn *txn, struct quota_claim *claim, const struct di
     }
     if (left > 0) /* the same usage may come again, with other orphans */
         *lasting_of(txn, claim->id) = (struct lasting_orphans){0};
+    if (left < (int64_t)claim->wanted)
+        return await_overdraft(txn, *claim);
     return allowance >= (int64_t)claim->wanted ? 0 : await_rebalance(txn, claim, pending);
 }
 

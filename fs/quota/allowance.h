@@ -9,6 +9,9 @@
  * So only the exact usage ever refuses a call. An idle, parked or dead node loses its allowance as
  * it would lose any other lock's content. The slots of an id that is over its limit have no
  * ceilings, so that what a node frees is not taken for an allowance.
+ *
+ * No limit refuses a tree node, so a slot may pass its ceiling. It first takes the other slots'
+ * ceilings away, or they would go on to spend what the limit no longer leaves.
  */
 #pragma once
 
@@ -16,8 +19,8 @@
 
 /* What quotas need of the filesystem above them. */
 struct quota_ops {
-    /* At least as many blocks as write-back will give to the id's dirty pages. The result may be
-     * far too high, as long as it is at most `enough`. */
+    /* At least as many blocks as write-back will take for the id's dirty pages, tree nodes
+     * included. The result may be far too high, as long as it is at most `enough`. */
     int (*delayed_blocks)(struct txn *txn, uint64_t id, uint64_t enough, uint64_t *blocks);
     int (*await_writeback)(struct txn *txn);
     int (*await_reaper)(struct txn *txn);
@@ -42,6 +45,7 @@ struct quota_claim {
     enum quota_resource resource;
     uint64_t least, wanted;
     bool optional;   /* takes all or nothing, and waits for nothing to be freed */
+    bool regardless; /* of the limit: the blocks are never refused, and `wanted` stays */
     bool for_orphan; /* the inode has no links, so it is no use waiting for it to be freed */
 };
 

@@ -74,14 +74,21 @@ int quota_allow_blocks(struct txn *txn, const struct disk_inode *inode, uint64_t
                        uint64_t wanted, uint64_t *allowed)
 {
     struct quota_claim claim = {.least = least, .wanted = wanted, .optional = !least};
+    int err = claim_blocks(txn, inode, &claim);
+
+    *allowed = claim.wanted;
+    return err;
+}
+
+int quota_expect_blocks(struct txn *txn, const struct disk_inode *inode, uint64_t blocks)
+{
     bool was_freeing = space_is_freeing(txn);
 
     /* Writing to blocks that the file has must work on a full volume, so an item that it needs may
      * take a spare block. */
-    space_set_freeing(txn, was_freeing || !wanted);
-    int err = claim_blocks(txn, inode, &claim);
+    space_set_freeing(txn, true);
+    int err = claim_blocks(txn, inode, &(struct quota_claim){.wanted = blocks, .regardless = true});
     space_set_freeing(txn, was_freeing);
-    *allowed = claim.wanted;
     return err;
 }
 

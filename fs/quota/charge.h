@@ -11,7 +11,7 @@
 #include "fs/quota/items.h"
 
 /* Follows a change of the inode. It refuses nothing, and is safe in write-back once
- * quota_allow_blocks has been called for the dirty pages. */
+ * quota_expect_blocks has been called for the dirty pages. */
 int quota_charge(struct txn *txn, const struct disk_inode *inode, struct quota_usage change);
 
 /* Likewise for one id, and the projects around it. */
@@ -21,6 +21,9 @@ int quota_charge_id(struct txn *txn, uint64_t id, struct quota_usage change);
  * -EDQUOT. With `least` 0 it never refuses, and allows all or nothing. */
 int quota_allow_blocks(struct txn *txn, const struct disk_inode *inode, uint64_t least,
                        uint64_t wanted, uint64_t *allowed);
+
+/* Prepares for a charge of up to that many blocks, whether they fit or not. */
+int quota_expect_blocks(struct txn *txn, const struct disk_inode *inode, uint64_t blocks);
 
 /* -EDQUOT unless that many more blocks fit. Even 0 do not fit where a limit is exceeded. */
 int quota_require_blocks(struct txn *txn, const struct disk_inode *inode, uint64_t blocks);

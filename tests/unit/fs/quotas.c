@@ -433,6 +433,75 @@ static void a_full_volume_lets_another_node_delete_the_files_of_many_owners(void
     sim_cluster_finish(cluster);
 }
 
+/* The second node has no item for these owners, and soon no block to put one in. */
+static void on_a_full_volume_a_write_gets_as_far_as_the_blocks_of_its_file(void)
+{
+    static const char data[2 * BLOCK_BYTES];
+    struct fs_ref files[900];
+
+    begin();
+    sim_limit(a, QUOTA_USER, ALICE, 1, 0);
+    struct fs_ref filler = sim_create(a, root, "filler");
+    for (unsigned owner = 0; owner < ARRAY_SIZE(files); owner++) {
+        files[owner] = make_file(a, root, numbered(owner).name, BLOCK_BYTES);
+        sim_sync(a, files[owner]);
+        CHECK_EQUAL(chown_to(a, files[owner], owner, owner), 0);
+    }
+    CHECK_EQUAL(call_run(a, &(struct call){CALL_FALLOCATE, filler, .fallocate.length = GIB}),
+                -ENOSPC);
+    for (unsigned owner = 0; owner < ARRAY_SIZE(files); owner++) {
+        struct call call = {CALL_WRITE, files[owner],
+                            .write = {.data = data, .length = sizeof(data)}};
+        int err = call_run(b, &call);
+        CHECK(!err || err == -ENOSPC);
+        CHECK(call.write.written >= BLOCK_BYTES);
+    }
+    sim_cluster_finish(cluster);
+}
+
+/* The first node frees a block after the second has passed the limit, which leaves no room. */
+static void check_overdraft(void (*grow_tree)(struct fs_ref top, struct fs_ref preallocated))
+{
+    begin();
+    struct fs_ref top = sim_mkdir(a, root, "top"), file = make_file(a, top, "file", BLOCK_BYTES);
+    struct fs_ref preallocated = sim_create(a, top, "preallocated");
+    CHECK_EQUAL(call_run(a, &(struct call){CALL_FALLOCATE, preallocated, .fallocate.length = MIB}),
+                0);
+    sim_sync(a, file);
+    uint64_t most = BLOCKS(MIB) + 1;
+    uint32_t project = sim_limit_tree(a, top, most, 0);
+    while (tree_quota(c, project).used[QUOTA_BLOCKS] <= most)
+        grow_tree(top, preallocated);
+    sim_truncate(a, file, 0);
+    CHECK_EQUAL(sim_fill(a, file, 0, BLOCK_BYTES), -EDQUOT);
+    sim_cluster_finish(cluster);
+}
+
+static void add_a_name(struct fs_ref top, struct fs_ref preallocated)
+{
+    static unsigned count;
+    sim_create(b, top, numbered(count++).name);
+}
+
+static void split_an_extent(struct fs_ref top, struct fs_ref preallocated)
+{
+    static uint64_t index;
+
+    index += 2;
+    CHECK_EQUAL(sim_fill(b, preallocated, index * BLOCK_BYTES, BLOCK_BYTES), 0);
+    sim_sync(b, preallocated);
+}
+
+static void a_directory_that_passes_the_limit_leaves_no_node_an_allowance(void)
+{
+    check_overdraft(add_a_name);
+}
+
+static void write_back_that_passes_the_limit_leaves_no_node_an_allowance(void)
+{
+    check_overdraft(split_an_extent);
+}
+
 /* ---- Trees */
 
 static void files_pass_between_trees_and_directories_do_not(void)
@@ -760,6 +829,9 @@ UNIT_MAIN(TEST(writers_on_all_nodes_stop_at_the_limit), TEST(scattered_writes_st
           TEST(a_failed_relocation_is_reverted_on_a_node_new_to_the_owner),
           TEST(removing_the_top_frees_a_file_with_a_name_outside),
           TEST(a_full_volume_lets_another_node_delete_the_files_of_many_owners),
+          TEST(on_a_full_volume_a_write_gets_as_far_as_the_blocks_of_its_file),
+          TEST(a_directory_that_passes_the_limit_leaves_no_node_an_allowance),
+          TEST(write_back_that_passes_the_limit_leaves_no_node_an_allowance),
           TEST(more_owners_than_a_root_holds_are_counted),
           TEST(files_pass_between_trees_and_directories_do_not),
           TEST(a_file_stays_in_its_tree_when_an_older_name_outside_moves),
