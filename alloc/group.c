@@ -114,7 +114,7 @@ int group_read(struct txn *txn, uint64_t start, enum lock_mode mode, enum eviden
     TRY((evidence == MAY_BE_GONE ? txn_probe : txn_read)(txn, lock, 0, &id, &ahead, header));
     if (!get16(group_data(*header)->records))
         return absent(evidence, "the group of inode", id.owner);
-    (*header)->user |= evidence == KNOWN_TO_EXIST;
+    (*header)->known |= evidence == KNOWN_TO_EXIST;
     return 0;
 }
 
@@ -123,7 +123,7 @@ bool group_is_known(const struct store *store, uint64_t start)
     struct record_id id = group_id(start);
     const struct record *header = cache_peek(store, &id);
 
-    return header && header->user && get16(group_data(header)->records);
+    return header && header->known && get16(group_data(header)->records);
 }
 
 /* The span of the inodes that are held but not cached, and of the uncached directory blocks. */
@@ -212,15 +212,16 @@ int group_read_inode(struct txn *txn, uint64_t ino, enum lock_mode mode, enum ev
         lock_only(txn, lock, 0, LOCK_SHARED);
     TRY(result);
     *inode = txn_cached(txn, &id);
-    if (*inode)
-        return 0;
-
-    TRY(group_read(txn, start, LOCK_SHARED, evidence, &header));
-    if (!bit_test(group_data(header)->used, index))
-        return absent(evidence, "inode", ino);
-    id.seed = get32(group_data(header)->generation);
-    struct read_ahead ahead = range_around(txn->store, header, id.address);
-    return txn_read(txn, lock, index, &id, &ahead, inode);
+    if (!*inode) {
+        TRY(group_read(txn, start, LOCK_SHARED, evidence, &header));
+        if (!bit_test(group_data(header)->used, index))
+            return absent(evidence, "inode", ino);
+        id.seed = get32(group_data(header)->generation);
+        struct read_ahead ahead = range_around(txn->store, header, id.address);
+        TRY(txn_read(txn, lock, index, &id, &ahead, inode));
+    }
+    (*inode)->known |= evidence == KNOWN_TO_EXIST;
+    return 0;
 }
 
 /* ---- Changing */

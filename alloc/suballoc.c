@@ -146,6 +146,12 @@ int suballoc_confirm_group(struct txn *txn, uint64_t start)
     return verdict;
 }
 
+int suballoc_find_group(struct txn *txn, uint64_t start, struct record **header)
+{
+    TRY(suballoc_confirm_group(txn, start));
+    return group_read(txn, start, LOCK_SHARED, KNOWN_TO_EXIST, header);
+}
+
 int suballoc_own_group(struct txn *txn, uint64_t start, struct record **header)
 {
     unsigned slot = allocator_of(txn)->slot;

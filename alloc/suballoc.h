@@ -15,6 +15,9 @@ int suballoc_make_group(struct txn *txn, uint64_t goal, uint64_t least, struct r
 /* -ESTALE unless a group begins at that block. It reads nothing there, where file data may lie. */
 int suballoc_confirm_group(struct txn *txn, uint64_t start);
 
+/* Does that, and reads the group's header under the shared lock. */
+int suballoc_find_group(struct txn *txn, uint64_t start, struct record **header);
+
 /* Follows a hint: locks and reads the group if it is this slot's, else -ENOENT. */
 int suballoc_own_group(struct txn *txn, uint64_t start, struct record **header);
 

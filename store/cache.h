@@ -43,6 +43,7 @@ struct record {
     uint16_t size;
     uint8_t state;
     bool saved;   /* the running transaction can undo changes to it */
+    bool known;   /* its user has had evidence that it is not file data which looks like a record */
     uint8_t user; /* the store zeroes this byte, and leaves it to the record's user */
     uint64_t data[];
 };

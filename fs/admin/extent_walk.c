@@ -6,6 +6,7 @@
 
 #include "alloc/refcount.h"
 #include "fs/dir/directory.h"
+#include "fs/export.h"
 
 struct walk_level {
     struct fs_ref ref;
@@ -119,9 +120,11 @@ int extent_walk_next(struct txn *txn, struct extent_walk *walk, struct file_exte
 {
     struct walk_level *level = &walk->levels[walk->depth - 1];
     struct inode inode;
-    int err = inode_get(txn, level->ref, LOCK_SHARED, &inode);
+    int err = fs_confirm_inode(txn, level->ref.ino);
 
     *found = (struct file_extent){0};
+    if (!err)
+        err = inode_get(txn, level->ref, LOCK_SHARED, &inode);
     if (!err)
         err = S_ISDIR(inode_mode(&inode))   ? visit_entry(walk, level, &inode)
               : S_ISREG(inode_mode(&inode)) ? visit_extent(walk, level, &inode, found)

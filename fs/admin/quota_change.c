@@ -39,7 +39,7 @@ static uint64_t id_of(const struct changer *changer)
 
 static int get_top(struct changer *changer, struct txn *txn, struct inode *top, bool *is_top)
 {
-    int err = directory_get(txn, changer->change->top, LOCK_EXCLUSIVE, top);
+    int err = directory_get_again(txn, changer->change->top, LOCK_EXCLUSIVE, top);
 
     if (err == -ESTALE || err == -ENOENT)
         return admin_fail(&changer->admin.task, -ENOENT, "the directory has been removed");

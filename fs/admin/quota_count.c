@@ -105,7 +105,7 @@ static int spread(struct tree *own, struct item work)
     struct inode directory;
     struct item item;
     unsigned count = 0;
-    int err = directory_get(own->txn, ref, LOCK_SHARED, &directory);
+    int err = directory_get_again(own->txn, ref, LOCK_SHARED, &directory);
 
     for (; !err && count < INODES_PER_STEP && !txn_is_large(own->txn); count++) {
         err = tree_first(&directory.tree, make_key(KEY_ENTRY, get64(progress.cookie)),
@@ -146,7 +146,7 @@ static int count_in_group(struct count *count, struct txn *txn)
     struct record *header;
     uint64_t index = count->index;
     unsigned done = 0;
-    int err = group_read(txn, count->group, LOCK_SHARED, MAY_BE_GONE, &header);
+    int err = suballoc_find_group(txn, count->group, &header);
 
     if (err && err != -ESTALE && err != -EUCLEAN)
         return err;

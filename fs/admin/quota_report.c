@@ -141,7 +141,8 @@ static int extend_path(struct task *task, struct txn *txn)
         return task_next(task, add_usage);
     }
     const char *name = seen(reporter, reporter->ancestor)->name;
-    int err = directory_get(txn, (struct fs_ref){reporter->ancestor, 0}, LOCK_SHARED, &directory);
+    int err =
+        directory_get_again(txn, (struct fs_ref){reporter->ancestor, 0}, LOCK_SHARED, &directory);
     uint64_t above = err ? 0 : get64(directory.disk->directory.parent);
     if (!err && !name)
         err = directory_get(txn, (struct fs_ref){above, 0}, LOCK_SHARED, &parent);

@@ -276,7 +276,7 @@ static int visit_inodes(struct task *task, struct txn *txn)
 {
     struct scrubber *scrubber = scrubber_of(task);
     struct record *header;
-    int err = group_read(txn, scrubber->group, LOCK_SHARED, MAY_BE_GONE, &header);
+    int err = suballoc_find_group(txn, scrubber->group, &header);
 
     if (err)
         return err == -ESTALE ? task_next(task, next_group) : err;

@@ -1,6 +1,7 @@
 #include "fs/admin/span.h"
 
 #include "alloc/search.h"
+#include "fs/export.h"
 #include "fs/file/readahead.h"
 #include "fs/file/relocate.h"
 #include "fs/file/resize.h"
@@ -71,11 +72,17 @@ uint64_t span_left(struct span *span)
     return span->blocks;
 }
 
+static int get_file(struct txn *txn, const struct file_extent *found, struct inode *inode)
+{
+    TRY(fs_confirm_inode(txn, found->file.ino));
+    return inode_get_file(txn, found->file, LOCK_EXCLUSIVE, inode);
+}
+
 static int add_reads(struct txn *txn, const struct file_extent *found, struct page_io *io)
 {
     struct inode inode;
 
-    TRY(inode_get_file(txn, found->file, LOCK_EXCLUSIVE, &inode));
+    TRY(get_file(txn, found, &inode));
     read_ahead_pages(&inode, io, found->extent.index,
                      MIN(extent_end(found->extent), div_round_up(inode_size(&inode), BLOCK_BYTES)));
     return 0;
@@ -129,7 +136,7 @@ static int move_some(struct txn *txn, const struct file_extent *found, struct ru
     struct extent extent;
     struct inode inode;
 
-    TRY(inode_get_file(txn, found->file, LOCK_EXCLUSIVE, &inode));
+    TRY(get_file(txn, found, &inode));
     TRY(file_finish_truncate(&inode));
     TRY(file_write_back(&inode));
     TRY(extent_find_own(&inode, from, &extent));

@@ -3,7 +3,8 @@
  * The kernel checks nothing here, so a batch keeps to three rules:
  *
  *   1. It reaches an inode only by names from its own directory down, as openat would. It follows
- *      no symlink, and passes no name that may be a mount point.
+ *      no symlink, and passes no name that may be a mount point. What an earlier step has reached
+ *      is confirmed before it is used again.
  *   2. Each step stands for a few system calls, and checks their permissions in the transaction
  *      that carries them out.
  *   3. It knows only the plain cases in which a call succeeds. It declines all others, so it never

@@ -3,6 +3,7 @@
 #include <sys/xattr.h>
 
 #include "fs/bulk/access.h"
+#include "fs/export.h"
 #include "fs/inode/acl.h"
 #include "store/store.h"
 
@@ -69,6 +70,7 @@ static int descend(struct txn *txn, const struct bulk_batch *batch, struct desce
         descent->depth--;
     descent->path = path;
     descent->levels[0].ref = batch->directory;
+    TRY(fs_confirm_inode(txn, descent->levels[descent->depth].ref.ino));
     for (;;) {
         size_t start = descent->levels[descent->depth].end, length = strcspn(path + start, "/");
         char component[MAX_NAME_BYTES + 1];
@@ -307,8 +309,10 @@ int fs_bulk_change(struct txn *txn, struct bulk_batch *batch)
         changes->stage = STAGE_NAMING;
         return change_name(txn, changes);
     case STAGE_WRITING:
+        TRY(fs_confirm_inode(txn, changes->file.ino));
         return write_bytes(txn, changes);
     case STAGE_FINISHING:
+        TRY(fs_confirm_inode(txn, changes->file.ino));
         TRY(fs_getattr(txn, changes->file, &attr));
         return finish(txn, changes, &attr);
     default:

@@ -10,6 +10,7 @@
 
 #include "base/text.h"
 #include "fs/bulk/access.h"
+#include "fs/export.h"
 #include "fs/file/readahead.h"
 #include "fs/inode/acl.h"
 #include "fs/shared_space.h"
@@ -264,6 +265,7 @@ static int follow(struct txn *txn, struct walk *walk)
     struct fs_attr attr;
 
     *(char *)mempcpy(name, start, length) = '\0';
+    TRY(fs_confirm_inode(txn, parent->ino));
     TRY(access_lookup(txn, walk->batch->caller, (struct fs_name){position_ref(parent), name},
                       &attr));
     if (attr.st.st_ino != parent[1].ino || attr.generation != parent[1].generation)
@@ -289,6 +291,13 @@ static int take_cursor(struct walk *walk, struct bulk_batch *batch, struct bulk_
 
 /* ---- Moves */
 
+static int describe_position(struct txn *txn, const struct bulk_position *position,
+                             struct fs_attr *attr)
+{
+    TRY(fs_confirm_inode(txn, position->ino));
+    return fs_getattr(txn, position_ref(position), attr);
+}
+
 static int check_listable(struct txn *txn, const struct walk *walk, const struct fs_attr *attr,
                           unsigned depth, size_t path_length)
 {
@@ -309,7 +318,7 @@ static int list(struct txn *txn, struct walk *walk)
         .capacity = clamp(2 * walk->count, FIRST_LISTING, LONGEST_LISTING),
     };
 
-    TRY(fs_getattr(txn, position_ref(position), &attr));
+    TRY(describe_position(txn, position, &attr));
     TRY(check_listable(txn, walk, &attr, walk->cursor->depth, walk->path_length));
     int result = fs_readdir(txn, position_ref(position), &listing);
     if (result != -ENOENT) /* a removed directory is empty */
@@ -330,7 +339,7 @@ static int read_on(struct txn *txn, struct walk *walk)
     struct bulk_entry *entry = begin_entry(walk, BULK_DATA, NULL);
     struct fs_attr attr;
 
-    TRY(fs_getattr(txn, position_ref(position), &attr));
+    TRY(describe_position(txn, position, &attr));
     TRY(add_bytes(txn, walk, &attr, position->offset, position->end, entry));
     describe(entry, &attr.st);
     position->offset += entry->data_bytes;
@@ -370,6 +379,8 @@ static int examine(struct txn *txn, struct walk *walk, struct fs_dirent *dirent,
     struct fs_attr *attr = &dirent->attr;
 
     TRY(access_check_name(batch->caller, dirent->name));
+    if (!dirent->has_attr || dirent->type == DT_DIR || batch->walk_flags)
+        TRY(fs_confirm_inode(txn, dirent->has_attr ? dirent->ino : name.dir.ino));
     if (!dirent->has_attr)
         TRY(access_lookup(txn, batch->caller, name, attr));
     else if (dirent->type == DT_DIR || batch->walk_flags & (BULK_WITH_XATTRS | BULK_WITH_DATA))

@@ -7,6 +7,7 @@
 
 #include "alloc/window.h"
 #include "fs/dir/orphan.h"
+#include "fs/export.h"
 
 /* What one transaction can index. Only repair leaves a larger directory without an index. */
 enum {
@@ -23,6 +24,13 @@ int directory_get(struct txn *txn, struct fs_ref ref, enum lock_mode mode, struc
     if (!S_ISDIR(inode_mode(directory)))
         return -ENOTDIR;
     return get32(directory->disk->nlink) ? 0 : -ENOENT;
+}
+
+int directory_get_again(struct txn *txn, struct fs_ref ref, enum lock_mode mode,
+                        struct inode *directory)
+{
+    TRY(fs_confirm_inode(txn, ref.ino));
+    return directory_get(txn, ref, mode, directory);
 }
 
 static bool matches(struct item item, const char *name, size_t length, struct dir_entry *entry)

@@ -17,6 +17,10 @@ struct dir_entry {
 /* -ENOTDIR, or -ENOENT for a directory that has been removed. */
 int directory_get(struct txn *txn, struct fs_ref ref, enum lock_mode mode, struct inode *directory);
 
+/* The same for a directory that an earlier step has found (see fs_confirm_inode). */
+int directory_get_again(struct txn *txn, struct fs_ref ref, enum lock_mode mode,
+                        struct inode *directory);
+
 int directory_find(struct inode *directory, const char *name, struct dir_entry *entry);
 
 /* Moves on to the next entry, from one that starts out zero. -ENOENT after the last. */

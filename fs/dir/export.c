@@ -20,6 +20,18 @@ static int read_if_allocated(struct txn *txn, uint64_t ino, struct inode *inode)
     return inode_read(txn, ino, LOCK_SHARED, KNOWN_TO_EXIST, inode);
 }
 
+/* A record leaves the cache when it is freed or its lock goes, so one that is known is current. */
+int fs_confirm_inode(struct txn *txn, uint64_t ino)
+{
+    struct record_id id = inode_id(&txn->store->geometry, ino, 0);
+    const struct record *cached = cache_peek(txn->store, &id);
+    struct inode inode;
+
+    if ((cached && cached->known) || ino == fs_root(fs_of(txn)).ino)
+        return 0;
+    return read_if_allocated(txn, ino, &inode);
+}
+
 /* Another node leaves an open lock only when it gives the inode up altogether. */
 static int check_orphan_is_used(struct txn *txn, const struct inode *orphan)
 {

@@ -5,7 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "fs/admin/extent_walk.h"
+#include "tests/support/sim_batch.h"
 #include "tests/support/sim_clone.h"
+#include "tests/support/sim_quota.h"
+#include "tests/support/sim_tree.h"
 #include "tests/support/unit.h"
 
 enum {
@@ -21,7 +25,7 @@ static void mount_two(void)
     cluster = sim_cluster_create(&(struct sim_cluster_options){.seed = unit_seed(),
                                                                .nodes = 2,
                                                                .disk_bytes = 256 * MIB,
-                                                               .mkfs.features = FEATURE_REFLINK});
+                                                               .mkfs.features = FEATURE_REFLINK | FEATURE_QUOTA | FEATURE_INODE_FLAGS});
     maker = &cluster->nodes[0];
     finder = &cluster->nodes[1];
     CHECK_EQUAL(sim_mount(maker), 0);
@@ -102,8 +106,8 @@ static void plant(uint64_t block, const char *bytes)
     CHECK(!memcmp(header, bytes, sizeof(header)));
 }
 
-/* Fills several groups with the files of `dir`, and returns a file of the middle one. */
-static struct fs_ref make_groups(struct fs_ref *dir)
+/* Fills several groups with the entries of `dir`, and returns one of the middle group. */
+static struct fs_ref make_groups(struct fs_ref *dir, mode_t mode)
 {
     struct fs_ref middle = {0};
     char name[16];
@@ -112,7 +116,8 @@ static struct fs_ref make_groups(struct fs_ref *dir)
     *dir = sim_mkdir(maker, fs_root(maker->fs), "d");
     for (unsigned i = 0; i < 4 * GROUP_RECORDS; i++) {
         sprintf(name, "%u", i);
-        struct fs_ref file = sim_create(maker, *dir, name);
+        struct fs_ref file;
+        CHECK_EQUAL(sim_try_create(maker, *dir, name, mode, &file), 0);
         if (i == 5 * GROUP_RECORDS / 2)
             middle = file;
     }
@@ -135,7 +140,7 @@ static void replace_group(struct fs_ref dir, struct fs_ref file, bool spoil_chec
 
 static struct fs_ref make_lookalike(bool spoil_checksum)
 {
-    struct fs_ref dir, file = make_groups(&dir);
+    struct fs_ref dir, file = make_groups(&dir, S_IFREG | 0644);
 
     replace_group(dir, file, spoil_checksum);
     return file;
@@ -178,7 +183,7 @@ static void a_clone_does_not_go_into_a_copy_of_a_group(void)
 
 static void a_clone_does_not_go_on_in_a_copy_of_a_group(void)
 {
-    struct fs_ref dir, file = make_groups(&dir), root = fs_root(maker->fs), copy;
+    struct fs_ref dir, file = make_groups(&dir, S_IFREG | 0644), root = fs_root(maker->fs), copy;
     struct fs_ref source = sim_mkdir(maker, root, "source");
     struct sim_clone clone = {.request = {.source = source, .name = {root, "copy"}},
                               .stalls = true};
@@ -196,7 +201,113 @@ static void a_clone_does_not_go_on_in_a_copy_of_a_group(void)
     finish();
 }
 
+/* ---- Batches and requests that are held up between two steps */
+
+static struct {
+    struct call call;
+    struct bulk_batch batch;
+    int (*run)(struct txn *txn, struct bulk_batch *batch);
+    struct list sleepers;
+    bool resumed;
+} held;
+
+static uint64_t buffer[BULK_MAX_BYTES / sizeof(uint64_t)];
+
+static int run_until_progress(struct call *call, struct txn *txn)
+{
+    if (!held.resumed && (held.batch.done_bytes || held.batch.begun))
+        return txn_sleep(txn, &held.sleepers);
+    return held.run(txn, &held.batch);
+}
+
+static void hold(int (*run)(struct txn *txn, struct bulk_batch *batch))
+{
+    held.run = run;
+    held.resumed = false;
+    held.call = (struct call){.instead = run_until_progress};
+    list_init(&held.sleepers);
+    call_start(finder, &held.call);
+    sim_time_run(&cluster->time, 3 * SECOND);
+    CHECK(!held.call.finished);
+}
+
+static int resume(void)
+{
+    held.resumed = true;
+    store_wake(fs_store(finder->fs), &held.sleepers);
+    CHECK(sim_time_await(&cluster->time, &held.call.finished, 60 * SECOND));
+    return held.call.result;
+}
+
+static void a_batch_does_not_descend_into_a_copy_of_a_group(void)
+{
+    struct fs_ref dir, middle = make_groups(&dir, S_IFDIR | 0755);
+    char path[32];
+    size_t bytes = 0;
+
+    sim_create(maker, middle, "kept");
+    sprintf(path, "%u/kept", 5 * GROUP_RECORDS / 2);
+    for (mode_t mode = 0600; mode <= 0601; mode++) {
+        struct bulk_entry head = {BULK_MAKE, BULK_REPLACE, .mode = S_IFDIR | mode};
+        bytes += bulk_entry_bytes(entry_begin((char *)buffer + bytes, head, path));
+    }
+    held.batch = sim_batch(finder, &sim_superuser, dir, buffer, bytes);
+    hold(fs_bulk_change);
+    replace_group(dir, middle, false);
+    CHECK_EQUAL(resume(), -ESTALE);
+    finish();
+}
+
+static void a_walk_does_not_read_on_in_a_copy_of_a_group(void)
+{
+    struct fs_ref dir, file = make_groups(&dir, S_IFREG | 0644);
+    struct fs_ref source = sim_mkdir(maker, fs_root(maker->fs), "source");
+    static struct bulk_cursors cursors;
+
+    CHECK_EQUAL(sim_fill(maker, file, 0, 512 * KIB), 0);
+    CHECK_EQUAL(call_run(maker, &(struct call){CALL_LINK, .ref = file, .name = {source, "f"}}), 0);
+    cursors = (struct bulk_cursors){0};
+    held.batch = sim_batch(finder, &sim_superuser, source, buffer, sizeof(buffer));
+    held.batch.cursors = &cursors;
+    held.batch.walk_flags = BULK_WITH_DATA;
+    hold(fs_bulk_walk);
+    const struct bulk_entry *next = (void *)((char *)buffer + held.batch.done_bytes);
+    sim_empty(maker, source);
+    replace_group(dir, file, false);
+    CHECK_EQUAL(resume(), 0);
+    CHECK(next->kind == BULK_DATA && next->error == ESTALE && !next->data_bytes);
+    finish();
+}
+
+static int run_extent_walk(struct txn *txn, void *walk)
+{
+    return extent_walk_next(txn, walk, &(struct file_extent){0});
+}
+
+static void a_defrag_finds_no_file_in_a_copy_of_a_group(void)
+{
+    struct extent_walk walk = {0};
+
+    extent_walk_start(&walk, make_lookalike(false));
+    CHECK_EQUAL(sim_transact(finder, run_extent_walk, &walk), 0);
+    CHECK(extent_walk_has_ended(&walk) && !walk.files);
+    extent_walk_destroy(&walk);
+    finish();
+}
+
+static void no_quota_is_set_in_a_copy_of_a_group(void)
+{
+    struct fs_ref dir, top = make_groups(&dir, S_IFDIR | 0755);
+    struct sim_quota_change request = {.change = {.kind = QUOTA_PROJECT, .top = top, .most = {9}}};
+
+    replace_group(dir, top, false);
+    sim_start_quota_change(finder, &request);
+    CHECK(sim_time_await(&cluster->time, &request.finished, 60 * SECOND));
+    CHECK_EQUAL(request.result, -ENOENT);
+    finish();
+}
+
 UNIT_MAIN(TEST(an_orphan_is_found_while_it_is_open), TEST(a_copy_of_a_group_is_stale),
           TEST(a_bad_copy_of_a_group_is_not_damage),
           TEST(a_clone_does_not_go_into_a_copy_of_a_group),
-          TEST(a_clone_does_not_go_on_in_a_copy_of_a_group))
+          TEST(a_clone_does_not_go_on_in_a_copy_of_a_group), TEST(a_batch_does_not_descend_into_a_copy_of_a_group), TEST(a_walk_does_not_read_on_in_a_copy_of_a_group), TEST(a_defrag_finds_no_file_in_a_copy_of_a_group), TEST(no_quota_is_set_in_a_copy_of_a_group))
