@@ -182,6 +182,7 @@ struct vnode *directory_move(struct aliases *aliases, uint32_t thread, const str
     if (!thread || now < move->expiry || may_lie_within(aliases, parent, dir))
         return put_at(aliases, vnode_add_alias(aliases->env->vnodes, dir), parent);
     *move = (struct directory_move){thread, dir, parent, now + REPLY_LIFE};
+    aliases->path_changes++;
     return put_at(aliases, dir, NULL);
 }
 
@@ -225,6 +226,7 @@ void directory_renamed(struct aliases *aliases, uint64_t ino, const struct vnode
         return;
 
     struct vnode *moved = alias_at(aliases, ino, from);
+    aliases->path_changes++;
     if (moved)
         put_at(aliases, moved, to);
     invalidate_others(aliases, ino, moved);

@@ -35,6 +35,7 @@ struct aliases {
     const struct kcache_env *env;
     struct dentries *dentries;
     struct hash positions;
+    uint64_t path_changes; /* counts the replies that may have made the kernel move a directory */
     struct directory_move moves[256]; /* by thread, as are the next */
     struct directory_reconnection reconnections[256];
 };

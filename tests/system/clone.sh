@@ -177,6 +177,19 @@ umount bound
 mount -t tmpfs tmpfs m/own/tree/below/inside
 assert_refused "below/inside: cannot clone: this is a mount point" shoalctl clone m/own m/copy
 shoalctl clone m/from_bound m/same_names
+
+step "a mount point is found while a directory above the source is renamed"
+exec {tree}<m/own/tree
+perl -e 'until (-e "stop") { rename "m/own", "m/moved"; rename "m/moved", "m/own" }' &
+renamer=$!
+for _ in {1..100}; do
+    (cd "/proc/self/fd/$tree" && shoalctl clone . "$OLDPWD/m/raced" 2>>"$OLDPWD/refusals") && break
+done
+touch stop
+wait "$renamer"
+exec {tree}<&-
+assert_absent m/raced
+grep --quiet "mount point" refusals
 umount m/own/tree/below/inside
 
 step "a quota leaves nothing"

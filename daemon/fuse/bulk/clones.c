@@ -19,6 +19,7 @@ struct clone_job {
     struct job job;
     int refusal; /* of the ioctl as a whole */
     struct cloner cloner;
+    uint64_t path_changes; /* of struct aliases, before the cloner was identified */
     bool takes_turns;
     uint32_t account;
 
@@ -205,6 +206,9 @@ static void identified(struct job *work)
         finish(request, 0);
         return;
     }
+    /* A directory that has moved away and back may have hidden a mount point from the worker. */
+    if (job->path_changes != request->kcache->aliases.path_changes)
+        job->cloner.caller.mounts_checked = (struct timespec){0};
     job->order.file = job->order.name.dir = vnode_ref(vnode);
     request->run = run_clone; /* or request_try would itself answer past the user's backlog */
     request_try(request, run_clone, waited, finish);
@@ -240,6 +244,7 @@ void on_clone(struct request *request)
 
     struct clone_job *job = request->clone = xalloc(sizeof(*job));
     job->request = request;
+    job->path_changes = request->kcache->aliases.path_changes;
     job->takes_turns = !is_administrator;
     job->account = account_of(&request->requests->accounts, request->header.uid);
     job->order = (struct clone_request){

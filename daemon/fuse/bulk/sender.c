@@ -287,37 +287,64 @@ static const char *path_within(const char *path, const char *directory)
     return rest && (!*rest || *rest == '/') ? rest : NULL;
 }
 
-/* Returns false if the source's path is unknown. Only the names of mount points then tell. */
-static bool find_mount_point(pid_t thread, struct mounts mounts, const struct opened *source,
-                             char **found)
+/* The path as the thread's table of mounts would give it. Returns false if it is unknown. */
+static bool read_path(pid_t thread, const struct opened *opened, char path[PATH_MAX])
 {
     char link[32], whole[PATH_MAX], root[PATH_MAX];
 
-    snprintf(link, sizeof(link), "/proc/self/fd/%d", source->fd);
+    snprintf(link, sizeof(link), "/proc/self/fd/%d", opened->fd);
     if (!read_link(link, whole) || !read_link(proc_path(thread, "root").text, root))
         return false;
 
-    const char *path = path_within(whole, root);
-    for (struct libmnt_fs *mount = NULL; path && !*found && (mount = next_mount(mounts, mount));) {
-        const char *rest = path_within(mnt_fs_get_target(mount), path);
-        if (rest && *rest && mnt_fs_get_parent_id(mount) == source->mount_id)
-            *found = xstrdup(rest + 1);
-    }
-    return path;
+    const char *rest = path_within(whole, root);
+    if (rest)
+        memcpy(path, rest, strlen(rest) + 1);
+    return rest;
 }
 
+static const char *target_of(struct libmnt_fs *mount)
+{
+    const char *target = mnt_fs_get_target(mount);
+
+    return strcmp(target, "/") != 0 ? target : "";
+}
+
+/* Returns false if the paths disagree on where the source's mount is, as they do when a directory
+ * above that mount has been renamed while they were read. */
+static bool find_mount_point(struct mounts mounts, const struct opened *source, const char *path,
+                             char **found)
+{
+    const char *base = target_of(find_mount(mounts, source));
+
+    for (struct libmnt_fs *mount = NULL; !*found && (mount = next_mount(mounts, mount));) {
+        if (mnt_fs_get_parent_id(mount) != source->mount_id)
+            continue;
+        if (!path_within(target_of(mount), base))
+            return false;
+        const char *rest = path_within(target_of(mount), path);
+        if (rest && *rest)
+            *found = xstrdup(rest + 1);
+    }
+    return path_within(path, base);
+}
+
+/* Paths count only if they have held still. Otherwise the clone goes by the names of mount points.
+ */
 static int check_mounts(pid_t thread, dev_t dev, const struct opened *source,
                         const struct opened *destination, struct cloner *cloner)
 {
+    char before[PATH_MAX], after[PATH_MAX];
     struct timespec now;
 
     clock_gettime(CLOCK_REALTIME, &now);
+    bool has_path = read_path(thread, source, before);
     struct mounts mounts = read_mounts(thread);
     struct libmnt_fs *mount = find_mount(mounts, destination);
     int err = !mount || !find_mount(mounts, source) ? -EOPNOTSUPP : is_writable(mount) ? 0 : -EROFS;
 
     note_mount_points(mounts, dev, &cloner->caller.process);
-    if (find_mount_point(thread, mounts, source, &cloner->mount_point))
+    if (!err && has_path && read_path(thread, source, after) && !strcmp(before, after) &&
+        find_mount_point(mounts, source, before, &cloner->mount_point))
         cloner->caller.mounts_checked = now;
     free_mounts(mounts);
     return err;
