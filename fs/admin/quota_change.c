@@ -137,18 +137,79 @@ static int projects_above(const struct inode *top, uint32_t *inherited, uint32_t
     return 0;
 }
 
-static int check_nesting(struct changer *changer, struct txn *txn, struct disk_limit limit)
-{
-    uint64_t id;
+/* ---- Nesting */
 
-    for (unsigned depth = 1; limit_step_out(&limit, &id); depth++) {
-        if (depth == MOST_NESTED)
-            return admin_fail(&changer->admin.task, -EMLINK, "at most %d limited trees can nest",
-                              MOST_NESTED);
-        TRY(quota_limit(txn, id, &limit));
-    }
+/* Steps to the next limit of a project from `*id` on. -ENOENT after the last. */
+static int next_tree(struct txn *txn, uint64_t *id, struct disk_limit *limit)
+{
+    struct tree limits;
+    struct item item;
+
+    TRY(quota_limits_tree(txn, &limits));
+    TRY(tree_first(&limits, make_key(KEY_QUOTA, *id),
+                   make_key(KEY_QUOTA, quota_id(QUOTA_PROJECT, UINT32_MAX)), &item));
+    *limit = ((const struct disk_quota *)item.value)->limit;
+    *id = key_number(item.key) + 1;
     return 0;
 }
+
+static int count_unfinished(struct txn *txn, unsigned *count)
+{
+    uint64_t id = quota_id(QUOTA_PROJECT, 0);
+    struct disk_limit limit;
+    int err;
+
+    for (*count = 0; !(err = next_tree(txn, &id, &limit));)
+        *count += get32(limit.counting) != 0;
+    return tree_end(err);
+}
+
+/* -EMLINK if the new top would put the directory in too many trees. */
+static int check_depth(const struct inode *directory, uint64_t new_top)
+{
+    unsigned before, after;
+
+    TRY(project_nesting(directory, 0, &before));
+    TRY(project_nesting(directory, new_top, &after));
+    return after > before && after > MOST_NESTED ? -EMLINK : 0;
+}
+
+/* The limits rule most trees out without a look at their directories. They may not yet show the
+ * trees whose counts are `unfinished`. */
+static int check_other_tree(struct inode *top, struct disk_limit limit, unsigned unfinished)
+{
+    struct fs_ref ref = {get64(limit.top), 0};
+    unsigned depth = 1 + unfinished;
+    struct inode other;
+
+    for (uint64_t id; depth < MOST_NESTED && limit_step_out(&limit, &id); depth++)
+        TRY(quota_limit(top->tree.txn, id, &limit));
+    if (!ref.ino || depth < MOST_NESTED)
+        return 0;
+    int err = directory_get(top->tree.txn, ref, LOCK_SHARED, &other);
+    if (err)
+        return err == -ENOENT || err == -ESTALE || err == -ENOTDIR ? 0 : err;
+    return check_depth(&other, top->ino);
+}
+
+/* A new tree also adds a level to each tree within it. */
+static int check_nesting(struct inode *top)
+{
+    uint64_t id = quota_id(QUOTA_PROJECT, 0);
+    struct disk_limit limit;
+    unsigned unfinished;
+    int err;
+
+    TRY(check_depth(top, top->ino));
+    if (!get64(top->disk->size))
+        return 0;
+    TRY(count_unfinished(top->tree.txn, &unfinished));
+    while (!(err = next_tree(top->tree.txn, &id, &limit)))
+        TRY(check_other_tree(top, limit, unfinished));
+    return tree_end(err);
+}
+
+/* ---- Changing the limit */
 
 static int found_tree(struct changer *changer, struct inode *top, struct disk_limit *limit)
 {
@@ -158,7 +219,11 @@ static int found_tree(struct changer *changer, struct inode *top, struct disk_li
 
     limit->top = to_le64(top->ino);
     limit->counting = to_le32(get64(top->disk->size) != 0);
-    TRY(check_nesting(changer, txn, *limit));
+    int err = check_nesting(top);
+    if (err == -EMLINK)
+        return admin_fail(&changer->admin.task, err, "at most %d limited trees can nest",
+                          MOST_NESTED);
+    TRY(err);
     TRY(quota_own_tree(txn, &own));
     TRY(quota_get_or_add(&own, id_of(changer), &quota));
     quota.limit = *limit; /* so that the top's charge reaches the trees around it */

@@ -80,26 +80,58 @@ struct enclosing {
     bool counting;
 };
 
+/* A way from a directory up to the root. Meeting the landmark again shows a circle. */
+struct ascent {
+    struct inode at;
+    uint64_t steps, landmark;
+};
+
+static bool is_at_root(const struct ascent *ascent)
+{
+    return ascent->at.ino == get64(ascent->at.fs->config.super.root);
+}
+
+static int ascend(struct ascent *ascent)
+{
+    struct inode *at = &ascent->at;
+
+    if (at->ino == ascent->landmark || !S_ISDIR(inode_mode(at)))
+        return corrupt(at->tree.root, "its parents do not lead to the root");
+    if (!(ascent->steps & (ascent->steps + 1)))
+        ascent->landmark = at->ino;
+    ascent->steps++;
+    return inode_read(at->tree.txn, get64(at->disk->directory.parent), LOCK_SHARED, KNOWN_TO_EXIST,
+                      at);
+}
+
 static int find_enclosing(const struct inode *directory, struct enclosing *enclosing)
 {
-    uint64_t root = get64(directory->fs->config.super.root), landmark = 0;
-    struct inode at = *directory;
+    struct ascent ascent = {.at = *directory};
     struct disk_limit limit;
 
-    for (uint64_t steps = 0;; steps++) {
-        TRY(project_limit(&at, &limit));
-        bool is_top = get64(limit.top) == at.ino;
-        if (is_top || at.ino == root) {
-            *enclosing = (struct enclosing){is_top ? get32(at.disk->project) : 0,
+    for (;;) {
+        TRY(project_limit(&ascent.at, &limit));
+        bool is_top = get64(limit.top) == ascent.at.ino;
+        if (is_top || is_at_root(&ascent)) {
+            *enclosing = (struct enclosing){is_top ? get32(ascent.at.disk->project) : 0,
                                             is_top && get32(limit.counting)};
             return 0;
         }
-        if (at.ino == landmark || !S_ISDIR(inode_mode(&at)))
-            return corrupt(at.tree.root, "its parents do not lead to the root");
-        if (!(steps & (steps + 1)))
-            landmark = at.ino;
-        TRY(inode_read(at.tree.txn, get64(at.disk->directory.parent), LOCK_SHARED, KNOWN_TO_EXIST,
-                       &at));
+        TRY(ascend(&ascent));
+    }
+}
+
+int project_nesting(const struct inode *directory, uint64_t new_top, unsigned *trees)
+{
+    struct ascent ascent = {.at = *directory};
+    bool is_top;
+
+    for (*trees = 0;;) {
+        TRY(project_is_top(&ascent.at, &is_top));
+        *trees += is_top || ascent.at.ino == new_top;
+        if (is_at_root(&ascent))
+            return 0;
+        TRY(ascend(&ascent));
     }
 }
 

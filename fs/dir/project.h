@@ -32,6 +32,10 @@ uint32_t project_outer_for(const struct inode *directory);
 int project_limit(struct inode *inode, struct disk_limit *limit);
 int project_is_top(struct inode *inode, bool *is_top);
 
+/* Counts the trees that a directory would lie in if `new_top` were a top too. It goes by the
+ * directory's parents, so it is right while projects are still spreading. */
+int project_nesting(const struct inode *directory, uint64_t new_top, unsigned *trees);
+
 /* Comes before an inode is freed. If it is a top, lifts its tree's limit, which would go on binding
  * the files that have names elsewhere, and returns OP_MORE. It needs no space. */
 int project_retire(struct inode *inode);

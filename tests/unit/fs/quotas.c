@@ -749,6 +749,36 @@ static void a_count_that_is_cut_short_is_finished_by_another_mount(void)
 
 /* ---- The cluster */
 
+static int try_limit(struct fs_ref top)
+{
+    struct sim_quota_change request = {
+        .change = {.kind = QUOTA_PROJECT, .top = top, .most = {BLOCKS(8 * MIB)}}};
+
+    sim_start_quota_change(b, &request);
+    CHECK(sim_time_await(&cluster->time, &request.finished, 60 * SECOND));
+    return request.result;
+}
+
+static void trees_nest_32_deep_in_whatever_order_they_are_limited(void)
+{
+    static const unsigned strides[] = {1, 32, 5}; /* inwards, outwards, and to and fro */
+    struct fs_ref dirs[33];
+
+    for (size_t i = 0; i < ARRAY_SIZE(strides); i++) {
+        begin();
+        for (unsigned depth = 0; depth < 33; depth++)
+            dirs[depth] = sim_mkdir(a, depth ? dirs[depth - 1] : root, "d");
+        for (unsigned count = 1; count <= 33; count++)
+            CHECK_EQUAL(try_limit(dirs[(count - 1) * strides[i] % 33]), count <= 32 ? 0 : -EMLINK);
+        make_file(a, dirs[32], "file", MIB);
+
+        struct fs_ref beside = sim_mkdir(a, root, "beside");
+        make_file(a, beside, "file", MIB);
+        CHECK_EQUAL(try_limit(beside), 0);
+        sim_cluster_finish(cluster);
+    }
+}
+
 static void a_slot_that_is_added_later_keeps_to_the_limits(void)
 {
     begin_with((struct sim_cluster_options){.mkfs = {.slots = 2, .features = QUOTAS}}, 2);
@@ -840,4 +870,4 @@ UNIT_MAIN(TEST(writers_on_all_nodes_stop_at_the_limit), TEST(scattered_writes_st
           TEST(a_count_that_is_cut_short_is_finished_by_another_mount),
           TEST(a_slot_that_is_added_later_keeps_to_the_limits),
           TEST(a_change_that_is_given_up_during_a_freeze_is_not_made),
-          TEST(far_from_a_limit_no_more_messages_are_sent), TEST(the_most_slots_share_a_limit))
+          TEST(far_from_a_limit_no_more_messages_are_sent), TEST(the_most_slots_share_a_limit), TEST(trees_nest_32_deep_in_whatever_order_they_are_limited))
