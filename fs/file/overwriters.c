@@ -9,6 +9,9 @@
 
 #define REVIEW_INTERVAL SECOND
 
+/* How far the stored times may lag behind a write, and so how far a crash can take them back. */
+#define MOST_LAG_SECONDS 300
+
 struct overwriters {
     struct fs *fs;
     struct timer review;
@@ -67,6 +70,13 @@ static bool keeps_old_mounts_out(struct txn *txn)
     return false;
 }
 
+/* One writer's renewal serves all. A time that a faster clock has set just lasts longer. */
+static bool times_need_renewal(const struct inode *inode)
+{
+    return inode_time(inode, TIME_MODIFY).tv_sec <=
+           clock_wall(inode->fs->config.clock).tv_sec - MOST_LAG_SECONDS;
+}
+
 int overwrite_lock(struct txn *txn, struct direct_file *file, struct fs_ref ref,
                    struct inode *inode, bool *exclusive)
 {
@@ -78,7 +88,7 @@ int overwrite_lock(struct txn *txn, struct direct_file *file, struct fs_ref ref,
     if (file->sharing && keeps_old_mounts_out(txn)) {
         TRY(inode_get_file(txn, ref, LOCK_SHARED, inode));
         *exclusive = lock_set_has(lock_usable(lock, LOCK_EXCLUSIVE), sublock);
-        if (!*exclusive && inode_times_agree(inode))
+        if (!*exclusive && inode_times_agree(inode) && !times_need_renewal(inode))
             return quiescences_admit(txn, ref.ino);
     }
 

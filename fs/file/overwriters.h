@@ -4,6 +4,7 @@
  * A node that has the inode exclusively sets the times with each write. Once it has had to take the
  * lock back for a write, it shares the file, and goes on writing when the lock is next demoted.
  * When its writes pause, or the file is closed, it takes the lock once more to set the times.
+ * So does a write that finds them minutes old, since a crash leaves the times that were last set.
  *
  * A mount of protocol 1 would cache what others overwrite. It cannot mount without LOCK_MOUNT, so a
  * write under the shared lock needs that lock too, and is over before that lock goes.

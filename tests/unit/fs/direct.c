@@ -497,6 +497,31 @@ static void times_follow_shared_writes_and_then_stay(void)
     sim_cluster_finish(cluster);
 }
 
+static void a_crash_takes_the_times_back_by_minutes_at_most(void)
+{
+    for (int cuts_power = 0; cuts_power < 2; cuts_power++) {
+        start();
+        share();
+        CHECK(overwrites(b, 2, 1) && overwrites(a, 1, 1) && overwrites(b, 2, 1));
+        uint64_t before = revocations();
+        for (unsigned turn = 0; turn < 2 * 800; turn++) {
+            CHECK(overwrites(a, 1, 1) && overwrites(b, 2, 1));
+            pass(500 * MILLISECOND);
+        }
+        CHECK(revocations() - before <= 8);
+        uint64_t last_write = wall_time();
+        if (cuts_power) {
+            sim_power_cut(cluster);
+        } else {
+            sim_kill(a);
+            sim_kill(b);
+        }
+        CHECK_EQUAL(sim_mount(b), 0);
+        CHECK(mtime_on(b) + 300 * SECOND >= last_write);
+        sim_cluster_finish(cluster);
+    }
+}
+
 static void a_time_that_is_set_after_the_last_write_stays(void)
 {
     start();
@@ -777,4 +802,4 @@ UNIT_MAIN(TEST(writes_run_side_by_side_unless_they_overlap), TEST(files_take_tur
           TEST(a_failed_write_fails_the_call_and_the_next_sync),
           TEST(a_freeze_waits_for_writes_holds_the_next_and_sets_the_times),
           TEST(a_clone_waits_for_writes_and_is_not_overwritten),
-          TEST(what_is_more_than_an_overwrite_is_declined))
+          TEST(what_is_more_than_an_overwrite_is_declined), TEST(a_crash_takes_the_times_back_by_minutes_at_most))
