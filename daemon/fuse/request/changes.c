@@ -274,7 +274,9 @@ void changes_lose_mapping(struct changes *changes, struct handle *handle)
     if (handle_is_lost(handle))
         return;
     hash_for_each (other, &changes->handles->by_number, struct handle, link)
-        if (other == handle || (other->file == file && may_map(other)))
+        if (other == handle ||
+            (other->file->vnode->ino == file->vnode->ino &&
+             other->file->vnode->generation == file->vnode->generation && may_map(other)))
             handle_lose(other);
     owe_error(changes, obtain(changes, vnode_ref(file->vnode)), CHANGE_MAPPING);
 }

@@ -552,6 +552,31 @@ static void no_alias_reads_over_a_loss(void)
     sim_cluster_finish(cluster);
 }
 
+static void a_refused_write_back_is_lost_to_every_alias(void)
+{
+    struct fs_ref root = mount_volume();
+    uint64_t ids[2], handles[2];
+
+    sim_sync(cluster->nodes, sim_create(cluster->nodes, root, "f"));
+    start_front();
+    open_aliases("f", ids, handles);
+    sim_kill(cluster->nodes);
+    front_unbind(front);
+    struct fuse_write_in in = {.fh = handles[0], .size = 4, .write_flags = FUSE_WRITE_CACHE};
+    CHECK_EQUAL(await_result(send_request(FUSE_WRITE, ids[0], &in, sizeof(in), "new"), NULL, 0),
+                -EIO);
+    CHECK_EQUAL(sim_mount(cluster->nodes), 0);
+    front_bind(front, cluster->nodes->fs);
+
+    /* The first sync pays the file's own error, and the second shows the handle's. */
+    struct fuse_fsync_in sync = {.fh = handles[1]};
+    for (unsigned i = 0; i < 2; i++)
+        CHECK_EQUAL(
+            await_result(send_request(FUSE_FSYNC, ids[1], &sync, sizeof(sync), ""), NULL, 0), -EIO);
+    stop_front();
+    sim_cluster_finish(cluster);
+}
+
 static void a_successor_keeps_the_locks_of_every_alias(void)
 {
     struct fs_ref root = mount_volume();
@@ -638,4 +663,4 @@ UNIT_MAIN(TEST(a_direct_write_shows_in_every_alias),
           TEST(a_copy_that_a_failure_cuts_short_counts_no_bytes),
           TEST(ids_and_handles_owe_nothing_to_the_process),
           TEST(a_late_lookup_does_not_shield_a_negative_dentry),
-          TEST(a_page_does_not_come_back_ahead_of_a_direct_write))
+          TEST(a_page_does_not_come_back_ahead_of_a_direct_write), TEST(a_refused_write_back_is_lost_to_every_alias))
