@@ -41,6 +41,11 @@ static inline struct timespec clock_wall(struct clock *clock)
     return clock->ops->wall(clock);
 }
 
+static inline bool time_is_before(struct timespec a, struct timespec b)
+{
+    return a.tv_sec < b.tv_sec || (a.tv_sec == b.tv_sec && a.tv_nsec < b.tv_nsec);
+}
+
 static inline uint64_t clock_random(struct clock *clock)
 {
     return clock->ops->random(clock);

@@ -325,11 +325,6 @@ static int set_attributes(struct task *task, struct txn *txn)
     return task_next(task, copy_xattrs);
 }
 
-static bool is_before(struct timespec a, struct timespec b)
-{
-    return a.tv_sec < b.tv_sec || (a.tv_sec == b.tv_sec && a.tv_nsec < b.tv_nsec);
-}
-
 static int enter(struct clone *clone, const struct inode *source)
 {
     if (clone->depth == CLONE_MAX_DEPTH)
@@ -345,7 +340,7 @@ static int enter(struct clone *clone, const struct inode *source)
         .mtime = inode_time(source, TIME_MODIFY),
         .may_have_moved =
             (clone->depth > 1 && level[-1].may_have_moved) ||
-            !is_before(inode_time(source, TIME_CHANGE), clone->request.caller->mounts_checked),
+            !time_is_before(inode_time(source, TIME_CHANGE), clone->request.caller->mounts_checked),
     };
     memcpy(level->name, clone->name, sizeof(level->name));
     return 0;

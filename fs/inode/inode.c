@@ -236,11 +236,6 @@ void inode_note_child(const struct inode *directory, const struct inode *child)
         recent->child_group = inode_group(child->ino);
 }
 
-static bool is_before(struct timespec a, struct timespec b)
-{
-    return a.tv_sec < b.tv_sec || (a.tv_sec == b.tv_sec && a.tv_nsec < b.tv_nsec);
-}
-
 /* As relatime has it. A time that lies in the future, by another node's clock or by design,
  * does not count, or every read would write. */
 static bool access_time_is_stale(const struct inode *inode, struct timespec now)
@@ -248,8 +243,8 @@ static bool access_time_is_stale(const struct inode *inode, struct timespec now)
     struct timespec accessed = inode_time(inode, TIME_ACCESS);
 
     for (enum inode_time which = TIME_MODIFY; which <= TIME_CHANGE; which++)
-        if (!is_before(inode_time(inode, which), accessed) &&
-            is_before(inode_time(inode, which), now))
+        if (!time_is_before(inode_time(inode, which), accessed) &&
+            time_is_before(inode_time(inode, which), now))
             return true;
     return accessed.tv_sec <= now.tv_sec - RELATIME_SECONDS;
 }

@@ -13,6 +13,7 @@ foreach(name superblock records journal locks control reservations batches saved
     endif()
     target_link_libraries(fuzz_${name} PRIVATE fuzz_volume)
 endforeach()
+target_sources(fuzz_saved_state PRIVATE ../sim/front/binds.c)
 
 if(NOT SHOAL_SANITIZE)
     add_test(NAME fuzz/brief COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run --brief)

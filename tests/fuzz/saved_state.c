@@ -1,11 +1,10 @@
 /* A successor's reading of the saved state. The input is a series of changes to a small state that
- * has a record of each kind. This file stands in for the scan for bind mounts. */
+ * has a record of each kind. */
 #include <fcntl.h>
 #include <linux/fuse.h>
 #include <sys/socket.h>
 
 #include "daemon/fuse/takeover.h"
-#include "daemon/kcache/binds.h"
 #include "daemon/kcache/open_table.h"
 #include "daemon/kcache/vnodes.h"
 #include "tests/fuzz/input.h"
@@ -75,29 +74,6 @@ static const struct sample original = {
 
 static struct loop main_loop;
 static struct open_table *open_table;
-
-struct binds *binds_create(struct loop *loop, dev_t dev)
-{
-    return (void *)loop;
-}
-
-void binds_destroy(struct binds *binds)
-{
-}
-
-bool binds_include(const struct binds *binds, uint64_t ino)
-{
-    return false;
-}
-
-uint64_t binds_age(const struct binds *binds)
-{
-    return 0;
-}
-
-void binds_refresh(struct binds *binds)
-{
-}
 
 /* The socket has no peer, so the kernel awaits no answer and takes every notification. */
 static int take_over(const struct sample *sample)
