@@ -663,4 +663,5 @@ UNIT_MAIN(TEST(a_direct_write_shows_in_every_alias),
           TEST(a_copy_that_a_failure_cuts_short_counts_no_bytes),
           TEST(ids_and_handles_owe_nothing_to_the_process),
           TEST(a_late_lookup_does_not_shield_a_negative_dentry),
-          TEST(a_page_does_not_come_back_ahead_of_a_direct_write), TEST(a_refused_write_back_is_lost_to_every_alias))
+          TEST(a_page_does_not_come_back_ahead_of_a_direct_write),
+          TEST(a_refused_write_back_is_lost_to_every_alias))

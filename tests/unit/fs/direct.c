@@ -802,4 +802,5 @@ UNIT_MAIN(TEST(writes_run_side_by_side_unless_they_overlap), TEST(files_take_tur
           TEST(a_failed_write_fails_the_call_and_the_next_sync),
           TEST(a_freeze_waits_for_writes_holds_the_next_and_sets_the_times),
           TEST(a_clone_waits_for_writes_and_is_not_overwritten),
-          TEST(what_is_more_than_an_overwrite_is_declined), TEST(a_crash_takes_the_times_back_by_minutes_at_most))
+          TEST(what_is_more_than_an_overwrite_is_declined),
+          TEST(a_crash_takes_the_times_back_by_minutes_at_most))

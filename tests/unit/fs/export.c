@@ -22,10 +22,11 @@ static struct sim_node *maker, *finder;
 
 static void mount_two(void)
 {
-    cluster = sim_cluster_create(&(struct sim_cluster_options){.seed = unit_seed(),
-                                                               .nodes = 2,
-                                                               .disk_bytes = 256 * MIB,
-                                                               .mkfs.features = FEATURE_REFLINK | FEATURE_QUOTA | FEATURE_INODE_FLAGS});
+    cluster = sim_cluster_create(&(struct sim_cluster_options){
+        .seed = unit_seed(),
+        .nodes = 2,
+        .disk_bytes = 256 * MIB,
+        .mkfs.features = FEATURE_REFLINK | FEATURE_QUOTA | FEATURE_INODE_FLAGS});
     maker = &cluster->nodes[0];
     finder = &cluster->nodes[1];
     CHECK_EQUAL(sim_mount(maker), 0);
@@ -310,4 +311,8 @@ static void no_quota_is_set_in_a_copy_of_a_group(void)
 UNIT_MAIN(TEST(an_orphan_is_found_while_it_is_open), TEST(a_copy_of_a_group_is_stale),
           TEST(a_bad_copy_of_a_group_is_not_damage),
           TEST(a_clone_does_not_go_into_a_copy_of_a_group),
-          TEST(a_clone_does_not_go_on_in_a_copy_of_a_group), TEST(a_batch_does_not_descend_into_a_copy_of_a_group), TEST(a_walk_does_not_read_on_in_a_copy_of_a_group), TEST(a_defrag_finds_no_file_in_a_copy_of_a_group), TEST(no_quota_is_set_in_a_copy_of_a_group))
+          TEST(a_clone_does_not_go_on_in_a_copy_of_a_group),
+          TEST(a_batch_does_not_descend_into_a_copy_of_a_group),
+          TEST(a_walk_does_not_read_on_in_a_copy_of_a_group),
+          TEST(a_defrag_finds_no_file_in_a_copy_of_a_group),
+          TEST(no_quota_is_set_in_a_copy_of_a_group))

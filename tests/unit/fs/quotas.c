@@ -870,4 +870,5 @@ UNIT_MAIN(TEST(writers_on_all_nodes_stop_at_the_limit), TEST(scattered_writes_st
           TEST(a_count_that_is_cut_short_is_finished_by_another_mount),
           TEST(a_slot_that_is_added_later_keeps_to_the_limits),
           TEST(a_change_that_is_given_up_during_a_freeze_is_not_made),
-          TEST(far_from_a_limit_no_more_messages_are_sent), TEST(the_most_slots_share_a_limit), TEST(trees_nest_32_deep_in_whatever_order_they_are_limited))
+          TEST(far_from_a_limit_no_more_messages_are_sent), TEST(the_most_slots_share_a_limit),
+          TEST(trees_nest_32_deep_in_whatever_order_they_are_limited))
