@@ -332,7 +332,7 @@ has no *--json*.
 ## copy SOURCE DESTINATION
 
 Copies a file or a tree as *cp -a* does. If _DESTINATION_ is a directory, the
-copy goes into it. Within a volume that has *reflink*, a file of more than 64 KiB
+copy goes into it. Within a volume that has *reflink*, a file of more than 1 MiB
 shares its data with its copy.
 
 ## clone [--consistent [--max-pause SECONDS]] SOURCE DESTINATION

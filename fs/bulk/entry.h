@@ -19,7 +19,7 @@ enum {
     BULK_MAX_DEPTH = 64,           /* components of a path */
     BULK_MAX_XATTRS = 64,          /* of an entry, and their bytes: */
     BULK_MAX_XATTR_BYTES = 32 << 10,
-    BULK_SMALL_BYTES = 64 << 10, /* a batch copies so much in the time that sharing would take */
+    BULK_SMALL_BYTES = 1 << 20, /* sharing a file costs some twenty round trips */
 };
 
 enum bulk_kind {

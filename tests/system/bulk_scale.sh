@@ -48,7 +48,7 @@ step "memory does not grow with the tree, and an ordinary user gets batches"
 make_image volume.img 8G
 mount_image volume.img m
 install -d -o 1001 -g 1001 m/own m/own/tree m/own/tree/many
-head --bytes 16M /dev/zero | as_user split --bytes 64K - m/own/tree/ballast
+head --bytes 16M /dev/zero | as_user split --bytes 512K - m/own/tree/ballast
 head --bytes 100000 /dev/zero | as_user split --bytes 100 --suffix-length 40 - m/own/tree/many/
 files=1000
 for ((doubling = 1; doubling <= ${DOUBLINGS:-6}; doubling++)); do
