@@ -63,6 +63,7 @@ print_vm_medians() {
     ' --args "${VM_JOBS[@]}"
 }
 
+# shellcheck disable=SC2034 # the functions that start the guests read $kernel
 cmd_compare_vm() {
     local counts=(1 2) contestants=() repeats=3 scale=128 kernel=stable filesystem nodes
     while (($#)); do

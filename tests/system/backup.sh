@@ -42,7 +42,7 @@ step "a snapshot, and a full copy of it"
 run_block take_snapshot
 run_block '-o snapshot'
 diff -r "$volume" "$view"
-run_block 'shoalctl pack "$view"'
+run_block "shoalctl pack \"\$view\""
 
 step "an incremental copy"
 echo more >>"$volume/kept/changed"
