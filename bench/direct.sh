@@ -69,15 +69,18 @@ direct_pair() {
     record "direct.$1" rate "$(<"$scratch/rate")"
 }
 
-# direct_backup NAME WRITTEN READ
+# direct_backup NAME WRITTEN READ: like a backup, the reader finds nothing in a cache. It goes round
+# a file that is larger than the daemon's, and leaves nothing in the kernel's.
 direct_backup() {
+    local mib=0
     direct_fio '.[0].write.clat_ns.percentile."99.000000" / 1e6' --name=vm --filename="$2" \
         --size=64M --ioengine=libaio --iodepth=4 --time_based --ramp_time=500ms --runtime=1500ms \
         >"$scratch/p99" &
     sleep 0.4
     while kill -0 $! 2>/dev/null; do
         stat "$3" >/dev/null
-        dd if="$3" of=/dev/null bs=1M count=16 status=none
+        dd if="$3" iflag=nocache of=/dev/null bs=1M skip=$mib count=16 status=none
+        mib=$(((mib + 16) % 1024))
     done
     wait $!
     record "direct.$1" p99 "$(<"$scratch/p99")"
@@ -118,7 +121,7 @@ run_direct() {
     shoal-lab up 2 >/dev/null
     one=$(shoal-lab dir 1) two=$(shoal-lab dir 2)
     dd if=/dev/zero of="$one/a" bs=1M count=1024 status=none
-    dd if=/dev/zero of="$one/b" bs=1M count=64 status=none
+    dd if=/dev/zero of="$one/b" bs=1M count=1024 status=none
     for image in {0..31}; do
         dd if=/dev/zero of="$one/image$image" bs=1M count=4 status=none
     done
