@@ -237,7 +237,7 @@ static void writeback_ran(struct op *op, int err)
     struct fs *fs = fs_of_store(op->store);
 
     /* To drop the pages and go on would have readers see writes undone, and no error. */
-    if (err && fs->phase != FS_ENDED)
+    if (err && !fs_store(fs)->stopped)
         fs_fail(fs, fail(err, "cannot write back inode %" PRIu64 ": %s", next_due(fs)->ino,
                          strerror(-err)));
     store_wake(fs_store(fs), &fs->page_cache->waiters);

@@ -1,6 +1,7 @@
 /* Parking and coming back, with the times that the docs promise. */
 #include "device/backend.h"
 #include "format/superblock.h"
+#include "fs/file/writeback.h"
 #include "fs/maintenance.h"
 #include "fs/mount/heartbeat.h"
 #include "tests/support/outage.h"
@@ -166,6 +167,44 @@ static void only_mount_restarts_in_place(void)
     CHECK(fs_resumed(nodes[0].fs));
     sim_time_run(&cluster->time, SECOND);
     CHECK_EQUAL(sim_stat(&nodes[0], nameless).st_nlink, 0);
+    sim_cluster_finish(cluster);
+}
+
+static const struct device_ops *real_ops;
+static struct io *held_read;
+
+static void hold_read(struct device *device, struct io *io)
+{
+    held_read = io;
+    device->ops = real_ops;
+}
+
+/* The write-back is still waiting for a read when its data has gone and the store stops. */
+static void parking_overtakes_a_needless_write_back(void)
+{
+    static const char data[128 * KIB];
+
+    begin_cluster(2);
+    struct device *device = &nodes[0].port->device;
+    struct device_ops holding_ops = *device->ops;
+    struct fs_ref ref = sim_create(&nodes[0], fs_root(nodes[0].fs), "file");
+    sim_time_run(&cluster->time, 2 * LONG);
+    CHECK_EQUAL(sim_write(&nodes[0], ref, 0, data, sizeof(data)), 0);
+    fs_store(nodes[0].fs)->cache.budget = 0;
+    cache_shrink(fs_store(nodes[0].fs));
+    real_ops = device->ops;
+    holding_ops.submit = hold_read;
+    device->ops = &holding_ops;
+    writeback_all(nodes[0].fs);
+    sim_time_run(&cluster->time, MICROSECOND);
+    CHECK(held_read && held_read->type == IO_READ);
+    sim_truncate(&nodes[0], ref, 0);
+    fs_park(nodes[0].fs);
+    sim_time_run(&cluster->time, SECOND);
+    CHECK(fs_store(nodes[0].fs)->stopped);
+    real_ops->submit(device, held_read);
+    await_parked(&nodes[0]);
+    CHECK_EQUAL(come_back(&nodes[0]), 0);
     sim_cluster_finish(cluster);
 }
 
@@ -398,8 +437,8 @@ UNIT_MAIN(TEST(corosync_restarts_on_one_node), TEST(corosync_restarts_on_all_nod
           TEST(wait_for_a_parked_node_can_be_interrupted),
           TEST(network_is_gone_for_less_than_the_grace), TEST(grace_ends),
           TEST(grace_ends_beside_a_damaged_entry), TEST(restart_in_place),
-          TEST(only_mount_restarts_in_place), TEST(parking_waits_for_a_discard),
-          TEST(volume_grows_beside_a_parked_mount),
+          TEST(only_mount_restarts_in_place), TEST(parking_overtakes_a_needless_write_back),
+          TEST(parking_waits_for_a_discard), TEST(volume_grows_beside_a_parked_mount),
           TEST(parking_waits_for_a_failed_write_of_a_recovery),
           TEST(failed_write_at_the_end_of_a_grace_prevents_parking), TEST(repair_ends_the_grace),
           TEST(grace_is_verified), TEST(successor_takes_no_stall_for_a_death),
