@@ -179,7 +179,9 @@ static void write_landed(void *context, uint64_t offset)
         return;
     sim_disk_peek(world->cluster->disk, slot_entry_id(slot).address, &entry, sizeof(entry));
     bool is_parked = get32(entry.flags) & SLOT_PARKED;
-    if (get32(entry.status) != SLOT_FREE && !is_parked)
+    /* A torn first write can leave an entry without an incarnation, like a life that is mounting.
+     */
+    if ((get32(entry.status) != SLOT_FREE && !is_parked) || !get64(entry.incarnation))
         return;
     sim_disk_peek(world->cluster->disk,
                   area_id(slot, get64(super->slot_start[slot]), AREA_JOURNAL).address, &journal,

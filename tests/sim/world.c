@@ -254,7 +254,8 @@ static bool is_sound(const struct host *host)
 
 static bool is_sound_and_idle(const struct host *host)
 {
-    return is_idle(host) && dlm_stats(fs_dlm(host->node->fs)).members == host->world->host_count;
+    return is_idle(host) && dlm_lease_valid(fs_dlm(host->node->fs)) &&
+           dlm_stats(fs_dlm(host->node->fs)).members == host->world->host_count;
 }
 
 static bool is_down(const struct host *host)
@@ -284,7 +285,8 @@ static void recover_from_faults(struct world *world)
     await_hosts(world, maintenance_is_idle, "finish its maintenance");
     await_hosts(world, clones_are_idle, "finish its clones");
 
-    /* The last fault may have struck so late that its mount has only now noticed. */
+    /* The last fault may have struck so late that its mount has yet to notice. */
+    run_for(world, SECOND);
     await_hosts(world, is_sound_and_idle, "come back from the last fault");
     await_hosts(world, locking_is_settled, "get a file lock that is free");
     locking_close_all(world);
