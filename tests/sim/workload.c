@@ -310,7 +310,11 @@ static void write_data(struct client *client)
     write->offset = some_offset(client);
     write->length = some_length(world);
     write->flags = one_in(world, 16) ? FS_IO_DIRECT : 0;
-    if (client->open_file->content.longest < world->temper.file_bytes && one_in(world, 3)) {
+    if (world->temper.sparse_images) {
+        write->offset = draw(world, world->temper.file_bytes / BLOCK_BYTES) * BLOCK_BYTES;
+        write->length = BLOCK_BYTES;
+        write->flags = one_in(world, 2) ? FS_IO_DIRECT : 0;
+    } else if (client->open_file->content.longest < world->temper.file_bytes && one_in(world, 3)) {
         write->flags |= FS_IO_APPEND;
         write->length = MIN(write->length, 5000); /* so that all clients' fit in one read */
     }

@@ -181,6 +181,9 @@ static void draw_temper(struct world *world)
     temper->rest = 4 * SECOND + draw(world, 30 * SECOND);
     temper->roaming = 1 + draw_scaled(world, 100, 8);
     temper->file_bytes = one_in(world, 12) ? 448 * KIB : 2 * KIB << draw(world, 6);
+    temper->sparse_images = one_in(world, 10);
+    if (temper->sparse_images)
+        temper->file_bytes = 192 * KIB;
     temper->name_bytes = one_in(world, 2) ? MAX_NAME_BYTES + 1 : 16;
     temper->cache_bytes = one_in(world, 3) ? 64 * KIB << draw(world, 5) : 0;
     temper->cached_locks = one_in(world, 4) ? 1 + draw(world, 6) : 0;

@@ -163,6 +163,7 @@ struct temper {
     uint64_t rest;          /* between bursts */
     unsigned roaming;       /* odds against leaving one's own directories */
     uint64_t file_bytes;    /* about the largest */
+    bool sparse_images;     /* files are written a block at a time, anywhere */
     unsigned name_bytes;    /* the longest */
     uint64_t cache_bytes;   /* for metadata; 0 for as much as the mount takes */
     size_t cached_locks;    /* likewise */
