@@ -1,6 +1,7 @@
 /* Setting and removing a limit.
  *
- *   1. Each slot in turn gets an item for the id, and starts to count the inodes that it makes.
+ *   1. Each slot in turn gets an item for the id, and starts to count the inodes that it makes. A
+ *      slot that was added later does both by itself.
  *   2. One transaction changes the limit in all slots, and lists what has to be counted.
  *   3. The request waits for the counting (quota_count.h).
  */
@@ -111,8 +112,14 @@ static int prepare_slot(struct task *task, struct txn *txn)
     if (changer->slot == txn->store->geometry.slot_count)
         return task_next(task, change_limit);
     TRY(quota_tree(txn, changer->slot, LOCK_EXCLUSIVE, &tree));
-    TRY(quota_tree_set_flag(&tree, QUOTA_COUNTS_NEW));
-    TRY(quota_get_or_add(&tree, id_of(changer), &quota));
+
+    /* Until a new slot has been mounted, some node may not know of it, and would miss its copy of
+     * the limit in a later change. */
+    if (!quota_tree_has_flag(&tree, QUOTA_ADDED_LATER) ||
+        changer->slot == allocator_of(txn)->slot) {
+        TRY(quota_tree_set_flag(&tree, QUOTA_COUNTS_NEW));
+        TRY(quota_get_or_add(&tree, id_of(changer), &quota));
+    }
     changer->slot++;
     return OP_MORE;
 }

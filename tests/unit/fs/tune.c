@@ -4,6 +4,7 @@
 
 #include "format/superblock.h"
 #include "tests/support/sim_maintenance.h"
+#include "tests/support/sim_quota.h"
 #include "tests/support/unit.h"
 
 #define SMALL MIN_VOLUME_BYTES /* which ends within a chunk */
@@ -147,6 +148,28 @@ static void nothing_new_is_used_while_a_node_lags(void)
     slow->port->fault = NULL;
     CHECK_EQUAL(sim_mount(c), 0);
     fill_up(c, slow, "all");
+    sim_cluster_finish(cluster);
+}
+
+static void a_lagging_node_changes_every_copy_of_a_limit(void)
+{
+    struct sim_cluster_options options = {
+        .nodes = 3, .mkfs = {.slots = 2, .features = FEATURE_QUOTA | FEATURE_INODE_FLAGS}};
+    struct sim_cluster *cluster = sim_cluster_mounted(&options, 2);
+    struct sim_node *a = &cluster->nodes[0], *slow = &cluster->nodes[1], *c = &cluster->nodes[2];
+    struct fs_ref top = sim_mkdir(a, fs_root(a->fs), "top");
+
+    /* A node's first change of a limit would wait for the others. */
+    sim_limit(a, QUOTA_USER, 1, 1, 0);
+    sim_limit(slow, QUOTA_USER, 2, 1, 0);
+    slow->port->fault = hide_superblock;
+    CHECK_EQUAL(sim_tune(a, (struct fs_tuning){.slots = 3}), -ETIMEDOUT);
+    sim_limit_tree(a, top, 8 * MIB / BLOCK_BYTES, 0);
+    sim_limit_tree(slow, top, MIB / BLOCK_BYTES, 0);
+
+    slow->port->fault = NULL;
+    CHECK_EQUAL(sim_mount(c), 0);
+    CHECK_EQUAL(sim_fill(c, sim_create(c, top, "file"), 0, 2 * MIB), -EDQUOT);
     sim_cluster_finish(cluster);
 }
 
@@ -371,6 +394,7 @@ UNIT_MAIN(TEST(a_full_volume_grows_for_every_node_at_once),
           TEST(growth_adds_regions_and_superblock_copies),
           TEST(growth_is_refused_unless_every_node_sees_the_space),
           TEST(nothing_new_is_used_while_a_node_lags),
+          TEST(a_lagging_node_changes_every_copy_of_a_limit),
           TEST(added_slots_take_mounts_that_can_be_recovered),
           TEST(a_journal_is_made_of_pieces_if_need_be), TEST(bad_requests_change_nothing),
           TEST(rival_changes_and_mounts_all_take_effect),
