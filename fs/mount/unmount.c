@@ -129,12 +129,14 @@ static int clean_up(struct task *task, struct txn *txn)
         return OP_MORE;
     }
     TRY(grace_await_idle(txn));
-    task->op.leaseless = true;
 
     /* A later mount fences only those that have a slot or an intent. Without either, a replay that
      * was held up here could overwrite what that mount has written since. */
     recovery_set_open(fs, false);
     TRY(recovery_await_idle(txn));
+
+    /* Until now the unmount can give way to a node that asks, rather than go on to fence it. */
+    task->op.leaseless = true;
     heartbeat_free_slot(fs, unmount->needs_cleanup || (writes && fs->alloc.has_freed), task_resume,
                         task);
     return task_after_call(task, slot_is_free);

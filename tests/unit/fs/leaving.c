@@ -1,6 +1,8 @@
 /* The last mounts to park or unmount: they need no quorum, and keep the reservation for as long as
  * a fenced node could write. */
+#include "fs/mount/recovery.h"
 #include "tests/support/outage.h"
+#include "tests/support/sim_maintenance.h"
 
 static void interrupt_successor(struct sim_node *node)
 {
@@ -87,6 +89,23 @@ static void last_node_unmounts_without_quorum(void)
     sim_cluster_finish(cluster);
 }
 
-UNIT_MAIN(TEST(reservation_outlasts_an_unfinished_recovery),
+/* The higher slot is the one to give way, even if it has begun to unmount. */
+static void unmount_in_a_split_of_two_fences_nobody(void)
+{
+    begin_cluster_with((struct sim_cluster_options){.nodes = 2, .detection = SECOND});
+    cluster->config.read_only = true; /* so that the unmount needs no lock */
+    sim_remount(&nodes[1]);
+    sim_time_run(&cluster->time, 2 * SECOND);
+    sim_network_move(cluster->network, nodes[1].id, 1);
+    while (!recovery_is_busy(nodes[1].fs))
+        sim_time_step(&cluster->time, NEVER);
+    CHECK_EQUAL(sim_unmount(&nodes[1]), 0);
+    sim_time_run(&cluster->time, 10 * SECOND);
+    CHECK_EQUAL(nodes[0].failure, 0);
+    sim_cluster_destroy(cluster);
+}
+
+UNIT_MAIN(TEST(unmount_in_a_split_of_two_fences_nobody),
+          TEST(reservation_outlasts_an_unfinished_recovery),
           TEST(reservation_outlasts_a_mount_without_the_cluster),
           TEST(reservation_goes_when_nobody_is_fenced), TEST(last_node_unmounts_without_quorum))
