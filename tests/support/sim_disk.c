@@ -268,7 +268,7 @@ void sim_disk_observe(struct sim_disk *disk, sim_disk_observer *landed, void *co
 
 void sim_disk_stall(struct sim_disk *disk, uint64_t until)
 {
-    disk->stalled_until = until;
+    disk->stalled_until = until ? MAX(disk->stalled_until, until) : 0;
 }
 
 struct sim_disk *sim_disk_create(const struct sim_disk_options *options)

@@ -73,7 +73,8 @@ void sim_disk_power_cut(struct sim_disk *disk);
 /* Ports that are attached already see the new size once they measure it. */
 void sim_disk_grow(struct sim_disk *disk, uint64_t size);
 
-/* Sets `stalled_until` for all ports, those attached later too. */
+/* Stalls all ports, those attached later too. A shorter stall does not end a longer one, but 0
+ * does. */
 void sim_disk_stall(struct sim_disk *disk, uint64_t until);
 
 /* Any bytes, at once. A poke is durable. */
