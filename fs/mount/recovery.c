@@ -354,11 +354,24 @@ static int apply_journal(struct task *task, struct txn *txn)
     return task_after_call(task, outwait_caches);
 }
 
+/* A foreign mount has been watched for longer than its lease. But it has earned another if it woke
+ * between then and its fencing. */
+static uint64_t caches_expire(struct fs *fs)
+{
+    const struct slot_recovery *recovery = fs->recovery;
+    const struct slot_table *table = &recovery->slots.table;
+
+    if (recovery->current == &recovery->foreign &&
+        get64(table->slots[recovery->slot].entry.beat) != recovery->foreign.watched_beat)
+        return table->read_at + HEARTBEAT_TIMEOUT;
+    return dlm_caches_expire(dlm_of(fs), recovery->current->incarnation);
+}
+
 /* If every member dies now, only the taken slot makes a new cluster wait for the dead mount's
- * lease. A foreign mount has been watched for longer than that. */
+ * lease. */
 static int outwait_caches(struct task *task, struct txn *txn)
 {
-    uint64_t due = dlm_caches_expire(txn->store->dlm, fs_of(txn)->recovery->current->incarnation);
+    uint64_t due = caches_expire(fs_of(txn));
     uint64_t now = clock_now(txn->store->clock);
 
     return task_after_pause(task, due > now ? due - now : 0, read_slot_state);
@@ -491,7 +504,7 @@ void recovery_of_member(void *context, uint64_t incarnation, uint32_t node_id)
     struct fs *fs = context;
 
     assert(!fs->recovery->member.incarnation);
-    fs->recovery->member = (struct recovery_job){incarnation, node_id};
+    fs->recovery->member = (struct recovery_job){.incarnation = incarnation, .node_id = node_id};
     fs->recovery->asked_at = clock_now(fs->config.clock);
     start_soon(fs, 0);
 }
@@ -501,8 +514,8 @@ int recovery_of_foreign(struct task *task, const struct slot_view *slot,
 {
     struct fs *fs = fs_of_store(task->op.store);
 
-    fs->recovery->foreign =
-        (struct recovery_job){get64(slot->entry.incarnation), get32(slot->entry.node_id)};
+    fs->recovery->foreign = (struct recovery_job){
+        get64(slot->entry.incarnation), get32(slot->entry.node_id), get64(slot->entry.beat)};
     fs->recovery->others = others;
     start_soon(fs, 0);
     return task_after_call(fs->recovery->mount = task, next);

@@ -14,6 +14,7 @@
 struct recovery_job {
     uint64_t incarnation; /* 0: there is none */
     uint32_t node_id;
+    uint64_t watched_beat; /* at which a foreign mount stood still */
 };
 
 struct slot_recovery {

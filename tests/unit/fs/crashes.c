@@ -197,6 +197,33 @@ static void lease_outlives_the_coordinator(void)
     sim_cluster_finish(cluster);
 }
 
+/* A foreign mount that was taken for dead earns a new lease just before it is fenced. */
+static void foreign_mount_wakes_before_its_fence(void)
+{
+    cluster = sim_cluster_create(&(struct sim_cluster_options){.nodes = 2, .drain = SECOND / 2});
+    first = &cluster->nodes[0];
+    second = &cluster->nodes[1];
+    sim_network_move(cluster->network, second->id, 1);
+    sim_time_run(&cluster->time, 10 * SECOND);
+    CHECK_EQUAL(sim_mount(first), 0);
+    first->clock.frozen = true;
+    CHECK_EQUAL(sim_mount_begin(second), 0);
+    while (!recovery_is_busy(second->fs))
+        sim_time_step(&cluster->time, NEVER);
+    second->port->stalled_until = cluster->time.now + SECOND;
+    first->clock.frozen = false;
+
+    sim_time_run(&cluster->time, SECOND / 2);
+    CHECK(fs_lease_end(first->fs) > cluster->time.now);
+    uint64_t trusted_until = fs_lease_end(first->fs) + DLM_CACHE_GRACE;
+    first->clock.frozen = true;
+    CHECK(sim_time_await(&cluster->time, &second->settled, 20 * SECOND));
+    CHECK_EQUAL(second->failure, 0);
+    CHECK(cluster->time.now >= trusted_until);
+    sim_kill(first);
+    sim_cluster_finish(cluster);
+}
+
 /* A successor shows that the dead mount answers no more, but its kernel's caches still have to
  * expire. */
 static void successor_cuts_the_lease_short(void)
@@ -221,4 +248,5 @@ static void successor_cuts_the_lease_short(void)
 UNIT_MAIN(TEST(only_one_side_recovers_from_an_outage), TEST(mount_frozen_in_a_replay_is_fenced),
           TEST(unmount_keeps_its_slot_through_a_recovery), TEST(write_back_needs_no_group_header),
           TEST(failed_write_back_stops_the_mount), TEST(lost_disk_is_not_a_full_one),
-          TEST(lease_outlives_the_coordinator), TEST(successor_cuts_the_lease_short))
+          TEST(lease_outlives_the_coordinator), TEST(foreign_mount_wakes_before_its_fence),
+          TEST(successor_cuts_the_lease_short))
