@@ -14,6 +14,8 @@ static void lose(struct host *host, struct object *file)
     for (unsigned i = 0; i < host->world->temper.clients; i++) {
         struct client *client = &host->clients[i];
         client->owed_error |= client->open_file == file;
+        if (client->acknowledged_file == file) /* since another mount may become the loser */
+            client->acknowledged_file = NULL;
     }
 }
 
