@@ -52,7 +52,7 @@ struct clone_events {
      * -EOPNOTSUPP  The volume lacks FEATURE_REFLINK.
      * -EAGAIN      Another mount has yet to hear of that feature.
      * -ETIMEDOUT   The source kept changing, and its writers could not be made to wait any longer.
-     * -EXDEV       A name may be a mount point.
+     * -EXDEV       A name may be a mount point, or the destination has changed its limited tree.
      * -E2BIG       The tree is past CLONE_MAX_DEPTH or CLONE_MAX_LINKED. */
     void (*ended)(void *context, int err);
 };

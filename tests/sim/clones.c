@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "fs/state.h"
+#include "tests/sim/quotas.h"
 #include "tests/support/sim_clone.h"
 #include "tests/support/stamps.h"
 
@@ -119,8 +120,9 @@ static void cloned(struct sim_clone *clone)
     attempt->latest = state.synced + 1;
     attempt->reported = !err && !host->dead;
     REQUIRE(!err || err == -ETIMEDOUT || err == -EAGAIN ||
-                (err == -ENOSPC && host->world->temper.tight) || host->dead ||
-                host_is_impaired(host) || host->state > HOST_DRAINING || host->state == HOST_DOWN,
+                (err == -ENOSPC && host->world->temper.tight) ||
+                (err == -EXDEV && quotas_make_trees()) || host->dead || host_is_impaired(host) ||
+                host->state > HOST_DRAINING || host->state == HOST_DOWN,
             "clones: node %u cannot clone: %s", host->node->id, strerror(-err));
 }
 

@@ -58,8 +58,9 @@ static const char *describe_error(const struct cloning *cloning, int err, char *
     case EAGAIN:
         return "a node has yet to hear that reflink is enabled: see 'shoalctl status'";
     case EXDEV:
-        return cloning->call.at_source ? "this is a mount point, which a clone cannot include"
-                                       : strerror(-err);
+        return cloning->call.at_source
+                   ? "this is a mount point, which a clone cannot include"
+                   : "a mount or a tree's quota has changed meanwhile: try again";
     case E2BIG:
         snprintf(text, size, "a tree may have %u levels, and %u files with several names",
                  CLONE_MAX_DEPTH, CLONE_MAX_LINKED);
