@@ -501,6 +501,11 @@ static void mount_ended(struct task *task, int err)
     }
 }
 
+bool mount_has_slot(const struct fs *fs)
+{
+    return fs->mount->has_slot;
+}
+
 bool mount_owns_journal(const struct fs *fs)
 {
     return fs->mount->owns_journal;

@@ -22,6 +22,7 @@
 void mount_begin(struct fs *fs);
 void mount_destroy(struct fs *fs);
 
+bool mount_has_slot(const struct fs *fs);
 bool mount_owns_journal(const struct fs *fs);
 
 /* Has a mount that has a slot park, or finish its unmount, as soon as it can. Not within a run. */

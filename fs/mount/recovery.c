@@ -11,6 +11,7 @@
 #include "fs/mount/foreign.h"
 #include "fs/mount/heartbeat.h"
 #include "fs/mount/key_check.h"
+#include "fs/mount/mount.h"
 
 #define FIRST_RETRY SECOND
 #define SLOWEST_RETRY (30 * SECOND)
@@ -24,6 +25,10 @@
 #define PARKING_TIMEOUT (3500 * MILLISECOND)
 #define STILL_TIMEOUT (2500 * MILLISECOND)
 #define PARKING_POLL (50 * MILLISECOND)
+
+/* A mount without a slot cannot ask a member to park. Rather than fence one that lives, it fails
+ * after this time, and so loses nothing. */
+#define GIVE_WAY_TIMEOUT (2 * STILL_TIMEOUT)
 
 static const uint8_t no_slots[MAX_SLOTS / 8];
 
@@ -89,12 +94,22 @@ static int slot_about_to_park(struct fs *fs, const struct dlm_member *member)
     uint64_t timeout = get32(view->entry.flags) & SLOT_LEAVING ? PARKING_TIMEOUT
                        : member->state == DLM_NODE_EVICTED     ? ASKED_TIMEOUT
                                                                : ENDED_TIMEOUT;
+    bool has_time = clock_now(fs->config.clock) < fs->recovery->asked_at + timeout ||
+                    (!mount_has_slot(fs) && view->still_for < STILL_TIMEOUT);
     bool waits = slot_may_write(view) && get32(view->entry.grace) &&
-                 may_park(fs, member->incarnation) &&
-                 clock_now(fs->config.clock) < fs->recovery->asked_at + timeout &&
+                 may_park(fs, member->incarnation) && has_time &&
                  !stands_still(fs, slot, member->incarnation) && !has_surely_ended(fs, view) &&
                  !has_successor_mount(fs, &view->entry);
     return waits ? slot : -1;
+}
+
+static bool must_give_way(const struct fs *fs)
+{
+    const struct slot_recovery *recovery = fs->recovery;
+
+    return !mount_has_slot(fs) &&
+           clock_now(fs->config.clock) >
+               MAX(recovery->asked_at, recovery->opened_at) + GIVE_WAY_TIMEOUT;
 }
 
 static int accept_parking(struct task *task, struct fs *fs)
@@ -118,6 +133,8 @@ static int ask_to_park(struct task *task, struct txn *txn)
     dlm_members(dlm_of(fs), &membership);
     for (size_t i = 0; i < membership.count; i++) {
         int slot = slot_about_to_park(fs, &membership.members[i]);
+        if (slot >= 0 && must_give_way(fs))
+            return in_use_by(fs, &fs->recovery->slots.table.slots[slot]);
         if (slot >= 0)
             bit_assign(asked, slot, true);
     }
@@ -468,6 +485,8 @@ static void recovery_ended(struct task *task, int err)
     recovery->ended_at = clock_now(fs->config.clock);
     if (err == -ENOLINK) {
         fs_fail(fs, fail(err, "another node has fenced this one; mount again"));
+    } else if (err == -EBUSY && job == &recovery->member && !mount_has_slot(fs)) {
+        fs_fail(fs, err);
     } else if (err && job == &recovery->member) {
         log_error("cannot recover node %u yet; its locks stay taken, and this is tried again",
                   job->node_id);

@@ -69,6 +69,40 @@ static void successors_outwait_a_slow_fence(void)
     sim_cluster_finish(cluster);
 }
 
+static void keep_mounting(struct sim_node *node)
+{
+    if (!node->failure && !node->parked)
+        return;
+    sim_prepare_successor(node);
+    begin_mount(node);
+}
+
+/* A split in the middle of a join can leave a node without a slot the only one to know of both. */
+static void split_at_each_step_of_rejoining_costs_no_lock(void)
+{
+    for (unsigned steps = 0, joined = false; !joined; steps++) {
+        begin_cluster(2);
+        park_all();
+        sim_time_run(&cluster->time, 2 * DETECTION);
+        begin_mount(&nodes[0]);
+        begin_mount(&nodes[1]);
+        for (unsigned step = 0; step < steps; step++)
+            sim_time_step(&cluster->time, NEVER);
+        joined = nodes[0].settled && nodes[1].settled;
+        sim_network_move(cluster->network, nodes[0].id, 1);
+        sim_time_run(&cluster->time, 2 * DETECTION);
+        sim_network_heal(cluster->network);
+        for (unsigned second = 0; second < 15; second++) {
+            keep_mounting(&nodes[0]);
+            keep_mounting(&nodes[1]);
+            sim_time_run(&cluster->time, SECOND);
+        }
+        for (unsigned i = 0; i < 2; i++)
+            CHECK(nodes[i].settled && !nodes[i].failure && fs_resumed(nodes[i].fs));
+        sim_cluster_finish(cluster);
+    }
+}
+
 static void wait_for_a_parked_node_can_be_interrupted(void)
 {
     begin_cluster(2);
@@ -434,6 +468,7 @@ static void older_mount_waits_for_a_parked_one(void)
 
 UNIT_MAIN(TEST(corosync_restarts_on_one_node), TEST(corosync_restarts_on_all_nodes),
           TEST(one_node_misses_the_restart), TEST(successors_outwait_a_slow_fence),
+          TEST(split_at_each_step_of_rejoining_costs_no_lock),
           TEST(wait_for_a_parked_node_can_be_interrupted),
           TEST(network_is_gone_for_less_than_the_grace), TEST(grace_ends),
           TEST(grace_ends_beside_a_damaged_entry), TEST(restart_in_place),
