@@ -127,16 +127,27 @@ void cache_unhide(struct store *store, struct record *record)
     hash_insert(&store->cache.records, &record->by_address, record_address(record));
 }
 
+static void free_record(struct store *store, struct record *record)
+{
+    delist(&store->cache, record);
+    list_remove(&record->lock_link);
+    store->cache.bytes -= sizeof(*record) + record->size;
+    free(record);
+}
+
 void cache_free_hidden(struct store *store, struct record *record)
 {
     /* A read in flight may have an older copy, which only this record kept out of the cache. */
     list_for_each (fetch, &record->lock_cache->fetches, struct fetch, link)
         if (fetch_at(fetch, record_address(record), 1))
             lock_set_remove(&fetch->sublocks, record->sublock);
-    delist(&store->cache, record);
-    list_remove(&record->lock_link);
-    store->cache.bytes -= sizeof(*record) + record->size;
-    free(record);
+    free_record(store, record);
+}
+
+void cache_undo_add(struct store *store, struct record *record)
+{
+    cache_hide(store, record);
+    free_record(store, record);
 }
 
 void cache_drop(struct store *store, struct record *record)

@@ -141,6 +141,10 @@ void cache_unhide(struct store *store, struct record *record);
 void cache_free_hidden(struct store *store, struct record *record);
 void cache_drop(struct store *store, struct record *record);
 
+/* Drops a record that the running transaction created. Reads in flight stay good: one of them may
+ * be what the operation waits for, and it would create the record again at each attempt. */
+void cache_undo_add(struct store *store, struct record *record);
+
 /* Drops every record that the disk has, so that each is read and verified again. */
 void cache_drop_clean(struct store *store);
 

@@ -291,7 +291,7 @@ void txn_roll_back(struct txn *txn)
             record->saved = false;
             break;
         case UNDO_CREATE:
-            cache_drop(txn->store, record);
+            cache_undo_add(txn->store, record);
             break;
         case UNDO_FORGET:
             cache_unhide(txn->store, record);

@@ -36,6 +36,7 @@ struct model {
     bool rolls_back;
     size_t from, to; /* of a query */
     unsigned level;  /* of the root, as last seen */
+    unsigned attempts;
 };
 
 static uint64_t key_at(size_t index)
@@ -221,6 +222,38 @@ static void appending_leaves_full_nodes(void)
     end(&model);
 }
 
+/* Creates a node, and then reads its neighbour with a read-ahead that covers both. */
+static int create_and_read_ahead(struct txn *txn, void *context)
+{
+    struct model *model = context;
+    struct inode inode;
+    struct record *record;
+
+    if (++model->attempts > 100)
+        return -ELOOP;
+    TRY(inode_get(txn, model->ref, LOCK_EXCLUSIVE, &inode));
+    const struct record *root = inode.tree.root;
+    uint64_t block = node_child(record_node(inode.disk), 0);
+    struct record_id old = node_id(block, record_owner(root), root->seed);
+    struct record_id new = node_id(block + 1, record_owner(root), root->seed);
+    struct read_ahead both = {.from = old.address, .to = new.address + BLOCK_BYTES};
+
+    TRY(txn_create(txn, record_lock(root), root->sublock, &new, &record));
+    TRY(txn_read(txn, record_lock(root), root->sublock, &old, &both, &record));
+    return -ECANCELED;
+}
+
+static void rolling_back_a_new_node_spoils_no_read(void)
+{
+    struct model model = begin(600, 40);
+
+    set_all_in_order(&model, 100);
+    CHECK(model.level > 0);
+    sim_remount(model.node);
+    CHECK_EQUAL(sim_transact(model.node, create_and_read_ahead, &model), -ECANCELED);
+    end(&model);
+}
+
 UNIT_MAIN(TEST(a_root_spills_and_comes_back), TEST(small_values),
           TEST(large_values_make_a_deep_tree_that_outgrows_the_cache),
-          TEST(appending_leaves_full_nodes))
+          TEST(appending_leaves_full_nodes), TEST(rolling_back_a_new_node_spoils_no_read))
