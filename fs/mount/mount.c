@@ -146,6 +146,12 @@ static void cluster_failed(void *context, int err)
         fs_fail(fs, err);
 }
 
+void mount_give_way(struct fs *fs, int err)
+{
+    dlm_abandon(dlm_of(fs));
+    cluster_failed(fs, err);
+}
+
 static void lock_discarded(void *context, struct lock *lock)
 {
     cache_discard(fs_store(context), lock);

@@ -25,5 +25,8 @@ void mount_destroy(struct fs *fs);
 bool mount_has_slot(const struct fs *fs);
 bool mount_owns_journal(const struct fs *fs);
 
+/* Takes a mount that has no slot out of the cluster, and fails it. Not within a run. */
+void mount_give_way(struct fs *fs, int err);
+
 /* Has a mount that has a slot park, or finish its unmount, as soon as it can. Not within a run. */
 void mount_lose_cluster(struct fs *fs);

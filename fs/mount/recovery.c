@@ -26,9 +26,10 @@
 #define STILL_TIMEOUT (2500 * MILLISECOND)
 #define PARKING_POLL (50 * MILLISECOND)
 
-/* A mount without a slot cannot ask a member to park. Rather than fence one that lives, it fails
- * after this time, and so loses nothing. */
-#define GIVE_WAY_TIMEOUT (2 * STILL_TIMEOUT)
+/* A mount without a slot cannot ask a member to park. Rather than fence one that lives, it leaves
+ * at the member's first beat after this time. That is before a newcomer could become established
+ * (dlm/membership/heartbeat.h), so successors do not hand the evicted member on for ever. */
+#define GIVE_WAY_TIMEOUT PARKING_TIMEOUT
 
 static const uint8_t no_slots[MAX_SLOTS / 8];
 
@@ -103,13 +104,20 @@ static int slot_about_to_park(struct fs *fs, const struct dlm_member *member)
     return waits ? slot : -1;
 }
 
-static bool must_give_way(const struct fs *fs)
+/* A first read proves no beat, however long it took. */
+static bool must_give_way(const struct fs *fs, const struct slot_view *view)
 {
-    const struct slot_recovery *recovery = fs->recovery;
+    return !mount_has_slot(fs) && !view->still_for &&
+           clock_now(fs->config.clock) > fs->recovery->first_read_at + GIVE_WAY_TIMEOUT;
+}
 
-    return !mount_has_slot(fs) &&
-           clock_now(fs->config.clock) >
-               MAX(recovery->asked_at, recovery->opened_at) + GIVE_WAY_TIMEOUT;
+static int give_way(struct fs *fs, const struct slot_view *view)
+{
+    fs->recovery->gave_way = true;
+    return fail(-ENOTCONN,
+                "lost contact with %s (node %u) while mounting, and it still uses %s: check the "
+                "cluster's network",
+                view->entry.host, get32(view->entry.node_id), fs->config.device->name);
 }
 
 static int accept_parking(struct task *task, struct fs *fs)
@@ -124,17 +132,19 @@ static int accept_parking(struct task *task, struct fs *fs)
 static int ask_to_park(struct task *task, struct txn *txn)
 {
     struct fs *fs = fs_of(txn);
+    const struct slot_view *slots = fs->recovery->slots.table.slots;
     struct dlm_members membership;
     uint8_t asked[MAX_SLOTS / 8] = {0};
 
+    fs->recovery->first_read_at = MIN(fs->recovery->first_read_at, clock_now(fs->config.clock));
     TRY(find_slot(fs));
     if (has_parked(fs, fs->recovery->current->incarnation))
         return accept_parking(task, fs);
     dlm_members(dlm_of(fs), &membership);
     for (size_t i = 0; i < membership.count; i++) {
         int slot = slot_about_to_park(fs, &membership.members[i]);
-        if (slot >= 0 && must_give_way(fs))
-            return in_use_by(fs, &fs->recovery->slots.table.slots[slot]);
+        if (slot >= 0 && must_give_way(fs, &slots[slot]))
+            return give_way(fs, &slots[slot]);
         if (slot >= 0)
             bit_assign(asked, slot, true);
     }
@@ -485,8 +495,8 @@ static void recovery_ended(struct task *task, int err)
     recovery->ended_at = clock_now(fs->config.clock);
     if (err == -ENOLINK) {
         fs_fail(fs, fail(err, "another node has fenced this one; mount again"));
-    } else if (err == -EBUSY && job == &recovery->member && !mount_has_slot(fs)) {
-        fs_fail(fs, err);
+    } else if (recovery->gave_way) {
+        mount_give_way(fs, err);
     } else if (err && job == &recovery->member) {
         log_error("cannot recover node %u yet; its locks stay taken, and this is tried again",
                   job->node_id);
@@ -515,6 +525,7 @@ static void start_next(struct timer *timer)
         return;
     recovery->current = job;
     recovery->parked = false;
+    recovery->first_read_at = NEVER;
     task_start(&recovery->task, read_slots);
 }
 

@@ -29,8 +29,8 @@ struct slot_recovery {
     struct list waiters;
 
     struct recovery_job *current; /* NULL when idle */
-    bool fenced, parked;
-    uint64_t asked_at, parked_seen_at;
+    bool fenced, parked, gave_way;
+    uint64_t asked_at, first_read_at, parked_seen_at;
     uint64_t last_beat; /* the highest that the dead mount can have written, if its fence holds */
     int slot;           /* the dead mount's, or -1 */
     struct slot_reader slots, intents;

@@ -4,6 +4,7 @@
 #include "fs/file/writeback.h"
 #include "fs/maintenance.h"
 #include "fs/mount/heartbeat.h"
+#include "fs/mount/recovery.h"
 #include "tests/support/outage.h"
 
 static void corosync_restarts_on_one_node(void)
@@ -69,17 +70,36 @@ static void successors_outwait_a_slow_fence(void)
     sim_cluster_finish(cluster);
 }
 
-static void keep_mounting(struct sim_node *node)
+static bool has_intent(const struct sim_node *node)
+{
+    struct disk_slot_entry intent;
+
+    for (unsigned i = 0; i < MOUNT_INTENTS; i++) {
+        sim_disk_peek(cluster->disk, slot_entry_id(MAX_SLOTS + i).address, &intent, sizeof(intent));
+        if (get32(intent.status) == SLOT_MOUNTED && get32(intent.node_id) == node->id)
+            return true;
+    }
+    return false;
+}
+
+/* Returns whether the last mount gave way. An intent that it left would have the next mount fence a
+ * healthy host. */
+static bool keep_mounting(struct sim_node *node)
 {
     if (!node->failure && !node->parked)
-        return;
+        return false;
+    bool gave_way = node->fs->recovery->gave_way;
+    CHECK(!gave_way || (node->failure == -ENOTCONN && !has_intent(node)));
     sim_prepare_successor(node);
     begin_mount(node);
+    return gave_way;
 }
 
 /* A split in the middle of a join can leave a node without a slot the only one to know of both. */
 static void split_at_each_step_of_rejoining_costs_no_lock(void)
 {
+    unsigned ways_given = 0;
+
     for (unsigned steps = 0, joined = false; !joined; steps++) {
         begin_cluster(2);
         park_all();
@@ -93,14 +113,15 @@ static void split_at_each_step_of_rejoining_costs_no_lock(void)
         sim_time_run(&cluster->time, 2 * DETECTION);
         sim_network_heal(cluster->network);
         for (unsigned second = 0; second < 15; second++) {
-            keep_mounting(&nodes[0]);
-            keep_mounting(&nodes[1]);
+            ways_given += keep_mounting(&nodes[0]);
+            ways_given += keep_mounting(&nodes[1]);
             sim_time_run(&cluster->time, SECOND);
         }
         for (unsigned i = 0; i < 2; i++)
             CHECK(nodes[i].settled && !nodes[i].failure && fs_resumed(nodes[i].fs));
         sim_cluster_finish(cluster);
     }
+    CHECK(ways_given > 0);
 }
 
 static void wait_for_a_parked_node_can_be_interrupted(void)
