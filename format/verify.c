@@ -368,6 +368,13 @@ static const char *verify_quota_root(const struct geometry *geometry,
 }
 
 /* The other fields are counts and hints, for which any value is safe. */
+/* The rest is checked with the records that follow it. Only an emptied journal has no owner. */
+static const char *verify_commit(const struct disk_commit *commit)
+{
+    REQUIRE(get64(commit->owner), "it has no owner");
+    return NULL;
+}
+
 static const char *verify_slot_state(const struct geometry *geometry,
                                      const struct disk_slot_state *state)
 {
@@ -433,8 +440,8 @@ const char *record_verify_content(const struct geometry *geometry, const void *r
         return verify_slot_entry(record);
     case MAGIC_JOURNAL:
         return verify_journal(geometry, record);
-    case MAGIC_COMMIT: /* checked with the records that follow it */
-        return NULL;
+    case MAGIC_COMMIT:
+        return verify_commit(record);
     case MAGIC_SLOT_STATE:
         return verify_slot_state(geometry, record);
     case MAGIC_ROOT:

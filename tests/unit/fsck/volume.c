@@ -347,6 +347,22 @@ static void a_damaged_commit_ends_the_replay(void)
     CHECK(!ino_of("/new"));
 }
 
+/* An emptied journal has no owner either, and must not take that commit for its own. */
+static void a_commit_without_an_owner_is_damaged(void)
+{
+    _Alignas(struct disk_commit) char block[BLOCK_BYTES];
+
+    begin_crashed();
+    struct sample header = sample_area(&volume, 0, AREA_JOURNAL);
+    uint64_t address =
+        get64(header.journal.extents[0].start) * BLOCK_BYTES + get64(header.journal.tail);
+    sim_disk_peek(volume.disk, address, block, sizeof(block));
+    ((struct disk_commit *)block)->owner = to_le64(0);
+    record_seal(&volume.geometry, block, 0);
+    sim_disk_poke(volume.disk, address, block, sizeof(block));
+    CHECK_EQUAL(find_and_repair("the journal is damaged"), 0);
+}
+
 static void a_free_slot_s_commits_are_dropped(void)
 {
     begin();
@@ -469,6 +485,7 @@ UNIT_MAIN(TEST(a_sound_volume_is_left_alone), TEST(either_superblock_restores_th
           TEST(lists_follow_headers), TEST(groups_are_found_without_lists_or_names),
           TEST(a_volume_of_zeros_gets_a_new_root), TEST(a_crash_is_no_problem),
           TEST(a_journal_is_replayed_without_its_slot_entry),
-          TEST(a_damaged_commit_ends_the_replay), TEST(a_free_slot_s_commits_are_dropped),
-          TEST(a_repair_that_loses_power_can_be_run_again), TEST(a_volume_under_repair_is_in_use),
-          TEST(a_failed_read_is_not_taken_for_damage), TEST(blocksets_match_a_model))
+          TEST(a_damaged_commit_ends_the_replay), TEST(a_commit_without_an_owner_is_damaged),
+          TEST(a_free_slot_s_commits_are_dropped), TEST(a_repair_that_loses_power_can_be_run_again),
+          TEST(a_volume_under_repair_is_in_use), TEST(a_failed_read_is_not_taken_for_damage),
+          TEST(blocksets_match_a_model))
