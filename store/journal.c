@@ -244,11 +244,21 @@ void journal_end_data(struct store *store)
 {
     struct journal *journal = &store->journal;
 
-    if (--journal->data_in_flight || !journal->awaits_data)
+    if (--journal->data_in_flight)
+        return;
+    store_wake(store, &journal->data_waiters);
+    if (!journal->awaits_data)
         return;
     journal->awaits_data = false;
     store_wake(store, &journal->waiters);
     start_what_is_wanted(&journal->start_timer);
+}
+
+int journal_await_data(struct txn *txn)
+{
+    struct journal *journal = &txn->store->journal;
+
+    return journal->data_in_flight ? txn_wait(txn, &journal->data_waiters) : 0;
 }
 
 bool journal_data_is_over(const struct store *store, uint64_t sequence)
@@ -313,6 +323,7 @@ void journal_init(struct store *store)
         .start_timer.fire = start_what_is_wanted,
     };
     list_init(&journal->waiters);
+    list_init(&journal->data_waiters);
     batch_init(&journal->commit.batch, store->device, IO_JOURNAL);
     journal->commit.batch.durable = true;
     batch_init(&journal->checkpoint.batch, store->device, IO_METADATA);

@@ -41,7 +41,7 @@ struct journal {
 
     bool want_commit, want_checkpoint;
     struct timer start_timer;
-    struct list waiters;
+    struct list waiters, data_waiters;
 
     struct {
         bool running, leads_checkpoint;
@@ -92,6 +92,9 @@ int journal_admit_data(struct txn *txn);
 /* These bracket a write of file data, which a transaction begins that also changes the inode. */
 void journal_begin_data(struct store *store);
 void journal_end_data(struct store *store); /* not within a run */
+
+/* Waits until no such write is in flight, and those that failed have been reverted. */
+int journal_await_data(struct txn *txn);
 
 /* A write of file data that no commit waits for has completed. The next commit flushes it. */
 void journal_note_data(struct store *store);

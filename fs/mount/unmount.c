@@ -61,8 +61,10 @@ static int review_current_group(struct txn *txn)
     return cache_peek(txn->store, &id) ? group_review(txn, get64(state->current_group), true) : 0;
 }
 
+/* Reverting a write that fails may take blocks from the window. */
 static int return_window(struct txn *txn)
 {
+    TRY(journal_await_data(txn));
     return window_return(txn, allocator_of(txn)->slot);
 }
 

@@ -1,4 +1,5 @@
 /* Writes of file data that the disk refuses: what the file holds afterwards, and who is told. */
+#include <stdio.h>
 #include <string.h>
 
 #include "fs/file/errseq.h"
@@ -186,6 +187,26 @@ static void a_failed_write_does_not_undo_a_later_one(void)
     sim_cluster_finish(cluster);
 }
 
+/* Data that goes back into the inode may need a tree node, and so a block of the window. */
+static void a_write_may_fail_during_an_unmount(void)
+{
+    begin(-EIO);
+    for (size_t length = 8; length < 1024; length += 8) {
+        char name[16];
+        snprintf(name, sizeof(name), "%zu", length);
+        struct fs_ref file = create(name);
+        struct call allocate = {.kind = CALL_FALLOCATE, .ref = file, .fallocate.length = BLOCK};
+        put(file, 0, length, 'a');
+        sim_sync(node, file);
+        CHECK_EQUAL(call_run(node, &allocate), 0);
+        put(file, BLOCK - 1, 1, BAD);
+        sim_remount(node);
+        node->port->fault = refuse_bad_bytes;
+        CHECK(holds(file, 0, length, 'a'));
+    }
+    sim_cluster_finish(cluster);
+}
+
 static void a_forgotten_error_goes_to_every_file(void)
 {
     struct errseq *errseq = errseq_create();
@@ -204,5 +225,5 @@ UNIT_MAIN(TEST(only_the_file_at_fault_is_lost), TEST(each_cursor_is_told_once),
           TEST(one_sync_reports_all_that_it_lost),
           TEST(a_page_that_counted_on_a_failed_one_goes_with_it),
           TEST(synced_bytes_beside_a_failed_write_stay), TEST(truncated_bytes_do_not_come_back),
-          TEST(a_failed_write_does_not_undo_a_later_one),
+          TEST(a_failed_write_does_not_undo_a_later_one), TEST(a_write_may_fail_during_an_unmount),
           TEST(a_forgotten_error_goes_to_every_file))
