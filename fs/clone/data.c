@@ -122,14 +122,25 @@ static int share_inline(struct inode *source, struct inode *copy, uint64_t *from
     return ours.length || theirs.length ? share(source, copy, from, 1) : 0;
 }
 
+/* Pages show that the copy's owner is using it. Writes without pages may be those of a deleted file
+ * that had the same inode number. */
+static int await_unused(const struct inode *copy)
+{
+    const struct file *file = file_find(copy->fs, copy->ino);
+
+    if (file && file->pages.count)
+        return -EBUSY;
+    return file && file->detached_writes ? txn_wait(copy->tree.txn, &copy->fs->page_cache->waiters)
+                                         : 0;
+}
+
 int clone_data_step(struct inode *source, struct inode *copy, uint64_t *next)
 {
     struct txn *txn = copy->tree.txn;
     uint64_t size = inode_size(source), end = div_round_up(size, BLOCK_BYTES), from = *next, to;
     int result = 0;
 
-    if (file_find(copy->fs, copy->ino))
-        return -EBUSY; /* its owner is using it */
+    TRY(await_unused(copy));
     TRY(file_write_back(source));
     TRY(file_finish_truncate(copy));
     if (inode_size(copy) != size) {

@@ -2,7 +2,9 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "fs/file/writeback.h"
 #include "fs/state.h"
 #include "tests/support/sim_clone.h"
 #include "tests/support/sim_maintenance.h"
@@ -463,10 +465,45 @@ static void the_cost_does_not_depend_on_the_data(void)
     CHECK(commands_to_clone(256 * KIB) <= commands_to_clone(4 * KIB) + 8);
 }
 
+static int refuse_data(void *context, const struct io *io)
+{
+    return io->type == IO_WRITE && io->purpose == IO_DATA ? -EIO : 0;
+}
+
+/* A write that fails stays in flight for the drain time. */
+static void a_copy_may_take_the_inode_of_a_file_that_is_being_written(void)
+{
+    struct sim_cluster *cluster = sim_cluster_mounted(
+        &(struct sim_cluster_options){.drain = SECOND, .mkfs.features = FEATURE_REFLINK}, 1);
+    struct sim_node *node = cluster->nodes;
+    struct fs_ref root = fs_root(node->fs), source = sim_create(node, root, "source");
+    char block[BLOCK_BYTES] = "data", copied[BLOCK_BYTES];
+
+    CHECK_EQUAL(sim_write(node, source, 0, block, sizeof(block)), 0);
+    sim_sync(node, source);
+
+    struct fs_ref gone = sim_create(node, root, "gone");
+    CHECK_EQUAL(sim_write(node, gone, 0, block, sizeof(block)), 0);
+    node->port->fault = refuse_data;
+    writeback_all(node->fs);
+    sim_time_run(&cluster->time, 10 * MILLISECOND);
+    CHECK_EQUAL(sim_unlink(node, root, "gone"), 0);
+    sim_time_run(&cluster->time, 100 * MILLISECOND);
+
+    struct sim_clone clone = {.request = {.source = source, .file = sim_create_unnamed(node, 0)}};
+    CHECK(clone.request.file.ino == gone.ino && file_find(node->fs, gone.ino));
+    sim_clone_start(node, &clone);
+    CHECK_EQUAL(sim_clone_await(node, &clone), 0);
+    CHECK_EQUAL(sim_read(node, clone.request.file, 0, copied, sizeof(copied)), sizeof(copied));
+    CHECK(!memcmp(copied, block, sizeof(block)));
+    sim_cluster_finish(cluster);
+}
+
 UNIT_MAIN(TEST(a_long_clone_is_of_one_instant_beside_a_local_writer),
           TEST(a_long_clone_is_of_one_instant_beside_a_remote_writer),
           TEST(a_consistent_tree_is_of_one_instant), TEST(writers_wait_no_longer_than_the_limit),
           TEST(nodes_clone_one_template_at_once), TEST(a_tree_that_is_cut_short_leaves_nothing),
           TEST(a_tree_is_durable_when_it_is_reported),
           TEST(a_tree_that_finds_no_space_leaves_nothing), TEST(only_root_clones_into_its_reserve),
-          TEST(a_tree_may_lose_files_meanwhile), TEST(the_cost_does_not_depend_on_the_data))
+          TEST(a_tree_may_lose_files_meanwhile), TEST(the_cost_does_not_depend_on_the_data),
+          TEST(a_copy_may_take_the_inode_of_a_file_that_is_being_written))
