@@ -166,6 +166,17 @@ static void send_snapshot(struct round *round, const struct hello *self)
     writer_free(&snapshot);
 }
 
+/* A mount keeps its address for life. */
+static bool agrees_with_hellos(const struct round *round, const struct membership *membership)
+{
+    for (size_t i = 0; i < round->hello_count; i++) {
+        const struct member *member = membership_find(membership, round->hellos[i]->incarnation);
+        if (member && member->present && !address_equal(member->address, round->hellos[i]->address))
+            return false;
+    }
+    return true;
+}
+
 /* Changes nothing unless the whole snapshot is sound. */
 static bool adopt_snapshot(struct round *round, struct reader *snapshot, bool interim)
 {
@@ -175,6 +186,7 @@ static bool adopt_snapshot(struct round *round, struct reader *snapshot, bool in
     const struct member *self = membership_find(&next, endpoint->config.incarnation);
 
     next.interim = interim;
+    reader_expect(snapshot, agrees_with_hellos(round, &next));
     if (!round->ops->read(round->dlm, &next, snapshot, self && self->present))
         return false;
     if (self && self->present) {

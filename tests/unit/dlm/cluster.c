@@ -298,6 +298,26 @@ static void a_malformed_message_evicts_its_sender(void)
     stop();
 }
 
+/* Nobody would apply that member's batches, and it would send heartbeats without pause. */
+static void a_snapshot_with_a_wrong_address_evicts_its_sender(void)
+{
+    start(3);
+    struct membership *membership = &users[1]->dlm->epoch->membership;
+    membership_find(membership, users[3]->dlm->endpoint->config.incarnation)->address.process++;
+
+    /* The first to say hello sends the snapshot. */
+    user_freeze(users[2], true);
+    user_freeze(users[3], true);
+    peers_request_round(users[1]->dlm->peers, NULL);
+    run(100 * MILLISECOND);
+    user_freeze(users[2], false);
+    user_freeze(users[3], false);
+    run(100 * MILLISECOND);
+    CHECK(writes(3, 0, 10 * SECOND));
+    CHECK(user_cluster_logged("node 1 sent a malformed lock message"));
+    stop();
+}
+
 static void random_changes_harm_only_their_sender(void)
 {
     struct random random = {unit_seed()};
@@ -565,6 +585,7 @@ UNIT_MAIN(TEST(a_grant_costs_one_message_from_each), TEST(neighbours_settle_to_n
           TEST(a_busy_reader_that_upgrades_gives_way), TEST(the_largest_cluster_joins_at_once),
           TEST(a_large_table_reaches_a_joiner), TEST(a_second_mount_on_one_node_is_refused),
           TEST(another_version_is_refused), TEST(a_malformed_message_evicts_its_sender),
+          TEST(a_snapshot_with_a_wrong_address_evicts_its_sender),
           TEST(random_changes_harm_only_their_sender), TEST(histories_that_part_are_fixed),
           TEST(a_killed_daemon_holds_up_only_its_own_locks), TEST(a_frozen_daemon_is_evicted),
           TEST(stalls_evict_nobody), TEST(the_quorate_side_recovers_the_other),
