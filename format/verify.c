@@ -367,7 +367,6 @@ static const char *verify_quota_root(const struct geometry *geometry,
                        TYPE_BIT(KEY_QUOTA) | TYPE_BIT(KEY_COUNTING) | TYPE_BIT(KEY_SPREAD));
 }
 
-/* The other fields are counts and hints, for which any value is safe. */
 /* The rest is checked with the records that follow it. Only an emptied journal has no owner. */
 static const char *verify_commit(const struct disk_commit *commit)
 {
@@ -375,6 +374,7 @@ static const char *verify_commit(const struct disk_commit *commit)
     return NULL;
 }
 
+/* The other fields are counts and hints, for which any value is safe. */
 static const char *verify_slot_state(const struct geometry *geometry,
                                      const struct disk_slot_state *state)
 {
